@@ -1,0 +1,189 @@
+"""The commands' flags and help."""
+
+import argparse
+import csv
+import math
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NoReturn
+
+from .output import note
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        note(f"error: {message} (see {self.prog} --help)")
+        self.exit(2)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"fastbode {version('fastbode')}")
+        parser.exit()
+
+
+def _at_least(minimum: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"expected a whole number from {minimum} up, not {text!r}")
+        return int(text)
+
+    return parse
+
+
+def _list(text: str) -> list[str]:
+    """Split at commas, as a CSV line, so that a name with a comma can be quoted."""
+    items = [item.strip() for item in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))]
+    if not items or not all(items):
+        raise argparse.ArgumentTypeError(f"expected a comma-separated list, not {text!r}")
+    return items
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(text)
+    return value
+
+
+def _interval(text: str) -> tuple[float | None, ...]:
+    low, high = (side.strip() for side in text.split(":"))
+    return None if low in ("", "-inf") else _finite(low), None if high in ("", "inf") else _finite(high)
+
+
+def _settings(form: str, parse_value: Callable[[str], Any]) -> Callable[[str], list[tuple[str, Any]]]:
+    def parse(text: str) -> list[tuple[str, Any]]:
+        try:
+            pairs = [item.rsplit("=", 1) for item in _list(text)]
+            return [(name.strip(), parse_value(value)) for name, value in pairs]
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"expected {form}, not {text!r}") from None
+
+    return parse
+
+
+def _resolution(text: str) -> list[Any]:
+    return [text] if text in ("auto", "none") else _settings("auto, none or COLUMN=WIDTH", _finite)(text)
+
+
+def _delimiter(text: str) -> str:
+    delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise argparse.ArgumentTypeError(f"expected one character, tab or space, not {text!r}")
+    return delimiter
+
+
+def _encoding(text: str) -> str:
+    try:
+        "a".encode(text)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"unknown encoding {text!r}") from None
+    return text
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading tables (guessed unless given)").add_argument
+    add("--delimiter", type=_delimiter, metavar="CHAR", help="one character, tab or space")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add("--encoding", type=_encoding, metavar="NAME", help="such as utf-8, latin-1 or shift-jis")
+    add("--header-line", type=_at_least(0), metavar="N", help="the line with the column names; 0 for none")
+    add(
+        "--missing",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="a cell that means no value; repeatable",
+    )
+
+
+def _add_running(parser: argparse.ArgumentParser, *, seed: bool) -> None:
+    add = parser.add_argument
+    if seed:
+        add("--seed", type=_at_least(0), metavar="N", help="makes the result repeatable")
+    add("--device", default="cpu", help="cpu (default) or cuda")
+    add("--jobs", type=_at_least(1), metavar="N", help="CPU threads (default: every core)")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    root = _Parser(prog="fastbode", description="Boosted density estimation.", allow_abbrev=False)
+    root.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    data_help = "a CSV, TSV, Parquet or .npy file, or - for standard input"
+    output_help = "file to write (default: standard output)"
+
+    def command(name: str, module: str, summary: str, *, model: bool = True) -> argparse.ArgumentParser:
+        def run(arguments: argparse.Namespace) -> None:
+            # Imported late, so that a command pays only for what it uses.
+            getattr(import_module(f"fastbode._cli.{module}"), name.replace("-", "_"))(arguments)
+
+        parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        parser.set_defaults(run=run)
+        if model:
+            parser.add_argument("model", metavar="MODEL", help="a file written by fastbode fit")
+        return parser
+
+    parser = command("demo", "demo", "fit the bundled earthquakes, beside two other methods", model=False)
+    parser.add_argument("-o", "--output", default="fastbode-demo.png", metavar="FILE", help="the picture")
+    _add_running(parser, seed=False)
+
+    parser = command("fit", "commands", "fit a density to a table", model=False)
+    add = parser.add_argument
+    add("data", metavar="DATA", help=data_help)
+    add("-o", "--output", required=True, metavar="MODEL", help="model file to write")
+    add("--columns", type=_list, metavar="A,B", help="names, or positions from 0 (default: the numeric ones)")
+    add("--rounds", type=_at_least(0), metavar="N", help="boosting rounds (default: until they stop helping)")
+    add(
+        "--bounds",
+        type=_settings("COLUMN=LOW:HIGH", _interval),
+        action="extend",
+        metavar="A=LOW:HIGH",
+        help="limits of columns; leave a side empty to keep it open",
+    )
+    add(
+        "--resolution",
+        type=_resolution,
+        action="extend",
+        metavar="A=WIDTH",
+        help="steps to which columns were rounded, or auto (default), or none",
+    )
+    add("--weights", metavar="COLUMN", help="the column that holds the rows' weights")
+    add("--validation", metavar="FILE", help="held-out rows, in place of a random share of DATA")
+    _add_running(parser, seed=True)
+    _add_reading(parser)
+
+    parser = command("score", "commands", "write a table's rows as CSV, each with its log_density")
+    add = parser.add_argument
+    add("data", metavar="DATA", help=data_help)
+    add("-o", "--output", metavar="FILE", help=output_help)
+    add("--columns", type=_list, metavar="A,B", help="DATA's columns in the model's order (default: by name)")
+    _add_running(parser, seed=False)
+    _add_reading(parser)
+
+    parser = command("sample", "commands", "draw synthetic rows, as CSV")
+    add = parser.add_argument
+    add("-n", type=_at_least(1), required=True, metavar="N", help="number of rows")
+    add("-o", "--output", metavar="FILE", help=output_help)
+    add(
+        "--given",
+        type=_settings("COLUMN=NUMBER", _finite),
+        action="extend",
+        metavar="A=1.5",
+        help="fix columns, and draw the others from the conditional density",
+    )
+    _add_running(parser, seed=True)
+
+    command("info", "commands", "describe a model")
+
+    parser = command("plot", "pictures", "draw a curve, contours or a corner plot")
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="FILE", help="picture to write: .png, .svg, .pdf, ...")
+    add("--data", metavar="FILE", help="rows to draw with the density")
+    add("--columns", type=_list, metavar="A,B", help="the model's columns to draw (default: all)")
+    _add_running(parser, seed=False)
+    _add_reading(parser)
+
+    parser = command("export-c", "commands", "write the model as one C99 file")
+    parser.add_argument("-o", "--output", metavar="FILE", help=output_help)
+    parser.add_argument("--name", default="density", help="prefix of the C functions (default: density)")
+    return root

@@ -1,0 +1,64 @@
+"""The demo: fastbode and two usual methods on the same earthquakes."""
+
+import sys
+from argparse import Namespace
+from importlib.resources import files
+
+import numpy as np
+
+from .output import check_output, note
+from .peers import fit_kde, fit_mixture
+from .pictures import new_figure, save_figure
+
+_STEPS = {"lat": 0.01, "long": 0.01, "depth": 1.0, "mag": 0.1}
+_N_TRAINING = 750
+
+
+def earthquakes() -> tuple[np.ndarray, np.ndarray]:
+    """Return training and test rows, spread evenly over their rounding steps so that no method can
+    gain by learning the lattice."""
+    rng = np.random.default_rng(0)
+    with (files("fastbode.data") / "quakes.csv").open() as file:
+        table = np.genfromtxt(file, delimiter=",", names=True)
+    rows = np.column_stack([table[name] for name in _STEPS])
+    rows = rng.permutation(rows + rng.uniform(-0.5, 0.5, rows.shape) * list(_STEPS.values()))
+    return rows[:_N_TRAINING], rows[_N_TRAINING:]
+
+
+def demo(arguments: Namespace) -> None:
+    from fastbode import BoostedDensity
+    from fastbode._model.checks import NamedRows
+
+    check_output(arguments.output)
+    try:
+        figure = new_figure(arguments.output, (6.4, 6.4))
+    except ImportError as error:
+        figure = None
+        note(f"no picture will be saved; {error}")
+    training, test = earthquakes()
+    estimator = BoostedDensity(
+        resolution=None,
+        device=arguments.device,
+        n_jobs=arguments.jobs,
+        random_state=0,
+        verbose=int(sys.stderr.isatty()),
+    )
+    density = estimator.fit(NamedRows(training, tuple(_STEPS))).density_
+    methods = {
+        "fastbode": density.logpdf,
+        "Gaussian mixture": fit_mixture(training),
+        "KDE": fit_kde(training),
+    }
+    print(f"Earthquakes near Fiji ({', '.join(_STEPS)}): {len(training)} to fit, {len(test)} held out")
+    print("Held-out negative log-likelihood, in nats per row (lower is better):")
+    for name, logpdf in methods.items():
+        print(f"  {name:<18}{-np.mean(logpdf(test)):.3f}", flush=True)
+    if figure is None:
+        return
+
+    from fastbode.plot import contours
+
+    axes = contours(density, (1, 0), data=np.vstack([training, test]), ax=figure.subplots())
+    axes.set(xlabel="Longitude (°E)", ylabel="Latitude (°N)", title="Earthquakes near Fiji: fitted density")
+    save_figure(figure, arguments.output)
+    print(f"Saved the picture to {arguments.output}")

@@ -1,0 +1,52 @@
+"""The plot command, and saving figures without a display."""
+
+import os
+from argparse import Namespace
+from typing import Any
+
+from .columns import find_columns
+from .commands import column_names, load_model, read_matching, read_options
+from .output import check_output, open_output
+
+
+def new_figure(path: str, size: tuple[float, float]) -> Any:
+    """Return an empty figure, having checked that `path` names a format that it can be saved in."""
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise ImportError("pictures need matplotlib: pip install 'fastbode[plot]'") from None
+    figure = Figure(figsize=size, layout="constrained")
+    if _format(path) not in figure.canvas.get_supported_filetypes():
+        raise ValueError(f"{path}: unknown picture format; end the name in .png, .svg or .pdf")
+    return figure
+
+
+def save_figure(figure: Any, path: str) -> None:
+    with open_output(path) as file:
+        figure.savefig(file, format=_format(path), dpi=150)
+
+
+def _format(path: str) -> str:
+    return os.path.splitext(path)[1][1:].lower()
+
+
+def plot(arguments: Namespace) -> None:
+    check_output(arguments.output, arguments.model, arguments.data)
+    density = load_model(arguments)
+    names = column_names(density)
+    columns = find_columns(names, arguments.columns, "the model") if arguments.columns else range(len(names))
+    side = min(2.2 * len(columns), 24)
+    figure = new_figure(arguments.output, (7, 5) if len(columns) <= 2 else (side, side))
+    data = None
+    if arguments.data:
+        data = read_matching(arguments.data, density.columns, density.dim, read_options(arguments))
+
+    from fastbode.plot import contours, corner, curve
+
+    if len(columns) == 1:
+        curve(density, columns[0], data=data, ax=figure.subplots())
+    elif len(columns) == 2:
+        contours(density, (columns[0], columns[1]), data=data, ax=figure.subplots())
+    else:
+        corner(density, list(columns), data=data, axes=figure.subplots(len(columns), len(columns)))
+    save_figure(figure, arguments.output)

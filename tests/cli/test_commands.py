@@ -1,0 +1,163 @@
+import csv
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import fastbode
+from fastbode._cli import main, sources
+
+ROWS = np.random.default_rng(0).normal(size=(300, 3)) @ [[1, 1, 0], [0, 0.5, 0], [0, 0, 2]]
+QUICK = ["--rounds", "0", "--seed", "0"]
+
+
+def save_table(path, rows, header="a,b,c"):
+    np.savetxt(path, rows, delimiter=",", header=header, comments="")
+    return path
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return save_table(tmp_path_factory.mktemp("commands") / "data.csv", ROWS)
+
+
+@pytest.fixture(scope="module")
+def model(data):
+    path = data.with_name("model.npz")
+    assert main(["fit", str(data), "-o", str(path), "--rounds", "1", "--seed", "0"]) == 0
+    return path
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        result = main(list(map(str, words)))
+        said = capsys.readouterr()
+        assert result == status, said.err
+        return said
+
+    return run
+
+
+def parsed(text):
+    return list(csv.reader(io.StringIO(text)))
+
+
+def test_fit_gives_the_model_that_python_gives(model):
+    expected = fastbode.BoostedDensity(1, random_state=0).fit(ROWS).score_samples(ROWS)
+    density = fastbode.load(model)
+    assert density.columns == ("a", "b", "c")
+    np.testing.assert_array_equal(density.logpdf(ROWS), expected)
+
+
+def test_fit_takes_columns_bounds_and_resolution(run, data):
+    flags = ["--columns", "c,a", "--bounds", "a=-9:", "--resolution", "c=0.25"]
+    said = run("fit", data, "-o", "m", *flags, *QUICK)
+    assert "using c, a; 300 rows" in said.err and "rounded: c=0.25" in said.err
+    density = fastbode.load("m")
+    assert (density.columns, density.bounds) == (("c", "a"), {"a": (-9, None)})
+    assert "a=-9:" in run("info", "m").out
+
+
+def test_fit_takes_weights_and_validation_rows(run):
+    weights = np.arange(200) % 3
+    save_table("train.csv", np.c_[weights, ROWS[:200]], "w,a,b,c")
+    save_table("later.csv", ROWS[200:, ::-1], "c,b,a")
+    run("fit", "train.csv", "-o", "m", "--weights", "w", "--validation", "later.csv", *QUICK)
+    expected = fastbode.BoostedDensity(0, random_state=0).fit(ROWS[:200], None, weights, X_val=ROWS[200:])
+    np.testing.assert_allclose(fastbode.load("m").logpdf(ROWS), expected.score_samples(ROWS), rtol=1e-6)
+
+
+def test_an_array_needs_no_names(run):
+    np.save("rows.npy", ROWS)
+    run("fit", "rows.npy", "-o", "m", *QUICK)
+    density = fastbode.load("m")
+    header, *rows = parsed(run("score", "m", "rows.npy").out)
+    assert density.columns is None and header == ["x0", "x1", "x2", "log_density"]
+    np.testing.assert_array_equal(np.array(rows, float), np.c_[ROWS, density.logpdf(ROWS)])
+
+
+def test_score_keeps_every_row_and_matches_names(run, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "BLOCK_CELLS", 8)
+    (tmp_path / "new.csv").write_text("c;note;b;a\n" + "1,5;=1+1;-0,5;2\n;gap;1;1\n0;ok;0,25;0\n" * 10)
+    said = run("score", model, "new.csv")
+    header, *rows = parsed(said.out)
+    first, last = map(repr, fastbode.load(model).logpdf([[2, -0.5, 1.5], [0, 0.25, 0]]).tolist())
+    assert header == ["c", "note", "b", "a", "log_density"]
+    expected = [
+        ["1,5", "'=1+1", "-0,5", "2", first],
+        ["", "gap", "1", "1", ""],
+        ["0", "ok", "0,25", "0", last],
+    ]
+    assert rows == expected * 10
+    assert "scored 20 rows, left 10" in said.err
+
+
+def test_a_late_error_leaves_the_old_output(run, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "BLOCK_CELLS", 30)
+    (tmp_path / "new.csv").write_text("a,b,c\n" + "1,5,3\n" * 100 + "1,2,3,4\n")
+    (tmp_path / "old.csv").write_text("precious")
+    said = run("score", model, "new.csv", "-o", "old.csv", status=1)
+    assert said.err.count("\n") == 1 and "line 102" in said.err
+    assert (tmp_path / "old.csv").read_text() == "precious"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["new.csv", "old.csv"]
+
+
+def test_a_table_is_not_a_model(run, data):
+    assert run("info", data, status=1).err.count("\n") == 1
+
+
+def test_sample_repeats_for_a_seed(run, model):
+    first, again, other = (run("sample", model, "-n", 500, "--seed", seed).out for seed in (1, 1, 2))
+    assert first == again != other
+    header, *rows = parsed(first)
+    assert header == ["a", "b", "c"] and len(rows) == 500
+    np.testing.assert_allclose(np.array(rows, float).std(0), ROWS.std(0), rtol=0.2)
+
+
+def test_sample_given_a_column(run, model):
+    rows = np.array(parsed(run("sample", model, "-n", 500, "--seed", 0, "--given", "a=1").out)[1:], float)
+    assert (rows[:, 0] == 1).all()
+    np.testing.assert_allclose([rows[:, 1].mean(), rows[:, 1].std()], [1, 0.5], atol=0.15)
+    assert "every column" in run("sample", model, "-n", 1, "--given", "a=1,b=1,c=1", status=1).err
+
+
+def test_a_closed_pipe_ends_quietly(model):
+    command = [sys.executable, "-m", "fastbode", "sample", str(model), "-n", "50000"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"a,b,c\n"
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_export_c_writes_what_python_gives(run, model):
+    from fastbode.embed import to_c
+
+    assert run("export-c", model, "--name", "prior").out == to_c(fastbode.load(model), "prior")
+
+
+@pytest.mark.parametrize("columns", ["b", "c,a", "a,b,c"])
+def test_plot_draws_any_number_of_columns(run, model, data, tmp_path, columns):
+    pytest.importorskip("matplotlib")
+    run("plot", model, "-o", "p.svg", "--data", data, "--columns", columns)
+    picture = (tmp_path / "p.svg").read_text()
+    assert {name for name in "abc" if f"<!-- {name} -->" in picture} == set(columns.split(","))
+
+
+@pytest.mark.parametrize("has_matplotlib", [True, False])
+def test_demo_compares_three_methods(run, tmp_path, monkeypatch, has_matplotlib):
+    if has_matplotlib:
+        pytest.importorskip("matplotlib")
+    else:
+        monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    said = run("demo")
+    losses = dict(line.strip().rsplit(None, 1) for line in said.out.splitlines() if line.startswith("  "))
+    assert list(losses) == ["fastbode", "Gaussian mixture", "KDE"]
+    assert min(losses, key=lambda name: float(losses[name])) == "fastbode"
+    assert (tmp_path / "fastbode-demo.png").exists() == has_matplotlib
+    assert ("fastbode[plot]" in said.err) != has_matplotlib
