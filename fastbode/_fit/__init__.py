@@ -1,0 +1,1 @@
+"""Fitting: from rows and settings to a density."""

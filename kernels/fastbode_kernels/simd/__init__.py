@@ -1,0 +1,34 @@
+"""A small language for explicit SIMD inside Numba.
+
+A function written with these names runs once, at compile time, and each operation on a `Value` emits an
+instruction. So `for i in loop(n)` is a loop in the machine code, while a plain `for` or `if` unrolls or
+specialises it. Only the `ir_*` modules know LLVM.
+"""
+
+from .ir_flow import Variable, cases, either, loop, repeat, when
+from .ir_kernel import kernel, scratch
+from .ir_memory import Array
+from .ir_values import (
+    F32,
+    F64,
+    I32,
+    I64,
+    LANES,
+    REGISTER,
+    Operand,
+    Value,
+    any_lane,
+    constant,
+    lane_numbers,
+    maximum,
+    minimum,
+    select,
+    sqrt,
+    sum_each,
+)
+
+__all__ = [
+    "F32", "F64", "I32", "I64", "LANES", "REGISTER", "Array", "Operand", "Value", "Variable", "any_lane", "cases",
+    "constant", "either", "kernel", "lane_numbers", "loop", "maximum", "minimum", "repeat", "scratch", "select",
+    "sqrt", "sum_each", "when",
+]  # fmt: skip

@@ -1,0 +1,1 @@
+"""Benchmarks against other tools. docs/performance.md gives their commands and results."""

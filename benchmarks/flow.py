@@ -1,0 +1,46 @@
+"""A neural spline flow from zuko: 4 transforms with 64 x 64 conditioners, stopped early on held-out rows."""
+
+import copy
+import time
+
+import numpy as np
+import torch
+import zuko
+
+TIME_LIMIT = 40.0  # seconds
+PATIENCE = 20  # epochs; the learning rate halves after every 5 without progress
+
+
+class Flow:
+    def __init__(self, rows: np.ndarray) -> None:
+        torch.manual_seed(0)
+        self.centre, self.scale = rows.mean(0), rows.std(0)
+        z, n_held = self._standardise(rows), min(3000, len(rows) // 5)
+        self.flow = zuko.flows.NSF(rows.shape[1], transforms=4, hidden_features=(64, 64))
+        optimiser = torch.optim.Adam(self.flow.parameters(), 3e-3)
+        schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.5, patience=4)
+        start, losses, best = time.perf_counter(), [], self.flow.state_dict()
+        while time.perf_counter() - start < TIME_LIMIT and len(losses) - np.argmin([*losses, np.inf]) <= PATIENCE:
+            for batch in z[n_held:][torch.randperm(len(z) - n_held)].split(256 if len(z) > 5000 else 128):
+                optimiser.zero_grad()
+                (-self.flow().log_prob(batch).mean()).backward()
+                torch.nn.utils.clip_grad_norm_(self.flow.parameters(), 5.0)
+                optimiser.step()
+            with torch.no_grad():
+                losses.append(float(-self.flow().log_prob(z[:n_held]).mean()))
+            schedule.step(losses[-1])
+            if losses[-1] == min(losses):
+                best = copy.deepcopy(self.flow.state_dict())
+        self.flow.load_state_dict(best)
+
+    def _standardise(self, rows: np.ndarray) -> torch.Tensor:
+        return torch.as_tensor((rows - self.centre) / self.scale, dtype=torch.float32)
+
+    @torch.no_grad()
+    def logpdf(self, rows: np.ndarray) -> np.ndarray:
+        parts = [self.flow().log_prob(part) for part in self._standardise(rows).split(1024)]
+        return torch.cat(parts).double().numpy() - np.log(self.scale).sum()
+
+    @torch.no_grad()
+    def rvs(self, size: int) -> np.ndarray:
+        return self.flow().sample((size,)).numpy() * self.scale + self.centre

@@ -1,0 +1,121 @@
+"""Weighted EM for Student-t mixtures. The device sums over rows; the small matrices are updated here."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles
+from fastbode_kernels.seam import Buffer, Device, Moments
+
+from .mixture import Mixture, blend
+from .weights import resample
+
+MIN_DF, MAX_DF = 2.5, 200.0
+_BACKGROUND_DF = 2.0  # heavier than any other component, so that it is the one that explains an outlier
+_START_ROWS = 4000
+
+
+class Frame(NamedTuple):
+    """The position and shape of the bulk of the rows, which a few wild ones do not move."""
+
+    centre: Doubles
+    scale: Doubles
+    covariance: Doubles
+
+
+class Settings(NamedTuple):
+    frame: Frame
+    shrinkage: float = 2.0  # pseudo-rows that pull each component towards the pooled shape
+
+
+def robust_frame(rows: Doubles) -> Frame:
+    sample = rows[:: -(-len(rows) // 20_000)]
+    low, centre, high = np.quantile(sample, [0.1, 0.5, 0.9], axis=0)
+    spread = np.where(high > low, (high - low) / 2.56, np.abs(rows - centre).mean(axis=0))
+    spread = np.where(spread > 0, spread, 1.0)
+    z = (sample - centre) / spread
+    z /= np.maximum(1.0, np.abs(z).max(axis=1, keepdims=True) / 10)
+    shift = z.mean(axis=0)
+    covariance = np.einsum("ni,nj->ij", z - shift, z - shift) / len(z)
+    covariance += np.diag(1e-10 * np.diag(covariance) + 1e-12)
+    covariance *= np.outer(spread, spread)
+    return Frame(centre + shift * spread, np.sqrt(np.diag(covariance)), covariance)
+
+
+def _seeds(z: Doubles, size: int, rng: "np.random.Generator") -> Doubles:
+    """Greedy k-means++."""
+    norms = np.einsum("ni,ni->n", z, z)
+    chosen, nearest = [], np.full(len(z), 1e30)
+    for picks in rng.random((size, 3)):
+        cumulative = np.cumsum(nearest)
+        candidates = np.minimum(np.searchsorted(cumulative, picks * cumulative[-1]), len(z) - 1)
+        distances = np.clip(norms[candidates, None] + norms - 2 * z[candidates] @ z.T, 0, nearest)
+        best = distances.sum(axis=1).argmin()
+        chosen.append(candidates[best])
+        nearest = distances[best]
+    return z[chosen]
+
+
+def start(rows: Doubles, weights: Doubles, size: int, frame: Frame, rng: "np.random.Generator") -> Mixture:
+    """Small round components on well-spread rows, and the background as the last component."""
+    picked = rows[resample(weights, min(len(rows), _START_ROWS, 200 + 30 * size), rng)]
+    z = (picked - frame.centre) / frame.scale
+    seeds = _seeds(z, size, rng) if size > 1 else np.zeros((1, z.shape[1]))
+    round_ = np.diag(frame.scale**2) * (0.02 if size > 1 else 1.0)
+    bulk = Mixture(np.ones(size), frame.centre + seeds * frame.scale, [round_] * size, 15.0)
+    return blend([bulk, Mixture([1], [frame.centre], [2 * frame.covariance], _BACKGROUND_DF)], [1, 1e-30])
+
+
+def _next_df(df: Doubles, dim: int, moments: Moments) -> Doubles:
+    """One step of Fisher scoring on 1 / df. The textbook EM update for df takes hundreds of iterations."""
+    from scipy.special import digamma, zeta
+
+    mass, depth, pull = moments.totals[:, 0], moments.totals[:, 1], moments.products[:, -1, -1]
+    half, power = df / 2, (df + dim) / 2
+    score = (mass * (digamma(power) - digamma(half) + 1) + depth / power - pull) / 2
+    information = (zeta(2, half) - zeta(2, power)) / 4 - dim * (df + dim + 4) / (2 * df * (df + dim) * (df + dim + 2))
+    step = -score / ((mass + 10) * information * df**2)
+    return 1 / np.clip(1 / df + np.clip(step, -0.05, 0.05), 1 / MAX_DF, 1 / MIN_DF)
+
+
+def maximise(mixture: Mixture, moments: Moments, settings: Settings) -> Mixture:
+    """The M step. The last component is the background, of which only the weight changes."""
+    dim, mass = mixture.dim, moments.totals[:, 0]
+    alive = np.flatnonzero(mass[:-1] >= min(1.5, mass[:-1].max()))
+    products, counts = moments.products[alive], np.maximum(mass[alive], 1e-12)
+    pull = np.maximum(products[:, dim, dim], 1e-300)
+    shift = products[:, :dim, dim] / pull[:, None]
+    # Dividing by the pull, not the count, has the same fixed point and reaches it sooner (Kent, Tyler and Vardi).
+    own = products[:, :dim, :dim] / pull[:, None, None] - shift[:, :, None] * shift[:, None, :]
+    pooled = np.einsum("k,kij->ij", counts / counts.sum(), own)
+    trust = (counts / (counts + settings.shrinkage))[:, None, None]
+    scales = trust * own + (1 - trust) * pooled
+    diagonal = np.einsum("kii->ki", scales)
+    diagonal += 1e-10 * (np.abs(diagonal) + shift**2) + 1e-14 * settings.frame.scale**2
+    return Mixture(
+        np.append(counts, mass[-1] + 0.5),
+        np.concatenate([mixture.means[alive] + shift, mixture.means[-1:]]),
+        np.concatenate([scales, mixture.scale_matrices[-1:]]),
+        np.append(_next_df(mixture.df, dim, moments)[alive], _BACKGROUND_DF),
+    )
+
+
+def improve(
+    mixture: Mixture,
+    device: Device,
+    rows: Buffer,
+    weights: Doubles,
+    settings: Settings,
+    n_iterations: int,
+    tolerance: float = 1e-3,
+) -> Mixture:
+    """Iterate until the mean log-likelihood gains less than `tolerance`. Weights count as numbers of rows."""
+    previous, total = -math.inf, weights.sum()
+    for _ in range(n_iterations):
+        moments = device.expect(mixture._packed, rows, weights)
+        mixture = maximise(mixture, moments, settings)
+        if abs(moments.log_likelihood - previous) < tolerance * total:
+            break
+        previous = moments.log_likelihood
+    return mixture

@@ -1,0 +1,148 @@
+"""Importance sampling of a tilted density, and log Z.
+
+The base is the proposal while it covers the model. When it does not, a mixture is fitted to the model's own
+Metropolis draws. The weights stay exact either way, so a poor proposal costs precision and adds no bias.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles
+from fastbode_kernels.seam import Buffer, Device
+
+from . import checks, em
+from .chains import run_chains, walk_factor
+from .mixture import Mixture, blend, overall
+from .tilted import Tilted, draw_base, log_base, outputs
+from .weights import effective_size, log_mean, normalised, resample
+
+DEGENERATE = 0.05  # the effective share of draws under which a proposal is refitted
+_COLLAPSED = 200  # the effective number of draws under which log Z's own error cannot be trusted
+_SAFE_ENVELOPE = 8.0
+_PILOT, _CHAINS, _ATTEMPTS = 20_000, 1024, 8
+
+
+class WeightedDraws(NamedTuple):
+    points: Buffer
+    log_ratios: Doubles  # log q0 - log proposal
+    tilts: Doubles  # uncapped, and -inf outside the limits
+    ceiling: float
+
+    @property
+    def log_weights(self) -> Doubles:
+        return self.log_ratios + np.minimum(self.tilts, self.ceiling)
+
+    @property
+    def efficiency(self) -> float:
+        return effective_size(self.log_weights) / len(self.tilts)
+
+
+class Normalisers(NamedTuple):
+    """log Z and its standard error, after 0, 1, 2, ... rounds."""
+
+    values: Doubles
+    errors: Doubles
+
+
+def _widened(mixture: Mixture) -> Mixture:
+    centre, scale = overall(mixture)
+    scale = scale + np.diag(1e-9 * np.diag(scale))
+    return Mixture([2, 1], [centre] * 2, [4 * scale, 64 * scale], df=3.0)
+
+
+def first_proposal(model: Tilted) -> Mixture:
+    """A tall tilt can put mass where the base never goes, and only wider draws would show it."""
+    if model.envelope <= _SAFE_ENVELOPE or len(model.base.weights) > checks.MAX_COMPONENTS - 2:
+        return model.base
+    return blend([model.base, _widened(model.base)], [0.85, 0.15])
+
+
+def weighted_draws(
+    model: Tilted, proposal: Mixture, size: int, device: Device, rng: "np.random.Generator"
+) -> WeightedDraws:
+    points, log_ratios = draw_base(proposal, size, device, rng), np.zeros(size)
+    if proposal is not model.base:
+        log_ratios = log_base(model.base, device, points) - log_base(proposal, device, points)
+    return WeightedDraws(points, log_ratios, model.but(ceiling=math.inf).tilt(device, points), model.ceiling)
+
+
+def _chain_starts(model: Tilted, draws: WeightedDraws, device: Device, rng: "np.random.Generator") -> Buffer:
+    """Resample under weights tempered enough to keep every mode that the draws have touched."""
+    log_weights = draws.log_weights
+    n_inside = np.isfinite(log_weights).sum()
+    if n_inside < 20:
+        points = np.clip(device.download(draws.points)[:_CHAINS], *model.limits)
+        return device.take(device.upload(points), np.arange(len(points)))
+    while effective_size(log_weights) < min(300, n_inside / 2):
+        log_weights = log_weights / 2
+    return device.take(draws.points, resample(normalised(log_weights), _CHAINS, rng))
+
+
+def fit_proposal(model: Tilted, proposal: Mixture, device: Device, rng: "np.random.Generator") -> Mixture:
+    """Return the best of `proposal` and a few successive fits to the model's draws."""
+    best, best_efficiency, shape, dim = proposal, -1.0, model.base, model.base.dim
+    for attempt in range(_ATTEMPTS + 1):
+        draws = weighted_draws(model, proposal, _PILOT, device, rng)
+        efficiency = draws.efficiency
+        has_stalled = best_efficiency > 0.01 and efficiency < 1.2 * best_efficiency
+        # A collapsed estimate of efficiency is noise, and the later proposal has seen more of the model.
+        if efficiency > best_efficiency or best_efficiency < 0.002:
+            best, best_efficiency = proposal, efficiency
+        if efficiency > 0.4 or has_stalled or attempt == _ATTEMPTS:
+            break
+        states, factor = _chain_starts(model, draws, device, rng), walk_factor(shape, model.limits)
+        chains = run_chains(model, device, states, rng, n_steps=80, warmup=96, thin=10, factor=factor)
+        points = device.download(chains.draws).reshape(-1, dim)
+        settings, ones = em.Settings(em.robust_frame(points)), np.ones(len(points))
+        shape = em.start(points, ones, max(1, min(24, 200 // dim**2 + 32 // dim)), settings.frame, rng)
+        shape = em.improve(shape, device, device.upload(points), ones, settings, 20, 3e-3)
+        fitted = Mixture(shape.weights, shape.means, 1.1 * shape.scale_matrices, np.minimum(shape.df, 8.0 + dim))
+        proposal = blend([fitted, _widened(shape), _widened(model.base)], [0.9, 0.05, 0.05])
+    return best
+
+
+def good_draws(
+    model: Tilted, proposal: Mixture, size: int, device: Device, rng: "np.random.Generator"
+) -> tuple[WeightedDraws, Mixture]:
+    """Weighted draws and their proposal, which is refitted if the given one degenerates."""
+    draws = weighted_draws(model, proposal, size, device, rng)
+    if draws.efficiency < DEGENERATE:
+        proposal = fit_proposal(model, proposal, device, rng)
+        draws = weighted_draws(model, proposal, size, device, rng)
+    return draws, proposal
+
+
+def estimate_normalisers(model: Tilted, size: int, device: Device, rng: "np.random.Generator") -> Normalisers:
+    """Estimate log Z for every prefix of the rounds, from draws that played no part in fitting them."""
+    values, errors = np.zeros((2, len(model.networks) + 1))
+    values[0] = min(0.0, model.ceiling)
+    if not model.networks and not model.is_bounded:
+        return Normalisers(values, errors)
+    proposal, threshold = first_proposal(model), DEGENERATE
+    draws = weighted_draws(model.prefix(0), proposal, size, device, rng)
+    for count in range(0 if model.is_bounded else 1, len(values)):
+        if count:
+            step = model.alphas[count - 1] * outputs(model.networks[count - 1], device, draws.points)
+            if not np.isfinite(step).all():
+                raise ValueError(f"network {count - 1} overflows float32 on the base's own draws")
+            draws = draws._replace(tilts=draws.tilts + step)
+        if draws.efficiency <= threshold:
+            proposal = fit_proposal(model.prefix(count), proposal, device, rng)
+            draws = weighted_draws(model.prefix(count), proposal, size, device, rng)
+            threshold = min(DEGENERATE, max(draws.efficiency / 2, _COLLAPSED / size))
+        values[count], errors[count] = log_mean(draws.log_weights)
+    if not np.isfinite(values).all():
+        raise ValueError("the density cannot be normalised: no draw of it lies inside the bounds")
+    if (effective := draws.efficiency * size) < _COLLAPSED:
+        checks.warn(
+            f"log Z rests on an effective sample size of {effective:.0f} out of {size:,} draws, so it and its "
+            "standard error are unreliable. Use a base closer to the data, bounded networks or a ceiling"
+        )
+    return Normalisers(values, errors)
+
+
+def default_size(dim: int) -> int:
+    """Draws for log Z: 200,000, or as many as fit in about 100 MB."""
+    return min(200_000, 12_000_000 // dim)

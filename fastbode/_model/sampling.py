@@ -1,0 +1,50 @@
+"""Draws of a tilted density: exact where rejection can reach it, and by Metropolis chains elsewhere."""
+
+import math
+
+import numpy as np
+
+from fastbode_kernels.seam import Buffer, Device
+
+from . import checks
+from .chains import run_chains
+from .importance import WeightedDraws, weighted_draws
+from .mixture import Mixture
+from .tilted import Tilted
+from .weights import normalised, resample
+
+MIN_ACCEPTANCE = 1e-4
+_MOST_CHAINS = 50_000
+
+
+def acceptance(model: Tilted, log_z: float) -> float:
+    """The share of base draws that rejection keeps."""
+    return math.exp(min(log_z - model.envelope, 0.0))
+
+
+def exact_draws(model: Tilted, log_z: float, size: int, device: Device, rng: "np.random.Generator") -> Buffer:
+    packed = model.packed._replace(ceiling=float(model.envelope), log_z=float(log_z))
+    return device.draw(packed, size, checks.new_seed(rng))
+
+
+def resampled(draws: WeightedDraws, size: int, device: Device, rng: "np.random.Generator") -> Buffer:
+    """Equally weighted points, in random order."""
+    return device.take(draws.points, rng.permutation(resample(normalised(draws.log_weights), size, rng)))
+
+
+def starting_points(model: Tilted, proposal: Mixture, size: int, device: Device, rng: "np.random.Generator") -> Buffer:
+    """Points that already follow the density closely, with each mode in its right share."""
+    draws = weighted_draws(model, proposal, max(5000, 8 * size), device, rng)
+    if draws.efficiency == 0:
+        raise ValueError("no draw of the density lies inside its bounds; give the chains a start")
+    return resampled(draws, size, device, rng)
+
+
+def chain_draws(model: Tilted, proposal: Mixture, size: int, device: Device, rng: "np.random.Generator") -> Buffer:
+    """Each draw is the end of a short chain of its own."""
+    dim, parts = model.base.dim, []
+    for first in range(0, size, _MOST_CHAINS):
+        states = starting_points(model, proposal, min(size - first, _MOST_CHAINS), device, rng)
+        run_chains(model, device, states, rng, n_steps=16 + 4 * dim, warmup=32, thin=17 + 4 * dim)
+        parts.append(device.download(states))
+    return device.upload(np.concatenate(parts))

@@ -1,0 +1,89 @@
+"""A density before it is normalised."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles, Model
+from fastbode_kernels.seam import LOG_BASE, TILT, Buffer, Device
+
+from . import checks
+from .mixture import Mixture
+from .network import Network, no_limits, pack_networks
+
+_NO_NETWORKS = pack_networks([], [])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tilted:
+    """q0(x) exp(min(sum of alpha c(x), ceiling)) inside the limits."""
+
+    base: Mixture
+    limits: Doubles
+    networks: tuple[Network, ...] = ()
+    alphas: tuple[float, ...] = ()
+    ceiling: float = math.inf
+
+    @functools.cached_property
+    def packed(self) -> Model:
+        ensemble = pack_networks(self.networks, self.alphas)
+        return Model(self.base._packed, ensemble, checks.frozen(self.limits), float(self.ceiling), 0.0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tilted, (self.base, self.limits, self.networks, self.alphas, self.ceiling)
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite(self.limits).any())
+
+    @property
+    def reach(self) -> float:
+        """A bound on the size of the uncapped tilt over the whole space; inf if there is none."""
+        pairs = zip(self.networks, self.alphas, strict=True)
+        return sum((abs(alpha) * (network.bound or math.inf) for network, alpha in pairs if alpha), 0.0)
+
+    @property
+    def envelope(self) -> float:
+        """A bound on the capped tilt from above."""
+        return min(self.ceiling, self.reach)
+
+    def but(self, **changes: Any) -> "Tilted":
+        return dataclasses.replace(self, **changes)
+
+    def prefix(self, n_rounds: int) -> "Tilted":
+        return self.but(networks=self.networks[:n_rounds], alphas=self.alphas[:n_rounds])
+
+    def with_round(self, network: Network, alpha: float) -> "Tilted":
+        return self.but(networks=(*self.networks, network), alphas=(*self.alphas, alpha))
+
+    def tilt(self, device: Device, rows: Buffer) -> Doubles:
+        """The capped tilt, and -inf outside the limits."""
+        return device.download(device.evaluate(self.packed, rows, TILT))
+
+    def check_normalisable(self) -> None:
+        """Networks grow at most linearly, which a Gaussian tail outweighs and a Student-t tail does not."""
+        heavy = np.isfinite(self.base.df).any() and not np.isfinite(self.limits).all()
+        if heavy and self.envelope == math.inf:
+            raise ValueError(
+                "this density may have no finite integral: an unbounded network tilts a Student-t base with no "
+                "ceiling. Give the networks a bound, set a ceiling, or use a Gaussian base"
+            )
+
+
+def _alone(mixture: Mixture) -> Model:
+    return Model(mixture._packed, _NO_NETWORKS, no_limits(mixture.dim), 0.0, 0.0)
+
+
+def draw_base(mixture: Mixture, size: int, device: Device, rng: "np.random.Generator") -> Buffer:
+    return device.draw(_alone(mixture), size, checks.new_seed(rng))
+
+
+def log_base(mixture: Mixture, device: Device, rows: Buffer) -> Doubles:
+    return device.download(device.evaluate(_alone(mixture), rows, LOG_BASE))
+
+
+def outputs(network: Network, device: Device, rows: Buffer) -> Doubles:
+    return device.download(device.evaluate(network._alone, rows, TILT))

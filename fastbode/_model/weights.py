@@ -1,0 +1,42 @@
+"""Arithmetic on importance weights, which are held as logs."""
+
+import math
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles, Integers
+
+
+def normalised(log_weights: Doubles) -> Doubles:
+    weights = np.exp(log_weights - log_weights.max())
+    return weights / weights.sum()
+
+
+def dot(left: Doubles, right: Doubles) -> float:
+    """BLAS would split a long sum over threads, and its last bits would depend on how many."""
+    return float(np.einsum("i,i", left, right))
+
+
+def effective_size(log_weights: Doubles) -> float:
+    """Kish's effective sample size."""
+    if not math.isfinite(log_weights.max()):
+        return 0.0
+    weights = normalised(log_weights)
+    return 1 / dot(weights, weights)
+
+
+def log_mean(log_weights: Doubles) -> tuple[float, float]:
+    """The log of the mean weight, and its standard error."""
+    top = float(log_weights.max())
+    if not math.isfinite(top):
+        return top, math.inf
+    weights = np.exp(log_weights - top)
+    mean = float(weights.mean())
+    return top + math.log(mean), float(weights.std()) / mean / math.sqrt(len(weights))
+
+
+def resample(weights: Doubles, size: int, rng: "np.random.Generator") -> Integers:
+    """Systematic resampling: ascending indices, each within one of its expected count."""
+    cumulative = np.cumsum(weights)
+    ends = np.minimum(np.floor(cumulative / cumulative[-1] * size + rng.random()), size).astype(np.int64)
+    return np.repeat(np.arange(len(weights)), np.diff(ends, prepend=0))

@@ -1,0 +1,98 @@
+"""Lazy compilation with a disk cache that survives edits, damage, races and read-only installs."""
+
+import contextlib
+import functools
+import hashlib
+import pickle
+import sys
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, registry, serialize
+from numba.core.compiler_lock import global_compiler_lock
+
+
+@functools.cache
+def _digest() -> str:
+    """Identify these sources and this processor.
+
+    Numba checks only the file of the function that it caches, not those of its callees. With the processor in
+    the name too, an index file has one entry, so processes that race to write it all write the same thing.
+    """
+    digest = hashlib.sha256(repr(registry.cpu_target.target_context.codegen().magic_tuple()).encode())
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+@functools.cache
+def _announce() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("fastbode: compiling kernels for this machine; later runs reuse them", file=sys.stderr)
+
+
+class _Checksummed(caching.CompileResultCacheImpl):
+    """Damaged machine code would load and then crash, so it is stored with a checksum."""
+
+    def reduce(self, result: Any) -> tuple[bytes, bytes]:
+        payload = serialize.dumps(super().reduce(result))
+        return hashlib.sha256(payload).digest(), payload
+
+    def rebuild(self, context: Any, stored: tuple[bytes, bytes]) -> Any:
+        checksum, payload = stored
+        if hashlib.sha256(payload).digest() != checksum:
+            raise ValueError("damaged cache entry")
+        return super().rebuild(context, pickle.loads(payload))
+
+
+class _ForgivingCache(caching.FunctionCache):
+    _impl_class = _Checksummed
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            found = super().load_overload(signature, context)
+        except Exception:  # unpickling a damaged file can raise anything
+            found = None
+            with contextlib.suppress(OSError):
+                self.flush()
+        if found is None:
+            _announce()
+        return found
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, result)
+
+
+def cached_jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`numba.njit` without the GIL, cached on disk wherever that is possible."""
+    assert isinstance(function, types.FunctionType)
+    function.__qualname__ += "_" + _digest()
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
+    with contextlib.suppress(RuntimeError):  # raised when no folder is writable
+        dispatcher._cache = _ForgivingCache(function)
+    return dispatcher
+
+
+class Kernel:
+    """A function that is built, for exactly one signature, when it is first called."""
+
+    def __init__(self, build: Callable[[], Callable[..., Any]], signature: tuple[Any, ...]) -> None:
+        self._build, self._signature = build, signature
+        self._compiled: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._compiled is None:
+            self._compile()
+        return self._compiled(*arguments)
+
+    def _compile(self) -> None:
+        with global_compiler_lock:
+            if self._compiled is None:
+                dispatcher = cached_jit(self._build(), no_cfunc_wrapper=True)
+                dispatcher.compile(self._signature)
+                dispatcher.disable_compile()
+                self._compiled = dispatcher

@@ -1,0 +1,142 @@
+"""The seam on the CPU: cuts each operation into chunks that are short enough for Ctrl-C."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..layout import Base, Doubles, Ensemble, Floats, Integers, Model, row_cost
+from ..seam import DENSITY, Adam, Buffer, Item, Moments, Moves, NonFiniteError, Result
+from . import ensemble, metropolis, mixture, threads, training
+from .tiles import TILE
+
+_LONGEST_CHUNK = 400_000_000  # multiply-adds: about 10 ms
+_SHORTEST_CHUNK = 8_000_000  # below this, waking a thread costs more than it saves
+_MOST_ROWS = 1 << 16  # bounds the copy made of rows that are not contiguous float64
+_EM_ROWS = 4096  # fixed, so that sums do not depend on the number of threads
+
+
+def _contiguous(rows: Any) -> Doubles:
+    rows = np.ascontiguousarray(rows, np.float64)
+    return rows if rows.flags.aligned else rows.copy()
+
+
+class Cpu:
+    """A buffer is a NumPy array. One of another type or order is converted chunk by chunk, never whole."""
+
+    def __init__(self, n_threads: int | None = None) -> None:
+        self._n_threads = n_threads
+
+    @property
+    def n_threads(self) -> int:
+        return self._n_threads or threads.available_cores()
+
+    def upload(self, rows: Any) -> Buffer:
+        return rows
+
+    def adopt(self, array: Any) -> Buffer | None:
+        return None
+
+    def download(self, buffer: Buffer) -> Doubles:
+        return buffer
+
+    def take(self, rows: Buffer, indices: Integers) -> Buffer:
+        return _contiguous(rows.take(indices, axis=0))
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        return threads.run(function, items, self.n_threads)
+
+    def _chunks(self, n_rows: int, cost: int) -> list[slice]:
+        size = max(math.ceil(n_rows / (8 * self.n_threads)), _SHORTEST_CHUNK // cost)
+        size = max(min(size, _LONGEST_CHUNK // cost, _MOST_ROWS) // TILE, 1) * TILE
+        return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+    def _for_rows(self, rows: Buffer, cost: int, out: Doubles, fill: Callable[[Doubles, Doubles], int]) -> Buffer:
+        if len(rows) <= TILE:
+            chunks, failed = [slice(0, TILE)], [fill(_contiguous(rows), out)]
+        else:
+            chunks = self._chunks(len(rows), cost)
+            failed = self.map(lambda chunk: fill(_contiguous(rows[chunk]), out[chunk]), chunks)
+        if any(failed):
+            chunk = chunks[failed.index(1)]
+            raise NonFiniteError(chunk.start + int(np.isfinite(_contiguous(rows[chunk])).all(axis=1).argmin()))
+        return out
+
+    def evaluate(self, model: Model, rows: Buffer, part: int) -> Buffer:
+        def fill(chunk: Doubles, out: Doubles) -> int:
+            failed = ensemble.evaluate(model, chunk, part, out)
+            if part == DENSITY:
+                np.exp(out, out=out)
+            return failed
+
+        return self._for_rows(rows, row_cost(model), np.empty(len(rows)), fill)
+
+    def gradient(self, model: Model, rows: Buffer) -> Buffer:
+        out = np.empty(rows.shape)
+        return self._for_rows(rows, 3 * row_cost(model), out, lambda x, out: ensemble.gradient(model, x, out))
+
+    def draw(self, model: Model, size: int, seed: int) -> Buffer:
+        dim = model.limits.shape[1]
+        cost = 500 + 20 * dim * dim + model.ensemble.weights.size
+        acceptance = math.exp(min(model.log_z - model.ceiling, 0.0))
+        out, filled, proposed = np.empty((size, dim)), 0, 0
+
+        def propose(chunk: slice) -> Doubles:
+            proposals = np.empty((chunk.stop - chunk.start, dim))
+            return proposals[: ensemble.draw(model, seed, proposed + chunk.start, proposals)]
+
+        while filled < size:
+            missing = size - filled
+            batch = math.ceil((missing + 2 * math.sqrt(missing * (1 - acceptance))) / acceptance)
+            batch = min(batch, self.n_threads * (1 << 21) // dim)
+            for accepted in self.map(propose, self._chunks(batch, cost)):
+                wanted = accepted[: size - filled]
+                out[filled : filled + len(wanted)] = wanted
+                filled += len(wanted)
+            proposed += batch
+        return out
+
+    def expect(self, base: Base, rows: Buffer, weights: Doubles) -> Moments:
+        size, dim = base.means.shape
+
+        def sum_chunk(start: int) -> Doubles:
+            sums, chunk = np.zeros(size * (4 + (dim + 1) ** 2) + 3), slice(start, start + _EM_ROWS)
+            totals = sums[: 4 * size].reshape(size, 4)
+            mixture.expect(base, _contiguous(rows[chunk]), _contiguous(weights[chunk]), totals, sums[4 * size :])
+            return sums
+
+        first, *others = self.map(sum_chunk, range(0, len(rows), _EM_ROWS))
+        sums = sum(others, first)
+        totals, products = sums[: 4 * size].reshape(size, 4), sums[4 * size : -3].reshape(size, dim + 1, dim + 1)
+        symmetric = np.where(np.tri(dim + 1, dtype=bool), products, products.transpose(0, 2, 1))
+        return Moments(float(totals[:, 2].sum()), totals[:, :2], symmetric)
+
+    def train(
+        self, network: Ensemble, state: Floats, positives: Buffer, negatives: Buffer, adam: Adam, rates: Doubles
+    ) -> None:
+        positives, negatives = _contiguous(positives), _contiguous(negatives)
+        stretch = max(1, 2 * _LONGEST_CHUNK // (6 * adam.batch_size * (state.shape[1] + 100)))
+        for start in range(0, len(rates), stretch):
+            threads.check_cancelled()
+            later = adam._replace(first_step=adam.first_step + start)
+            training.train(network, state, positives, negatives, later, rates[start : start + stretch])
+
+    def metropolis(self, model: Model, states: Buffer, factor: Doubles, moves: Moves) -> tuple[Buffer, Integers]:
+        n_chains, dim = states.shape
+        draws, counts = np.empty((n_chains, moves.n_steps // moves.thin, dim)), np.zeros((n_chains, 3), np.int64)
+        cost, factor = row_cost(model) + 100 * dim, _contiguous(factor)
+        # Few chains are shared out in parts of a tile, so that every thread gets some.
+        share = 32 * math.ceil(n_chains / (32 * self.n_threads))
+        parts = [slice(start, start + share) for start in range(0, n_chains, share)]
+        chunks = parts if share < TILE else self._chunks(n_chains, cost * (moves.n_steps + 1))
+
+        def advance(chunk: slice) -> None:
+            stretch = max(4, 4 * _LONGEST_CHUNK // (cost * (chunk.stop - chunk.start)))
+            for done in range(0, moves.n_steps, stretch):
+                threads.check_cancelled()
+                part = moves._replace(n_steps=min(stretch, moves.n_steps - done), first_step=moves.first_step + done)
+                metropolis.metropolis(model, states[chunk], factor, part, chunk.start, done, draws[chunk], counts[chunk])
+
+        self.map(advance, chunks)
+        return draws, counts

@@ -1,0 +1,191 @@
+"""The Student-t mixture on a tile: log-density, gradient, draws and the E step of EM.
+
+Distances are float64, so narrow components, far-off means and nearly collinear columns lose nothing.
+"""
+
+from typing import Any
+
+from ..layout import CUMULATIVE_WEIGHT, DISTANCE_LIMIT, INVERSE_DF, LOG_PEAK, POWER
+from ..seam import LOG_NEGLIGIBLE
+from ..simd import (
+    F32,
+    F64,
+    I32,
+    I64,
+    LANES,
+    Array,
+    Value,
+    Variable,
+    any_lane,
+    constant,
+    either,
+    kernel,
+    loop,
+    maximum,
+    repeat,
+    scratch,
+    select,
+    sum_each,
+    when,
+)
+from ..simd.maths import exp, log, log1p
+from .random import Streams, student_stretch
+from .signatures import BASE, reads, writes
+from .tiles import GROUP, add_dot_products, each_tile, each_vector, fill, load_rows, strip, tile, zeros
+
+
+class Mixture:
+    """A base, with the scratch that its log-density needs."""
+
+    def __init__(self, base: Any) -> None:
+        self.base = base
+        self.size, self.dim = base.means.shape
+        self._terms, self._sums = strip(F64), strip(F32)
+
+    def _distance(self, component: Value, points: Array, at: Value, keep: Array | None = None) -> Value:
+        """The squared Mahalanobis distance. `keep` receives the whitened coordinates."""
+        whitener, total = self.base.whiteners.row(component), Variable(zeros(F64))
+
+        def whiten(rows: list[Value]) -> None:
+            sums = [Variable(whitener[row, self.dim].spread()) for row in rows]
+            for column in loop(rows[-1] + 1):
+                x = points.lanes(column, at)
+                for row, y in zip(rows, sums, strict=True):
+                    y.add(x * whitener[row, column])
+            for row, y in zip(rows, sums, strict=True):
+                total.add(y * y)
+                if keep:
+                    keep[row, 0] = y
+
+        with when((self.dim & 1).equals(1)):
+            whiten([constant(0, I64)])
+        for row in loop(self.dim, start=self.dim & 1, step=2):
+            whiten([row, row + 1])
+        return select(total < DISTANCE_LIMIT, total, DISTANCE_LIMIT)
+
+    def _log_terms(self, component: Value, points: Array, count: Value, out: Array) -> None:
+        """One component's log-density, weight included."""
+        peak, inverse_df, power = (self.base.components[component, i] for i in (LOG_PEAK, INVERSE_DF, POWER))
+        for at in each_vector(count):
+            out[at] = self._distance(component, points, at)
+        for is_student in either(inverse_df > 0.0):
+            for at in each_vector(count):
+                distance = out.lanes(at)
+                out[at] = peak - (power * log1p(distance * inverse_df).to(F64) if is_student else 0.5 * distance)
+
+    def log_density(self, points: Array, count: Value, out: Array, keep: Array | None = None) -> None:
+        """A running log-sum-exp over the components. `keep` receives each one's terms."""
+        for component in loop(self.size):
+            terms = keep.row(component) if keep else self._terms
+            self._log_terms(component, points, count, terms)
+            for is_first in either(component.equals(0)):
+                for at in each_vector(count):
+                    if is_first:
+                        out[at], self._sums[at] = terms.lanes(at), constant(1, F32, LANES)
+                        continue
+                    term, largest, total = terms.lanes(at), out.lanes(at), self._sums.lanes(at)
+                    gap = (term - largest).to(F32)
+                    ratio = exp(maximum(-abs(gap), -60.0))  # the floor keeps denormals out
+                    self._sums[at] = select(gap > 0.0, total * ratio + 1.0, total + ratio)
+                    out[at] = maximum(term, largest)
+        with when(self.size > 1):
+            for at in each_vector(count):
+                out.add(at, log(self._sums.lanes(at)).to(F64))
+
+    def add_gradient(self, points: Array, count: Value, log_density: Array, gradient: Array, spare: Array) -> None:
+        """`spare` is a tile of d rows."""
+        for component in loop(self.size):
+            self._log_terms(component, points, count, self._terms)
+            inverse_df, whitener = self.base.components[component, INVERSE_DF], self.base.whiteners.row(component)
+            for at in each_vector(count):
+                distance = self._distance(component, points, at, keep=spare)
+                share = exp((self._terms.lanes(at) - log_density.lanes(at)).to(F32)).to(F64)
+                pull = share * (1.0 + self.dim.to(F64) * inverse_df) / (1.0 + distance * inverse_df)
+                for column in loop(self.dim):
+                    slope = Variable(zeros(F64))
+                    for row in loop(self.dim, start=column):
+                        slope.add(spare.lanes(row, 0) * whitener[row, column])
+                    gradient.add((column, at), -pull * slope)
+
+
+class Sampler:
+    """Turns standard normals into draws from a base."""
+
+    def __init__(self, base: Any) -> None:
+        self.base = base
+        self._picks, self._inverse_df, self._stretch = scratch(I64, LANES), scratch(F32, LANES), scratch(F32, LANES)
+        self._words = scratch(I32, LANES)
+
+    def draw(self, streams: Streams, word: Value, noise: Array, at: Value, points: Array) -> None:
+        """Write one vector of draws, whose components `word` picks."""
+        base, dim = self.base, self.base.means.shape[1]
+        self._words[0] = word
+        for lane in loop(LANES, step=GROUP):
+            self._pick([lane + i for i in range(GROUP)])
+        self._stretch[0] = student_stretch(streams, self._inverse_df.lanes(0))
+        for lane in loop(LANES, step=GROUP):
+            picks = [self._picks[lane + i] for i in range(GROUP)]
+            factors = [base.factors.row(pick) for pick in picks]
+            for row in loop(dim):
+                sums = [Variable(constant(0, F64)) for _ in picks]
+                for column in loop(row + 1):
+                    for i, total in enumerate(sums):
+                        total.add(factors[i][row, column] * noise[column, at + lane + i].to(F64))
+                for i, total in enumerate(sums):
+                    points[row, at + lane + i] = base.means[picks[i], row] + total * self._stretch[lane + i].to(F64)
+
+    def _pick(self, lanes: list[Value]) -> None:
+        """Binary searches without branches, side by side, for the first cumulative weight above a uniform."""
+        components = self.base.components
+        targets = [(self._words[lane].to(I64).to(F64) + 0.5) * 2.0**-32 for lane in lanes]
+        lows, remaining = [Variable(0) for _ in lanes], Variable(components.shape[0])
+        with repeat(lambda: remaining > 1):
+            half = remaining >> 1
+            for low, target in zip(lows, targets, strict=True):
+                low.add(half & -(components[low + half - 1, CUMULATIVE_WEIGHT] < target).to(I64))
+            remaining.add(-half)
+        for lane, low in zip(lanes, lows, strict=True):
+            self._picks[lane], self._inverse_df[lane] = low, components[low, INVERSE_DF].to(F32)
+
+
+@kernel(BASE, reads(2), reads(1), writes(2), writes(1))
+def expect(base: Any, rows: Array, weights: Array, totals: Array, flat_products: Array) -> None:
+    """Add to `totals`, [k, 4], and to the lower triangles of the products, which need 3 spare elements.
+
+    A component skips the vectors of rows that it has no share in, so rows sorted by position run faster.
+    """
+    mixture = Mixture(base)
+    dim = mixture.dim
+    points, terms, log_density, row_weights = tile(F64, dim), tile(F64, mixture.size), strip(F64), strip(F64)
+    plain, scaled = tile(F64, dim + 1), tile(F64, dim + 1)
+    products = flat_products.skip(0, (mixture.size, dim + 1, dim + 1))
+    for first, count in each_tile(rows.shape[0]):
+        load_rows(rows, first, count, points)
+        fill(row_weights, count, 0.0)
+        for at in loop(count):
+            row_weights[at] = weights[first + at]
+        fill(plain.row(dim), count, 1.0)
+        mixture.log_density(points, count, log_density, keep=terms)
+        for component in loop(mixture.size):
+            peak, inverse_df = base.components[component, LOG_PEAK], base.components[component, INVERSE_DF]
+            largest_pull = 1.0 + dim.to(F64) * inverse_df
+            mass, depth, likelihood, used = *(Variable(zeros(F64)) for _ in range(3)), Variable(0)
+            for at in each_vector(count):
+                log_share = (terms.lanes(component, at) - log_density.lanes(at)).to(F32)
+                with when(any_lane(log_share > LOG_NEGLIGIBLE)):
+                    share = select(log_share > LOG_NEGLIGIBLE, exp(log_share), 0.0).to(F64) * row_weights.lanes(at)
+                    below_peak = terms.lanes(component, at) - peak
+                    mass.add(share)
+                    depth.add(share * below_peak)
+                    likelihood.add(share * log_density.lanes(at))
+                    log_pull = (below_peak * (2.0 * inverse_df / largest_pull)).to(F32)
+                    pull = share * largest_pull * exp(log_pull).to(F64)
+                    scaled[dim, used] = pull
+                    for column in loop(dim):
+                        offset = points.lanes(column, at) - base.means[component, column]
+                        plain[column, used], scaled[column, used] = offset, offset * pull
+                    used.add(LANES)
+            with when(used > 0):
+                totals.add((component, 0), sum_each([mass, depth, likelihood, zeros(F64)]))
+                shape = (dim + 1, dim + 1)
+                add_dot_products(scaled, plain, shape, used.get(), products.row(component), lower_only=True)

@@ -1,0 +1,3 @@
+from .contract import contract
+
+TestCpu = contract("cpu")
