@@ -29,7 +29,9 @@ def _chicago(frame: Any) -> Any:
     return stations[(stations > 0).all(axis=1)]
 
 
-_CELL_COLUMNS = [f"{kind}_ch_{n}" for kind in ("avg_inten", "diff_inten_density", "entropy_inten") for n in (1, 3, 4)]
+_CELL_COLUMNS = [
+    f"{kind}_ch_{n}" for kind in ("avg_inten", "diff_inten_density", "entropy_inten") for n in (1, 3, 4)
+]
 _CLEANING = {
     "diamonds": _diamonds,
     "flights": _flights,
@@ -64,8 +66,26 @@ _TABLES: dict[str, tuple[str, str, Any]] = {
 }  # fmt: skip
 
 REAL = ("quakes", "storms", "flights", "weather", "diamonds", "chicago")
-ADDED = ("cells", "budgets", "returns", "demand", "pitches", "countries", "movies", "wells", "serum", "houses")
-UNSEEN = ("radar", "texas", "race", "wages", "rain", "emissions")  # never looked at while choosing the defaults
+ADDED = (
+    "cells",
+    "budgets",
+    "returns",
+    "demand",
+    "pitches",
+    "countries",
+    "movies",
+    "wells",
+    "serum",
+    "houses",
+)
+UNSEEN = (
+    "radar",
+    "texas",
+    "race",
+    "wages",
+    "rain",
+    "emissions",
+)  # never looked at while choosing the defaults
 SYNTHETIC = ("ring", "mix8d", "checker", "gauss1", "gauss5", "gauss20")
 ALL = REAL + ADDED + UNSEEN + SYNTHETIC
 

@@ -8,7 +8,8 @@ import torch
 import zuko
 
 TIME_LIMIT = 40.0  # seconds
-PATIENCE = 20  # epochs; the learning rate halves after every 5 without progress
+PATIENCE = 20  # epochs
+RATE = 5e-3  # it halves when progress stalls, and falls to 0 as the time runs out
 
 
 class Flow:
@@ -17,10 +18,15 @@ class Flow:
         self.centre, self.scale = rows.mean(0), rows.std(0)
         z, n_held = self._standardise(rows), min(3000, len(rows) // 5)
         self.flow = zuko.flows.NSF(rows.shape[1], transforms=4, hidden_features=(64, 64))
-        optimiser = torch.optim.Adam(self.flow.parameters(), 3e-3)
-        schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.5, patience=4)
-        start, losses, best = time.perf_counter(), [], self.flow.state_dict()
-        while time.perf_counter() - start < TIME_LIMIT and len(losses) - np.argmin([*losses, np.inf]) <= PATIENCE:
+        optimiser = torch.optim.Adam(self.flow.parameters(), RATE)
+        start, losses, ceiling, best = time.perf_counter(), [], 1.0, self.flow.state_dict()
+        while (
+            time.perf_counter() - start < TIME_LIMIT
+            and len(losses) - np.argmin([*losses, np.inf]) <= PATIENCE
+        ):
+            left = 1 - (time.perf_counter() - start) / TIME_LIMIT
+            ceiling *= 0.5 if losses and (len(losses) - np.argmin(losses)) % 6 == 0 else 1.0
+            optimiser.param_groups[0]["lr"] = RATE * min(ceiling, 1.5 * left)
             for batch in z[n_held:][torch.randperm(len(z) - n_held)].split(256 if len(z) > 5000 else 128):
                 optimiser.zero_grad()
                 (-self.flow().log_prob(batch).mean()).backward()
@@ -28,7 +34,6 @@ class Flow:
                 optimiser.step()
             with torch.no_grad():
                 losses.append(float(-self.flow().log_prob(z[:n_held]).mean()))
-            schedule.step(losses[-1])
             if losses[-1] == min(losses):
                 best = copy.deepcopy(self.flow.state_dict())
         self.flow.load_state_dict(best)

@@ -82,7 +82,9 @@ class MLP:
         if not hasattr(self.betas, "__len__") or len(self.betas) != 2:
             raise ValueError(f"betas must be a pair of numbers, not {self.betas!r}")
         object.__setattr__(self, "hidden", check_hidden(self.hidden))
-        object.__setattr__(self, "betas", tuple(checks.number("a beta", b, 0, 1, ends="[)") for b in self.betas))
+        object.__setattr__(
+            self, "betas", tuple(checks.number("a beta", b, 0, 1, ends="[)") for b in self.betas)
+        )
         checks.choice("activation", self.activation, ACTIVATION_NAMES)
         checks.choice("features", self.features, FEATURE_NAMES)
         checks.choice("schedule", self.schedule, ("constant", "linear"))
@@ -94,7 +96,9 @@ class MLP:
         if self.early_stop not in (None, "best"):
             checks.number('early_stop, unless it is None or "best",', self.early_stop, 0, 1)
 
-    def train(self, positives: ArrayLike, negatives: ArrayLike, *, random_state: checks.RandomState = None) -> Network:
+    def train(
+        self, positives: ArrayLike, negatives: ArrayLike, *, random_state: checks.RandomState = None
+    ) -> Network:
         """Train on two tables of rows. The network estimates log p_positives(x) - log p_negatives(x).
 
         With `early_stop`, a quarter of each table is held out.
@@ -103,7 +107,9 @@ class MLP:
         second, _ = checks.table(checks.in_model_order(negatives, names), "negatives")
         checks.integer("the number of columns", first.shape[1], 1, checks.MAX_COLUMNS)
         if first.shape[1] != second.shape[1]:
-            raise ValueError(f"positives have {first.shape[1]} column(s), but negatives have {second.shape[1]}")
+            raise ValueError(
+                f"positives have {first.shape[1]} column(s), but negatives have {second.shape[1]}"
+            )
         tables = [np.ascontiguousarray(rows, np.float64) for rows in (first, second)]
         for name, rows in zip(Classes._fields, tables, strict=True):
             checks.all_finite(rows, names, name)
@@ -112,7 +118,7 @@ class MLP:
         if self.early_stop is not None:
             parts = [np.split(rng.permutation(rows), [len(rows) // 4]) for rows in tables]
             held_out, training = (Classes(*pair) for pair in zip(*parts, strict=True))
-        both = np.concatenate([rows[:: -(-len(rows) // 1024)] for rows in training])
+        both = np.concatenate([rows[:: -(-len(rows) // 512)] for rows in training])
         return train_network(self, fit_input_map(self.features, both), open_device(), training, held_out, rng)
 
 
@@ -133,7 +139,9 @@ def _knots(z: Doubles) -> Doubles:
     size = int(np.clip(math.sqrt(len(z)) / 2, 6, 48))
     knots = np.quantile(np.clip(z, -1e6, 1e6), np.linspace(0, 1, size), axis=0).T.astype(np.float32)
     for knot in range(1, size):
-        knots[:, knot] = np.maximum(knots[:, knot], knots[:, knot - 1] + 1e-5 * (1 + np.abs(knots[:, knot - 1])))
+        knots[:, knot] = np.maximum(
+            knots[:, knot], knots[:, knot - 1] + 1e-5 * (1 + np.abs(knots[:, knot - 1]))
+        )
     return np.stack([knots, 1 / np.diff(knots, append=np.inf)], axis=1)
 
 

@@ -26,16 +26,18 @@ def open_device(name: str = "cpu", n_jobs: int | None = None) -> Device:
     return open_gpu()
 
 
-def at_points(device: Device, operation: Callable[[Buffer], Buffer], x: Any, dim: int, names: checks.Names) -> Any:
+def at_points(
+    device: Device, operation: Callable[[Buffer], Buffer], x: Any, dim: int, names: checks.Names
+) -> Any:
     """Apply `operation` to points whose last axis is the variable. The result lives where `x` does."""
     resident = device.adopt(x)
     points = checks.real_array(checks.in_model_order(x, names), "x") if resident is None else resident
     shape = checks.point_shape(tuple(points.shape), dim)
-    rows = points.reshape(-1, dim)
+    rows = device.upload(points.reshape(-1, dim)) if resident is None else points.reshape(-1, dim)
     try:
-        result = operation(device.upload(rows) if resident is None else rows)
+        result = operation(rows)
     except NonFiniteError as error:
-        culprit = device.download(device.take(device.upload(rows) if resident is None else rows, np.array([error.row])))
+        culprit = device.download(device.take(rows, np.array([error.row])))
         raise checks.non_finite(culprit[0], error.row, names, "x") from None
     shape = shape if len(result.shape) == 1 else tuple(points.shape)
     return device.download(result).reshape(shape)[()] if resident is None else result.reshape(shape or (1,))

@@ -31,9 +31,10 @@ class Settings(NamedTuple):
 
 def robust_frame(rows: Doubles) -> Frame:
     sample = rows[:: -(-len(rows) // 20_000)]
-    low, centre, high = np.quantile(sample, [0.1, 0.5, 0.9], axis=0)
-    spread = np.where(high > low, (high - low) / 2.56, np.abs(rows - centre).mean(axis=0))
-    spread = np.where(spread > 0, spread, 1.0)
+    low, centre, high = np.sort(sample.T)[:, [len(sample) // 10, len(sample) // 2, -1 - len(sample) // 10]].T
+    spread = (high - low) / 2.56
+    for column in np.flatnonzero(spread == 0):
+        spread[column] = np.abs(rows[:, column] - centre[column]).mean() or 1.0
     z = (sample - centre) / spread
     z /= np.maximum(1.0, np.abs(z).max(axis=1, keepdims=True) / 10)
     shift = z.mean(axis=0)
@@ -74,7 +75,9 @@ def _next_df(df: Doubles, dim: int, moments: Moments) -> Doubles:
     mass, depth, pull = moments.totals[:, 0], moments.totals[:, 1], moments.products[:, -1, -1]
     half, power = df / 2, (df + dim) / 2
     score = (mass * (digamma(power) - digamma(half) + 1) + depth / power - pull) / 2
-    information = (zeta(2, half) - zeta(2, power)) / 4 - dim * (df + dim + 4) / (2 * df * (df + dim) * (df + dim + 2))
+    information = (zeta(2, half) - zeta(2, power)) / 4 - dim * (df + dim + 4) / (
+        2 * df * (df + dim) * (df + dim + 2)
+    )
     step = -score / ((mass + 10) * information * df**2)
     return 1 / np.clip(1 / df + np.clip(step, -0.05, 0.05), 1 / MAX_DF, 1 / MIN_DF)
 

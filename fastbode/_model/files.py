@@ -171,7 +171,9 @@ def _rebuild(arrays: dict[str, NDArray[Any]]) -> Saved:
     alphas = checks.finite_array("alphas", ensemble.gains[:, layout.ALPHA], 1)
     _require(limits.shape == (2, base.dim) and (limits[0] < limits[1]).all(), "its bounds are invalid")
     _require(ceiling > -math.inf, "its ceiling is invalid")
-    normalisers = Normalisers(*(checks.finite_array(name, arrays[name], 1) for name in ("log_z", "log_z_error")))
+    normalisers = Normalisers(
+        *(checks.finite_array(name, arrays[name], 1) for name in ("log_z", "log_z_error"))
+    )
     _require(all(len(column) == size + 1 for column in normalisers), "it lacks a log Z for some round")
     names = json.loads(arrays["column_names"].tobytes())
     model = Tilted(base, checks.frozen(limits), networks, tuple(alphas.tolist()), ceiling)
@@ -195,7 +197,9 @@ def _rebuild_network(ensemble: Ensemble, index: int, weight_end: int | None, dim
     widths = ensemble.widths[width_start : width_start + n_layers + 1].tolist()
     _require(n_layers >= 1 and len(widths) == n_layers + 1, problem)
     weights, bound = ensemble.weights[weight_start:weight_end], float(ensemble.gains[index, layout.BOUND])
-    _require((widths[0], widths[-1], len(weights)) == (input_map.n_features, 1, count_weights(widths)), problem)
+    _require(
+        (widths[0], widths[-1], len(weights)) == (input_map.n_features, 1, count_weights(widths)), problem
+    )
     return assemble(
         input_map, widths, weights, layout.ACTIVATION_NAMES[activation], None if bound == math.inf else bound
     )

@@ -32,7 +32,9 @@ def resampled(draws: WeightedDraws, size: int, device: Device, rng: "np.random.G
     return device.take(draws.points, rng.permutation(resample(normalised(draws.log_weights), size, rng)))
 
 
-def starting_points(model: Tilted, proposal: Mixture, size: int, device: Device, rng: "np.random.Generator") -> Buffer:
+def starting_points(
+    model: Tilted, proposal: Mixture, size: int, device: Device, rng: "np.random.Generator"
+) -> Buffer:
     """Points that already follow the density closely, with each mode in its right share."""
     draws = weighted_draws(model, proposal, max(5000, 8 * size), device, rng)
     if draws.efficiency == 0:
@@ -40,7 +42,9 @@ def starting_points(model: Tilted, proposal: Mixture, size: int, device: Device,
     return resampled(draws, size, device, rng)
 
 
-def chain_draws(model: Tilted, proposal: Mixture, size: int, device: Device, rng: "np.random.Generator") -> Buffer:
+def chain_draws(
+    model: Tilted, proposal: Mixture, size: int, device: Device, rng: "np.random.Generator"
+) -> Buffer:
     """Each draw is the end of a short chain of its own."""
     dim, parts = model.base.dim, []
     for first in range(0, size, _MOST_CHAINS):

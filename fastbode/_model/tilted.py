@@ -14,6 +14,10 @@ from . import checks
 from .mixture import Mixture
 from .network import Network, no_limits, pack_networks
 
+INFINITE_Z = (
+    "this density may have no finite integral: an unbounded network tilts a Student-t base with no ceiling. "
+    "Give the networks a bound, set a ceiling, or use a Gaussian base"
+)
 _NO_NETWORKS = pack_networks([], [])
 
 
@@ -63,14 +67,14 @@ class Tilted:
         """The capped tilt, and -inf outside the limits."""
         return device.download(device.evaluate(self.packed, rows, TILT))
 
-    def check_normalisable(self) -> None:
+    @property
+    def has_heavy_tails(self) -> bool:
         """Networks grow at most linearly, which a Gaussian tail outweighs and a Student-t tail does not."""
-        heavy = np.isfinite(self.base.df).any() and not np.isfinite(self.limits).all()
-        if heavy and self.envelope == math.inf:
-            raise ValueError(
-                "this density may have no finite integral: an unbounded network tilts a Student-t base with no "
-                "ceiling. Give the networks a bound, set a ceiling, or use a Gaussian base"
-            )
+        return bool(np.isfinite(self.base.df).any() and not np.isfinite(self.limits).all())
+
+    def check_normalisable(self) -> None:
+        if self.has_heavy_tails and self.envelope == math.inf:
+            raise ValueError(INFINITE_Z)
 
 
 def _alone(mixture: Mixture) -> Model:

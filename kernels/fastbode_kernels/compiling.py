@@ -89,10 +89,17 @@ class Kernel:
             self._compile()
         return self._compiled(*arguments)
 
+    def unchecked(self, *arguments: Any) -> Any:
+        """Call without Numba's check of the argument types, which takes longer than scoring a point."""
+        if self._compiled is None:
+            self._compile()
+        return self._entry_point(*arguments)
+
     def _compile(self) -> None:
         with global_compiler_lock:
             if self._compiled is None:
                 dispatcher = cached_jit(self._build(), no_cfunc_wrapper=True)
                 dispatcher.compile(self._signature)
                 dispatcher.disable_compile()
+                self._entry_point = dispatcher.overloads[self._signature].entry_point
                 self._compiled = dispatcher

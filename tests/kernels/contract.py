@@ -67,7 +67,9 @@ def contract(device_name, *, examples=40, max_rows=300, max_dim=64, max_width=70
         def test_a_score_does_not_depend_on_its_batch(self, case, n):
             model, rng = case
             x, picks = rng.normal(size=(n, model.base.dim)), rng.integers(n, size=rng.integers(1, n + 1))
-            assert_array_equal(evaluate(model.packed, x[picks], LOG_DENSITY), evaluate(model.packed, x, LOG_DENSITY)[picks])
+            assert_array_equal(
+                evaluate(model.packed, x[picks], LOG_DENSITY), evaluate(model.packed, x, LOG_DENSITY)[picks]
+            )
 
         def test_far_and_narrow_components_keep_their_accuracy(self):
 
@@ -85,7 +87,9 @@ def contract(device_name, *, examples=40, max_rows=300, max_dim=64, max_width=70
             assume(inside.any())
             x, found = x[inside], found[inside]
             for direction in rng.normal(size=(2, *x.shape)):
-                low, centre, high = (reference.log_unnormalised(model, x + h * direction) for h in (-2e-6, 0, 2e-6))
+                low, centre, high = (
+                    reference.log_unnormalised(model, x + h * direction) for h in (-2e-6, 0, 2e-6)
+                )
                 smooth = np.abs(high - 2 * centre + low) < 1e-9  # not across a kink or a bound
                 slopes = (found * direction).sum(1)[smooth]
                 assert_allclose(slopes, ((high - low) / 4e-6)[smooth], 1e-3, 1e-3)
@@ -96,7 +100,10 @@ def contract(device_name, *, examples=40, max_rows=300, max_dim=64, max_width=70
             rng, device = np.random.default_rng(0), open_device(device_name)
             model, x = random_model(rng, 2, [random_network(rng, 2)]).packed, np.zeros((max_rows, 2))
             x[-3:, 1] = bad
-            for operation in (lambda rows: device.evaluate(model, rows, TILT), lambda rows: device.gradient(model, rows)):
+            for operation in (
+                lambda rows: device.evaluate(model, rows, TILT),
+                lambda rows: device.gradient(model, rows),
+            ):
                 with pytest.raises(NonFiniteError) as caught:
                     operation(device.upload(x))
                 assert caught.value.row == max_rows - 3
@@ -136,7 +143,13 @@ def contract(device_name, *, examples=40, max_rows=300, max_dim=64, max_width=70
             found = device.download(device.draw(model.packed, len(expected), seed))
             assert_allclose(found, expected, 1e-3, 1e-4)
 
-        @each(models(), st.integers(1, min(max_rows, 150)), st.sampled_from([0.0, 0.5, 1.0]), st.integers(1, 3), seeds)
+        @each(
+            models(),
+            st.integers(1, min(max_rows, 150)),
+            st.sampled_from([0.0, 0.5, 1.0]),
+            st.integers(1, 3),
+            seeds,
+        )
         def test_metropolis(self, case, n, jump_probability, thin, seed):
             (model, rng), device = case, open_device(device_name)
             dim, moves = model.base.dim, Moves(5, thin, jump_probability, seed, 7)

@@ -12,7 +12,17 @@ from .mixture import Mixture, Sampler
 from .network import Network, measure
 from .random import Streams, draw_noise, noise_height
 from .signatures import MODEL, reads, writes
-from .tiles import each_tile, each_vector, fill, has_non_finite, load_rows, store_rows, strip, tile
+from .tiles import (
+    each_tile,
+    each_vector,
+    fill,
+    has_non_finite,
+    load_rows,
+    store_rows,
+    store_values,
+    strip,
+    tile,
+)
 
 
 class Tilt:
@@ -20,7 +30,11 @@ class Tilt:
 
     def __init__(self, model: Any) -> None:
         self.model, self.sizes = model, measure(model.ensemble)
-        self._z, self._stack, self._total = tile(F32, self.sizes.columns), tile(F32, self.sizes.stack), strip(F32)
+        self._z, self._stack, self._total = (
+            tile(F32, self.sizes.columns),
+            tile(F32, self.sizes.stack),
+            strip(F32),
+        )
 
     def _inside(self, points: Array, at: Value) -> Value:
         limits, inside = self.model.limits, Variable(constant(0, F64, LANES).equals(0.0))
@@ -72,8 +86,9 @@ def evaluate(model: Any, rows: Array, part: Value, out: Array) -> Value:
             mixture.log_density(points, count, log_base)
         with when(~part.equals(LOG_BASE)):
             tilt.evaluate(points, count, tilts)
-        for at in loop(count):
-            out[first + at] = log_base[at] + tilts[at] - shift
+        for at in each_vector(count):
+            tilts.add(at, log_base.lanes(at) - shift)
+        store_values(tilts, count, out.skip(first))
     return failed
 
 
@@ -82,7 +97,13 @@ def gradient(model: Any, rows: Array, out: Array) -> Value:
     """Return 1 if a row is not finite."""
     mixture, tilt, failed = Mixture(model.base), Tilt(model), Variable(0)
     dim = mixture.dim
-    points, slopes, spare, log_base, tilts = tile(F64, dim), tile(F64, dim), tile(F64, dim), strip(F64), strip(F64)
+    points, slopes, spare, log_base, tilts = (
+        tile(F64, dim),
+        tile(F64, dim),
+        tile(F64, dim),
+        strip(F64),
+        strip(F64),
+    )
     deltas = tile(F32, tilt.sizes.widest), tile(F32, tilt.sizes.widest)
 
     def keep_slopes_where(count: Value, wanted: Any) -> None:

@@ -18,6 +18,7 @@ from ..simd import (
     constant,
     lane_numbers,
     loop,
+    loop_at_least_once,
     minimum,
     scratch,
     select,
@@ -49,8 +50,8 @@ def each_tile(n_rows: Value, length: int = TILE) -> Iterator[tuple[Value, Value]
 
 
 def each_vector(count: Value) -> Iterator[Value]:
-    """Offsets that cover `count` rows. The last vector may run past them, into padding."""
-    return loop(count, step=LANES)
+    """Offsets that cover `count` rows, at least one. The last vector may run past them, into padding."""
+    return loop_at_least_once(count, step=LANES)
 
 
 def fill(values: Array, count: Value, value: float) -> None:
@@ -62,7 +63,7 @@ def gather(row_at: Callable[[Value, int], Array], dim: Value, count: Value, poin
     """Transpose rows into a tile, up to a whole number of vectors. `row_at(at, i)` gives row at + i."""
     for at in loop((count + (LANES - 1)) & -LANES, step=GROUP):
         rows = [row_at(at, i) for i in range(GROUP)]
-        for column in loop(dim):
+        for column in loop_at_least_once(dim):
             for i, row in enumerate(rows):
                 points[column, at + i] = row[column]
 
@@ -77,6 +78,14 @@ def store_rows(points: Array, dim: Value, count: Value, row_at: Callable[[Value]
         row = row_at(at)
         for column in loop(dim):
             row[column] = points[column, at]
+
+
+def store_values(values: Array, count: Value, out: Array) -> None:
+    whole = count & -LANES
+    for at in loop(whole, step=LANES):
+        out[at] = values.lanes(at)
+    for at in loop(count, start=whole):
+        out[at] = values[at]
 
 
 def has_non_finite(points: Array, dim: Value, count: Value) -> Value:
@@ -105,14 +114,14 @@ def product(
     n_in, n_out = shape
     done = Variable(0)
     n_blocks = (n_out + (tallest - 1)) // tallest
-    for block in loop(n_blocks):
+    for block in loop_at_least_once(n_blocks):
         first = done.get()
         size = (n_out - first) // (n_blocks - block)
         for height in cases(size, range(1, tallest + 1)):
             outputs = [first + j for j in range(height)]
             for at in each_vector(count):
                 sums = [Variable(weight(n_in, j).spread() if biased else zeros(F32)) for j in outputs]
-                for i in loop(n_in):
+                for i in loop_at_least_once(n_in):
                     x = source.lanes(i, at)
                     for j, total in zip(outputs, sums, strict=True):
                         total.add(x * weight(i, j))
@@ -138,7 +147,7 @@ def add_dot_products(
         for j in loop(minimum(n_right, i + height) if lower_only else n_right, step=4):
             rights = [right.row(minimum(j + b, n_right - 1)) for b in range(4)]
             sums = [[Variable(constant(0, left.dtype, width)) for _ in rights] for _ in lefts]
-            for at in loop(count, step=width):
+            for at in loop_at_least_once(count, step=width):
                 xs = [row.lanes(at, width=width) for row in lefts]
                 for b, row in enumerate(rights):
                     y = row.lanes(at, width=width)

@@ -58,6 +58,7 @@ class _Optimiser:
         for row in loop(4):
             fill(self._state.row(row), self._state.shape[1], 0.0)
         self._copy(state, self._state)
+        self._faded = [Variable(_power(beta, adam.first_step)) for beta in (adam.beta1, adam.beta2)]
 
     def _copy(self, source: Array, target: Array) -> None:
         for row in loop(3):
@@ -67,16 +68,19 @@ class _Optimiser:
     def write_back(self, state: Array) -> None:
         self._copy(self._state, state)
 
-    def step(self, rate: Value, number: Value) -> None:
-        """Apply the gradient and clear it. Steps are numbered from 1."""
+    def step(self, rate: Value) -> None:
+        """Apply the gradient and clear it."""
         adam = self.adam
-        stride = (rate / (1.0 - _power(adam.beta1, number))).to(F32)
-        correction = (1.0 / (1.0 - _power(adam.beta2, number))).to(F32)
+        for faded, beta in zip(self._faded, (adam.beta1, adam.beta2), strict=True):
+            faded.set(_flush(faded * beta))
+        stride, correction = (rate / (1.0 - self._faded[0])).to(F32), (1.0 / (1.0 - self._faded[1])).to(F32)
         decay = (1.0 - rate * adam.weight_decay).to(F32)
         for at in each_vector(self.size):
             gradient = self.gradient.lanes(at)
             mean = self._mean.lanes(at) * adam.beta1.to(F32) + gradient * (1.0 - adam.beta1).to(F32)
-            square = self._square.lanes(at) * adam.beta2.to(F32) + gradient * gradient * (1.0 - adam.beta2).to(F32)
+            square = self._square.lanes(at) * adam.beta2.to(F32) + gradient * gradient * (
+                1.0 - adam.beta2
+            ).to(F32)
             move = stride * mean / (sqrt(square * correction) + ADAM_EPSILON)
             self.weights[at] = _flush(self.weights.lanes(at) * decay - move)
             self._mean[at], self._square[at] = _flush(mean), _flush(square)
@@ -108,10 +112,17 @@ class _Batches:
 
 @kernel(ENSEMBLE, writes(2, float32), reads(2), reads(2), ADAM, reads(1))
 def train(ensemble: Any, state: Array, positives: Array, negatives: Array, adam: Any, rates: Array) -> None:
-    sizes, optimiser, batches = measure(ensemble), _Optimiser(state, adam), _Batches(positives, negatives, adam)
+    sizes, optimiser, batches = (
+        measure(ensemble),
+        _Optimiser(state, adam),
+        _Batches(positives, negatives, adam),
+    )
     network = Network(ensemble, 0, optimiser.weights)
     input_map = InputMap(ensemble, 0, tile(F32, sizes.columns, _TILE))
-    stack, deltas = tile(F32, sizes.stack, _TILE), (tile(F32, sizes.widest, _TILE), tile(F32, sizes.widest, _TILE))
+    stack, deltas = (
+        tile(F32, sizes.stack, _TILE),
+        (tile(F32, sizes.widest, _TILE), tile(F32, sizes.widest, _TILE)),
+    )
     network.set_bias_rows(stack, constant(_TILE, I64))
     n_samples = 2 * adam.batch_size
 
@@ -142,5 +153,5 @@ def train(ensemble: Any, state: Array, positives: Array, negatives: Array, adam:
         for first, count in each_tile(n_samples, _TILE):
             batches.load(adam.first_step + step, first, count)
             add_gradient(first, count)
-        optimiser.step(rates[step], adam.first_step + step + 1)
+        optimiser.step(rates[step])
     optimiser.write_back(state)

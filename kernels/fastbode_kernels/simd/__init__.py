@@ -5,7 +5,7 @@ instruction. So `for i in loop(n)` is a loop in the machine code, while a plain 
 specialises it. Only the `ir_*` modules know LLVM.
 """
 
-from .ir_flow import Variable, cases, either, loop, repeat, when
+from .ir_flow import Variable, cases, either, loop, loop_at_least_once, repeat, when
 from .ir_kernel import kernel, scratch
 from .ir_memory import Array
 from .ir_values import (
@@ -29,6 +29,6 @@ from .ir_values import (
 
 __all__ = [
     "F32", "F64", "I32", "I64", "LANES", "REGISTER", "Array", "Operand", "Value", "Variable", "any_lane", "cases",
-    "constant", "either", "kernel", "lane_numbers", "loop", "maximum", "minimum", "repeat", "scratch", "select",
+    "constant", "either", "kernel", "lane_numbers", "loop", "loop_at_least_once", "maximum", "minimum", "repeat", "scratch", "select",
     "sqrt", "sum_each", "when",
 ]  # fmt: skip

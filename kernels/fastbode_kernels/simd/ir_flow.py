@@ -70,6 +70,18 @@ def loop(stop: Operand, *, start: Operand = 0, step: int = 1) -> Iterator[Value]
         index.add(step)
 
 
+def loop_at_least_once(stop: Operand, *, step: int = 1) -> Iterator[Value]:
+    """`loop` for a `stop` that is known to be positive, which saves a test and much shuffling of registers."""
+    builder, index, limit = current.builder, Variable(0), Variable(stop).get()
+    body, end = builder.append_basic_block("body"), builder.append_basic_block("end")
+    builder.branch(body)
+    builder.position_at_end(body)
+    yield index.get()
+    index.add(step)
+    _leave_as_written(builder.cbranch((index < limit).ir, body, end))
+    builder.position_at_end(end)
+
+
 def when(condition: Value) -> Any:
     """`with when(condition):` is an if."""
     return current.builder.if_then(condition.ir)

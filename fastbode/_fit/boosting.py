@@ -1,0 +1,120 @@
+"""The boosting loop. The paper's method and the default recipe are both settings of it."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbode_kernels.seam import Buffer, Device
+
+from .._model.network import InputMap, Network
+from .._model.tilted import Tilted, outputs
+from .._model.weights import resample
+from .data import Data, Sample
+from .learner import MLP, Classes, fit_input_map, train_network
+from .population import Population, Sampler
+from .steps import StepSize, Trial, choose_step
+
+MAX_ROUNDS = 30  # when n_rounds is None
+_WORTHWHILE = 0.002  # nats
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    learners: Sequence[MLP]
+    n_rounds: int | None
+    step_size: StepSize
+    patience: int  # fruitless rounds in a row that retire a learner
+    is_base_fresh: bool  # the held-out rows had no part in choosing the base
+
+
+class Round(NamedTuple):
+    learner: MLP
+    report: dict[str, Any]
+
+
+class Trainer:
+    """Trains each round's classifier, and keeps what lasts between rounds: rows, input maps and warm starts."""
+
+    def __init__(self, data: Data, device: Device, rng: "np.random.Generator") -> None:
+        self.data, self.device, self.rng = data, device, rng
+        self.held_out = device.upload(data.held_out.rows)
+        self._positives, self._held_positives = self._even(data.training), self._even(data.held_out)
+        self._held_share = len(data.held_out.rows) / (len(data.held_out.rows) + len(data.training.rows))
+        self._maps: dict[str, InputMap] = {}
+        self._last: dict[MLP, Network] = {}
+
+    def _even(self, sample: Sample) -> Buffer:
+        rows = self.device.upload(sample.rows)
+        if np.ptp(sample.weights) == 0:
+            return rows
+        return self.device.take(rows, resample(sample.weights, max(2 * len(sample.rows), 20_000), self.rng))
+
+    def train(self, learner: MLP, population: Population) -> Network:
+        if self.data.is_streamed:
+            self._positives = self._even(self.data.next_training(self.rng))
+        if learner.features not in self._maps:
+            self._maps[learner.features] = fit_input_map(learner.features, self.data.training.rows)
+        negatives, held_negatives = population.split(self._held_share, self.device, self.rng)
+        training, held_out = (
+            Classes(self._positives, negatives),
+            Classes(self._held_positives, held_negatives),
+        )
+        previous = self._last.get(learner) if learner.warm_start else None
+        network = train_network(
+            learner, self._maps[learner.features], self.device, training, held_out, self.rng, previous
+        )
+        self._last[learner] = network
+        return network
+
+    def trial(self, network: Network, model: Tilted, on_draws: Any, population: Population) -> Trial:
+        tilts = model.but(ceiling=np.inf).tilt(self.device, self.held_out)
+        on_rows = outputs(network, self.device, self.held_out)
+        return Trial(on_rows, tilts, self.data.held_out.weights, on_draws, population, network.bound)
+
+
+def _schedule(plan: Plan, rounds: list[Round]) -> Iterator[MLP]:
+    """Cycle through the learners, reading each round's result from `rounds` as it is appended."""
+    misses, limit = [0] * len(plan.learners), MAX_ROUNDS if plan.n_rounds is None else plan.n_rounds
+    while min(misses) < plan.patience:
+        for index, learner in enumerate(plan.learners):
+            if len(rounds) == limit:
+                return
+            if misses[index] < plan.patience:
+                yield learner
+                report = rounds[-1].report
+                if plan.step_size == "adabode" and not report["kept"]:
+                    return
+                if plan.n_rounds is None:
+                    misses[index] = (
+                        0 if report["kept"] and report["gain"] > _WORTHWHILE else misses[index] + 1
+                    )
+
+
+def boost(
+    model: Tilted, plan: Plan, trainer: Trainer, sampler: Sampler, progress: Callable[[Round], None]
+) -> tuple[Tilted, list[Round]]:
+    rounds: list[Round] = []
+    is_fresh = plan.is_base_fresh and all(learner.early_stop is None for learner in plan.learners)
+    population = sampler.draw(model)
+    for learner in _schedule(plan, rounds):
+        network = trainer.train(learner, population)
+        population = sampler.draw(model)  # fresh: the negatives would overstate the gain
+        on_draws = outputs(network, trainer.device, population.draws.points)
+        trial = trainer.trial(network, model, on_draws, population)
+        step = choose_step(plan.step_size, len(rounds) + 1, trial)
+        report = trial.report(step.alpha, plan.n_rounds or MAX_ROUNDS, is_fresh)
+        rounds.append(Round(learner, {"kept": step.kept, **report}))
+        progress(rounds[-1])
+        if step.kept:
+            model = model.with_round(network, step.alpha)
+            population = sampler.after_round(population, model, step.alpha * on_draws)
+    return model, rounds
+
+
+def replay(model: Tilted, rounds: Iterable[tuple[MLP, float]], trainer: Trainer, sampler: Sampler) -> Tilted:
+    """Train the same learners again, with the steps that validation chose."""
+    for learner, alpha in rounds:
+        model = model.with_round(trainer.train(learner, sampler.draw(model)), alpha)
+    return model

@@ -1,0 +1,174 @@
+"""A whole fit: the base, the rounds, the refit, the ceiling and log Z."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbode_kernels.layout import Doubles
+from fastbode_kernels.seam import Device
+
+from .._model import checks, importance
+from .._model.files import Saved
+from .._model.mixture import Mixture
+from .._model.tilted import INFINITE_Z, Tilted
+from . import recipe
+from .base import MixtureFit, fit_gaussian
+from .boosting import Plan, Round, Trainer, boost, replay
+from .ceiling import ceiling_for, choose_ceiling
+from .data import Data, Sample
+from .learner import MLP
+from .population import Sampler
+from .steps import StepSize, check_step_size
+
+_FEWEST_ROWS = 50  # below this, held-out rows cannot tell a gain from noise
+_PROVISIONAL_CEILING = 12.0  # keeps Z finite while unbounded learners tilt a Student-t base
+_HISTORY = {
+    "kept": bool, "alpha": float, "gain": float, "gain_error": float, "accuracy": float, "mu": float, "nu": float,
+    "c_star": float, "regime": str, "promised_gain": float, "enough_samples": bool, "assumptions_met": bool,
+    "ess": float,
+}  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The estimator's parameters, checked. None stands for "auto", and inf for no ceiling."""
+
+    n_rounds: int | None
+    base: str | Mixture
+    learners: Sequence[MLP] | None
+    step_size: StepSize
+    sampler: str
+    n_draws: int | None
+    ceiling: float | None
+    verbose: bool
+
+
+def check_options(given: Any, dim: int) -> Options:
+    base, learners, ceiling = given.base, None, None
+    if not isinstance(base, Mixture):
+        checks.choice("base, unless it is a Mixture,", base, ("mixture", "gaussian"))
+    elif base.dim != dim:
+        raise ValueError(f"the base has {base.dim} column(s), but X has {dim}")
+    if not checks.is_auto(given.learner):
+        learners = list(given.learner) if isinstance(given.learner, Sequence) else [given.learner]
+        if not learners or not all(isinstance(learner, MLP) for learner in learners):
+            raise ValueError(f'learner must be "auto", an MLP or a sequence of them, not {given.learner!r}')
+    if not checks.is_auto(given.ceiling):
+        ceiling = math.inf if given.ceiling is None else checks.number("ceiling", given.ceiling, ends="(]")
+    return Options(
+        None if given.n_rounds is None else checks.integer("n_rounds", given.n_rounds, 0),
+        base,
+        learners,
+        check_step_size(given.step_size),
+        checks.choice("sampler", given.sampler, ("auto", "importance", "metropolis")),
+        None if checks.is_auto(given.n_draws) else checks.integer("n_draws", given.n_draws, 20, 10**8),
+        ceiling,
+        bool(given.verbose),
+    )
+
+
+@contextlib.contextmanager
+def _progress(options: Options) -> Iterator[Callable[[Round], None]]:
+    if not options.verbose:
+        yield lambda _: None
+        return
+    from tqdm.auto import tqdm
+
+    kept: list[float] = []
+    with tqdm(total=options.n_rounds, desc="fitting", unit=" rounds", postfix="the base") as bar:
+
+        def advance(latest: Round) -> None:
+            kept.extend([latest.report["gain"]] * latest.report["kept"])
+            bar.set_postfix_str(f"{len(kept)} kept, held-out gain {sum(kept):.3f} nats", refresh=False)
+            bar.update()
+
+        yield advance
+
+
+def _history(rounds: Sequence[Round], normalisers: importance.Normalisers) -> dict[str, NDArray[Any]]:
+    history = {name: np.array([r.report[name] for r in rounds], kind) for name, kind in _HISTORY.items()}
+    n_kept = np.cumsum(history["kept"])
+    return {
+        "round": np.arange(1, len(rounds) + 1),
+        "features": np.array([r.learner.features for r in rounds], str),
+        **history,
+        "log_z": normalisers.values[n_kept],
+        "log_z_error": normalisers.errors[n_kept],
+    }
+
+
+def _plan(options: Options, n_rows: float) -> Plan:
+    n_rounds = 0 if options.n_rounds is None and n_rows < _FEWEST_ROWS else options.n_rounds
+    learners = options.learners or recipe.default_learners(n_rows)
+    is_base_fresh = options.base != "mixture"
+    return Plan(learners, n_rounds, options.step_size, recipe.Q["pat"], is_base_fresh)
+
+
+def _start(base: Mixture, limits: Doubles, options: Options, plan: Plan) -> Tilted:
+    """The model before any round, under the ceiling that holds while boosting."""
+    is_unbounded = plan.n_rounds != 0 and any(learner.bound is None for learner in plan.learners)
+    at_risk = is_unbounded and Tilted(base, limits).has_heavy_tails
+    if at_risk and options.ceiling == math.inf:
+        raise ValueError(INFINITE_Z)
+    return Tilted(
+        base,
+        limits,
+        ceiling=(_PROVISIONAL_CEILING if at_risk else math.inf)
+        if options.ceiling is None
+        else options.ceiling,
+    )
+
+
+def fit(
+    options: Options, data: Data, names: checks.Names, device: Device, rng: "np.random.Generator"
+) -> tuple[Saved, dict[str, NDArray[Any]]]:
+    n_rows, limits = data.training.weights.sum(), data.dequantiser.limits
+    plan, n_draws = _plan(options, n_rows), options.n_draws or recipe.default_draws(n_rows, limits.shape[1])
+
+    def new_sampler() -> Sampler:
+        return Sampler(options.sampler, n_draws, device, rng, prefer_exact=options.step_size == "adabode")
+
+    def fresh_draws(model: Tilted) -> importance.WeightedDraws:
+        return importance.good_draws(
+            model, importance.first_proposal(model), max(n_draws, 5000), device, rng
+        )[0]
+
+    with _progress(options) as progress:
+        base, refit_base = _fit_base(options.base, data, device, rng)
+        model, rounds, acceptance = _start(base, limits, options, plan), list[Round](), None
+        if plan.n_rounds != 0:
+            model, rounds = boost(model, plan, Trainer(data, device, rng), new_sampler(), progress)
+        if options.ceiling is None and model.networks:
+            row_tilts = model.tilt(device, device.upload(data.held_out.rows))
+            ceiling, acceptance = choose_ceiling(fresh_draws(model), row_tilts, data.held_out.weights)
+        if options.learners is None and data.everything is not None:
+            model = model.prefix(0).but(base=refit_base(data.everything))
+            if kept := [(r.learner, r.report["alpha"]) for r in rounds if r.report["kept"]]:
+                # The held-out rows are now trained on, so they can no longer pick a checkpoint.
+                kept = [(dataclasses.replace(learner, early_stop=None), alpha) for learner, alpha in kept]
+                trainer = Trainer(dataclasses.replace(data, training=data.everything), device, rng)
+                model = replay(model, kept, trainer, new_sampler())
+            if acceptance is not None:
+                ceiling = ceiling_for(acceptance, fresh_draws(model))
+        if options.ceiling is None:
+            model = model.but(ceiling=0.0 if acceptance is None else max(ceiling, 0.0))
+        size = min(max(4 * n_draws, 100_000), max(n_draws, 2 * importance.default_size(base.dim)))
+        normalisers = importance.estimate_normalisers(model, size, device, rng)
+    return Saved(model, normalisers, names), _history(rounds, normalisers)
+
+
+def _fit_base(
+    kind: str | Mixture, data: Data, device: Device, rng: "np.random.Generator"
+) -> tuple[Mixture, Callable[[Sample], Mixture]]:
+    """The base, and the way to refit it on more rows."""
+    if isinstance(kind, Mixture):
+        return kind, lambda _: kind
+    if kind == "gaussian":
+        return fit_gaussian(data.training), fit_gaussian
+    search = MixtureFit(data.training, data.held_out, device, rng)
+    return search.mixture, search.refit
