@@ -16,14 +16,15 @@ from numba.core.compiler_lock import global_compiler_lock
 
 
 @functools.cache
-def _digest() -> str:
-    """Identify these sources and this processor.
+def _digest(folder: str) -> str:
+    """Identify the shared sources, those in `folder`, and this processor.
 
     Numba checks only the file of the function that it caches, not those of its callees. With the processor in
     the name too, an index file has one entry, so processes that race to write it all write the same thing.
     """
     digest = hashlib.sha256(repr(registry.cpu_target.target_context.codegen().magic_tuple()).encode())
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
+    package = Path(__file__).parent
+    for path in sorted([*package.glob("*.py"), *package.glob("simd/*.py"), *package.glob(f"{folder}/*.py")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
 
@@ -67,10 +68,10 @@ class _ForgivingCache(caching.FunctionCache):
             super().save_overload(signature, result)
 
 
-def cached_jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`numba.njit` without the GIL, cached on disk wherever that is possible."""
+def cached_jit(function: Callable[..., Any], folder: str = "cpu", **options: Any) -> Any:
+    """`numba.njit` without the GIL, cached on disk where possible. `folder` holds its callees."""
     assert isinstance(function, types.FunctionType)
-    function.__qualname__ += "_" + _digest()
+    function.__qualname__ += "_" + _digest(folder)
     dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
     with contextlib.suppress(RuntimeError):  # raised when no folder is writable
         dispatcher._cache = _ForgivingCache(function)
