@@ -135,7 +135,7 @@ def fit(
 
     def fresh_draws(model: Tilted) -> importance.WeightedDraws:
         return importance.good_draws(
-            model, importance.first_proposal(model), max(n_draws, 5000), device, rng
+            model, importance.first_proposal(model), n_draws, device, rng
         )[0]
 
     with _progress(options) as progress:
@@ -157,7 +157,7 @@ def fit(
                 ceiling = ceiling_for(acceptance, fresh_draws(model))
         if options.ceiling is None:
             model = model.but(ceiling=0.0 if acceptance is None else max(ceiling, 0.0))
-        size = min(max(4 * n_draws, 100_000), max(n_draws, 2 * importance.default_size(base.dim)))
+        size = min(8 * n_draws, max(n_draws, importance.default_size(base.dim)))
         normalisers = importance.estimate_normalisers(model, size, device, rng)
     return Saved(model, normalisers, names), _history(rounds, normalisers)
 
