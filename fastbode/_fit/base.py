@@ -1,13 +1,13 @@
-"""Fit the base density."""
+"""Fit the base density: one Gaussian, or an average of Student-t mixtures."""
 
 import math
-import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.seam import Device
+from fastbode_kernels.seam import Buffer, Device
 
 from .._model import em
 from .._model.mixture import Mixture, blend
@@ -15,8 +15,12 @@ from .._model.tilted import log_base
 from .._model.weights import dot
 from .data import Sample
 
-P = dict(bags=4, sub=0.7, it=30, tol=2e-3, kmax=128, rpc=3.0, grow=1, refit=8, shrink=2.0, tune=1, stack=1)
-P.update(eval("dict(%s)" % os.environ.get("P", "")))
+_LARGEST = 256  # components in one mixture
+_BAG_COMPONENTS = 512  # in all the mixtures that are fitted to subsets
+_BAG_SHARE = 0.75
+_SEARCH_ROWS = 40_000  # more rows than these only polish the result
+_ITERATIONS, _POLISHING_ITERATIONS, _TOLERANCE = 30, 8, 2e-3
+_LEAST_WEIGHT = 0.05  # a mixture with less of the average is not worth its scoring time
 
 
 def fit_gaussian(sample: Sample) -> Mixture:
@@ -26,103 +30,115 @@ def fit_gaussian(sample: Sample) -> Mixture:
     return Mixture([1], [mean], [covariance + np.diag(1e-12 * np.diag(covariance))])
 
 
-class Member(NamedTuple):
+class _Member(NamedTuple):
     mixture: Mixture
-    settings: em.Settings
-    scores: Doubles
+    share: float  # of the rows that it is fitted to
+    scores: Doubles  # of the held-out rows
 
 
-class Rows:
-    def __init__(self, sample: Sample, frame: em.Frame, device: Device) -> None:
+class _Rows(NamedTuple):
+    sample: Sample
+    buffer: Buffer
+
+    @classmethod
+    def in_spatial_order(cls, sample: Sample, frame: em.Frame, device: Device) -> "_Rows":
+        """EM skips the runs of rows that a component has no share in."""
         from scipy.spatial import KDTree
 
         order = KDTree((sample.rows - frame.centre) / frame.scale, leafsize=16).indices
-        self.host, self.weights = sample.rows[order], sample.weights[order]
-        self.buffer = device.upload(self.host)
+        ordered = Sample(sample.rows[order], sample.weights[order])
+        return cls(ordered, device.upload(ordered.rows))
+
+    def subset(self, share: float, device: Device, rng: "np.random.Generator") -> "_Rows":
+        size = len(self.sample.rows)
+        if share == 1:
+            return self
+        picks = np.sort(rng.choice(size, math.ceil(share * size), replace=False))
+        return _Rows(
+            Sample(self.sample.rows[picks], self.sample.weights[picks]), device.take(self.buffer, picks)
+        )
+
+
+def _stacking_weights(groups: Sequence[Sequence[_Member]], row_weights: Doubles) -> Doubles:
+    """The weights of the groups' averages that maximise the held-out likelihood, given one pseudo-row a member."""
+    sizes = np.array([len(group) for group in groups], float)
+    scores = np.stack([np.logaddexp.reduce([member.scores for member in group]) for group in groups])
+    likelihoods, weights = np.exp(scores - scores.max(axis=0)) / sizes[:, None], sizes / sizes.sum()
+    for _ in range(100):
+        totals = np.einsum("g,gn->n", weights, likelihoods)
+        weights = weights * np.einsum("gn,n->g", likelihoods, row_weights / totals) + sizes / 2
+        weights /= weights.sum()
+    return weights
 
 
 class MixtureFit:
+    """Double the mixture's size while that helps, bag the best size, and average as the held-out rows prefer."""
+
     def __init__(
         self, training: Sample, held_out: Sample, device: Device, rng: "np.random.Generator"
     ) -> None:
-        self.device, self.rng, self.frame = device, rng, em.robust_frame(training.rows)
-        self.rows, self.held = Rows(training, self.frame, device), device.upload(held_out.rows)
-        self.shares = held_out.weights / held_out.weights.sum()
-        n, dim = training.weights.sum(), training.rows.shape[1]
-        settings, ladder, size = em.Settings(self.frame, P["shrink"]), [], 1
-        while size == 1 or size <= min(P["kmax"], n / (P["rpc"] * (dim + 1))):
-            ladder.append(self.member(size, settings, 1.0, rng, P["tune"]))
-            if size > 2:
-                settings = ladder[-1].settings._replace(shrinkage=min(ladder[-1].settings.shrinkage, 8))
-            scores = [self.score(m.scores) for m in ladder]
-            if len(ladder) - np.argmax(scores) > (2 if size < 32 else 1) and size >= 8:
+        self._device, self._rng, self._frame = device, rng, em.robust_frame(training.rows)
+        self._held_out, self._held_weights = device.upload(held_out.rows), held_out.weights
+        searched = Sample(*(column[:_SEARCH_ROWS] for column in training))
+        rows = _Rows.in_spatial_order(searched, self._frame, device)
+        dim = training.rows.shape[1]
+        largest = max(1, int(min(_LARGEST, 2**17 / dim**2, searched.weights.sum() / (1.5 * (dim + 1)))))
+        ladder = self._climb(rows, largest)
+        best = int(np.argmax([self._merit(member) for member in ladder]))
+        # An average tolerates larger members than a single fit does.
+        sizes = [min(2**best * (1 + index % 2), largest) for index in range(6)]
+        sizes = sizes[: max(2, np.searchsorted(np.cumsum(sizes), _BAG_COMPONENTS, "right")) // 2 * 2]
+        jobs = list(zip(sizes, rng.integers(2**63, size=len(sizes)), strict=True))
+        bag = device.map(lambda job: self._fit(rows, job[0], _BAG_SHARE, np.random.default_rng(job[1])), jobs)
+        groups = [bag, *([member] for member in ladder[max(best - 1, 0) : best + 2])]
+        weights = _stacking_weights(groups, self._held_weights)
+        kept = [
+            (group, weight) for group, weight in zip(groups, weights, strict=True) if weight > _LEAST_WEIGHT
+        ]
+        self._members = [member for group, _ in kept for member in group]
+        self._weights = [weight / len(group) for group, weight in kept for _ in group]
+        self.mixture = blend([member.mixture for member in self._members], self._weights)
+        if len(training.rows) > _SEARCH_ROWS:
+            self.refit(training)
+
+    def _merit(self, member: _Member) -> float:
+        return dot(self._held_weights, member.scores) / self._held_weights.sum()
+
+    def _fit(self, rows: _Rows, size: int, share: float, rng: "np.random.Generator") -> _Member:
+        (host, weights), buffer = rows.subset(share, self._device, rng)
+        mixture = em.start(host, weights, size, self._frame, rng)
+        mixture = em.improve(mixture, self._device, buffer, weights, self._frame, _ITERATIONS, _TOLERANCE)
+        return _Member(mixture, share, log_base(mixture, self._device, self._held_out))
+
+    def _climb(self, rows: _Rows, largest: int) -> list[_Member]:
+        """Mixtures of 1, 2, 4, ... components. Small ones can all miss a pattern, so those up to 16 are always tried."""
+        ladder: list[_Member] = []
+        for rung in range(math.ceil(math.log2(largest / 1.4)) + 1):
+            ladder.append(self._fit(rows, min(2**rung, largest), 1.0, self._rng))
+            misses = rung - np.argmax([self._merit(member) for member in ladder])
+            if rung >= 4 and misses >= (2 if rung < 6 else 1):
                 break
-            size *= 2
-        top = int(np.argmax(scores))
-        best = ladder[top]
-        size = 2**top
-        sizes = [min(size * (P["grow"] if i % 2 else 1), P["kmax"]) for i in range(P["bags"])]
-        jobs = list(zip(sizes, rng.spawn(len(sizes))))
-        bag = device.map(lambda job: self.member(job[0], best.settings, P["sub"], job[1], 0), jobs)
-        near = [m for i, m in enumerate(ladder) if abs(i - top) == 1 and P["stack"]]
-        groups = [[best], bag] + [[m] for m in near]
-        table = np.stack(
-            [np.logaddexp.reduce([m.scores for m in g], axis=0) - math.log(len(g)) for g in groups]
-        )
-        table = np.exp(table - table.max(0))
-        prior = np.array([len(g) for g in groups], float)
-        w = prior / prior.sum()
-        for _ in range(100 * P["stack"]):
-            w = w * (table @ (self.shares / (w @ table))) * len(self.shares) + prior * P.get("pr", 1)
-            w /= w.sum()
-        self.members = [(m, s / len(g)) for g, s in zip(groups, w) for m in g if s > 0.04]
-        self.info = (
-            f"k={size} shr={best.settings.shrinkage:g} df={np.median(best.mixture.df):.0f} w={np.round(w, 2)}"
-        )
-        self.mixture = blend([m.mixture for m, _ in self.members], [s for _, s in self.members])
-
-    def score(self, scores):
-        return dot(self.shares, scores)
-
-    def subset(self, rows, share, rng):
-        if share == 1:
-            return rows.buffer, rows.weights, rows.host
-        picks = np.flatnonzero(rng.random(len(rows.weights)) < share)
-        return self.device.take(rows.buffer, picks), rows.weights[picks], rows.host[picks]
-
-    def member(self, size, settings, share, rng, tune):
-        buffer, weights, host = self.subset(self.rows, share, rng)
-        mixture = em.start(host, weights, size, self.frame, rng)
-        mixture = em.improve(mixture, self.device, buffer, weights, settings, P["it"], P["tol"])
-        scores = log_base(mixture, self.device, self.held)
-        if tune and size > 1:
-            for factor in (4, 0.25):
-                moved = False
-                while 0.01 < settings.shrinkage * factor < 5000:
-                    other = settings._replace(shrinkage=settings.shrinkage * factor)
-                    trial = em.improve(mixture, self.device, buffer, weights, other, 3, 0)
-                    new = log_base(trial, self.device, self.held)
-                    if self.score(new) < self.score(scores) + 0.003:
-                        break
-                    mixture, scores, settings, moved = trial, new, other, True
-                if moved:
-                    break
-        return Member(mixture, settings, scores), share
-
-    _m = member
-
-    def member(self, *a):
-        m, share = self._m(*a)
-        self.__dict__.setdefault("share", {})[id(m.mixture)] = share
-        return m
+        return ladder
 
     def refit(self, sample: Sample) -> Mixture:
-        rows = Rows(sample, self.frame, self.device)
+        """Carry on each member's EM on more rows. The components stay close to where they were."""
+        rows = _Rows.in_spatial_order(sample, self._frame, self._device)
 
-        def again(job):
-            m, rng = job
-            buffer, weights, _ = self.subset(rows, self.share[id(m.mixture)], rng)
-            return em.improve(m.mixture, self.device, buffer, weights, m.settings, P["refit"], P["tol"] / 4)
+        def polish(job: tuple[_Member, int]) -> _Member:
+            member, seed = job
+            (_, weights), buffer = rows.subset(member.share, self._device, np.random.default_rng(seed))
+            mixture = em.improve(
+                member.mixture,
+                self._device,
+                buffer,
+                weights,
+                self._frame,
+                _POLISHING_ITERATIONS,
+                _TOLERANCE / 4,
+            )
+            return member._replace(mixture=mixture)
 
-        jobs = list(zip([m for m, _ in self.members], self.rng.spawn(len(self.members))))
-        return blend(self.device.map(again, jobs), [s for _, s in self.members])
+        seeds = self._rng.integers(2**63, size=len(self._members))
+        self._members = self._device.map(polish, list(zip(self._members, seeds, strict=True)))
+        self.mixture = blend([member.mixture for member in self._members], self._weights)
+        return self.mixture

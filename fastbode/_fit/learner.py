@@ -135,9 +135,14 @@ def fit_input_map(features: str, rows: Doubles) -> InputMap:
 
 
 def _knots(z: Doubles) -> Doubles:
-    """Up to 48 quantiles of each column, nudged apart where values tie, and their inverse gaps."""
-    size = int(np.clip(math.sqrt(len(z)) / 2, 6, 48))
-    knots = np.quantile(np.clip(z, -1e6, 1e6), np.linspace(0, 1, size), axis=0).T.astype(np.float32)
+    """Up to 48 knots in each column, nudged apart where values tie, and their inverse gaps.
+
+    They are quantiles, and one just beyond each end, which lets the learner cut the density off at a hard edge.
+    """
+    size = int(np.clip(math.sqrt(len(z)) / 2, 8, 48))
+    inner = np.quantile(np.clip(z, -1e6, 1e6), np.linspace(0, 1, size - 2), axis=0)
+    margins = (inner[[1, -2]] - inner[[0, -1]]) * min(0.5, 3 * size / len(z))
+    knots = np.vstack([inner[0] - margins[0], inner, inner[-1] - margins[1]]).T.astype(np.float32)
     for knot in range(1, size):
         knots[:, knot] = np.maximum(
             knots[:, knot], knots[:, knot - 1] + 1e-5 * (1 + np.abs(knots[:, knot - 1]))

@@ -14,6 +14,8 @@ from .weights import resample
 MIN_DF, MAX_DF = 2.5, 200.0
 _BACKGROUND_DF = 2.0  # heavier than any other component, so that it is the one that explains an outlier
 _START_ROWS = 4000
+_STRENGTHS = 4.0 ** np.arange(-4, 6)
+_PRIOR_SHARE = 0.2  # fits are averaged, which regularises too, so each takes only part of its prior
 
 
 class Frame(NamedTuple):
@@ -22,11 +24,6 @@ class Frame(NamedTuple):
     centre: Doubles
     scale: Doubles
     covariance: Doubles
-
-
-class Settings(NamedTuple):
-    frame: Frame
-    shrinkage: float = 2.0  # pseudo-rows that pull each component towards the pooled shape
 
 
 def robust_frame(rows: Doubles) -> Frame:
@@ -82,7 +79,45 @@ def _next_df(df: Doubles, dim: int, moments: Moments) -> Doubles:
     return 1 / np.clip(1 / df + np.clip(step, -0.05, 0.05), 1 / MAX_DF, 1 / MIN_DF)
 
 
-def maximise(mixture: Mixture, moments: Moments, settings: Settings) -> Mixture:
+def _prior_strength(ratios: Doubles, counts: Doubles) -> Doubles:
+    """The pseudo-rows that an inverse-Wishart prior deserves, by each component's own marginal likelihood.
+
+    `ratios` are the eigenvalues of each scatter matrix relative to the prior's mean, [k, d].
+    """
+    from scipy.special import gammaln
+
+    dim, seen = ratios.shape[1], np.maximum(counts - 1, 0.5)[:, None]
+    before, steps = (_STRENGTHS + dim + 1) / 2, np.arange(dim) / 2
+    after = before + seen / 2
+    evidence = gammaln(after[:, :, None] - steps).sum(axis=2) - gammaln(before[:, None] - steps).sum(axis=1)
+    evidence += before * dim * np.log(_STRENGTHS)
+    evidence -= after * np.log(_STRENGTHS[:, None] + (counts[:, None] * ratios)[:, None]).sum(axis=2)
+    belief = np.exp(evidence - evidence.max(axis=1, keepdims=True))
+    return np.exp(belief @ np.log(_STRENGTHS) / belief.sum(axis=1))
+
+
+def _shrunk(scatter: Doubles, counts: Doubles) -> Doubles:
+    """Pull each matrix towards the pooled correlations, as far as its own rows agree with them.
+
+    The target keeps a component's own column scales. Shrinking those too would blur skewed columns, where
+    neighbouring components differ in scale by orders of magnitude.
+    """
+    dim, shares = scatter.shape[1], counts / counts.sum()
+    spread = np.sqrt(np.einsum("kii->ki", scatter))
+    pooled = np.einsum(
+        "k,kij->ij", shares, scatter / spread[:, :, None] / spread[:, None, :]
+    ) + 1e-9 * np.eye(dim)
+    own_share = (counts / (counts + 2))[:, None]
+    spread = np.exp(own_share * np.log(spread) + (1 - own_share) * (shares @ np.log(spread)))
+    units, whitener = spread[:, :, None] * spread[:, None, :], np.linalg.inv(np.linalg.cholesky(pooled))
+    ratios = np.maximum(np.linalg.eigvalsh(whitener @ (scatter / units) @ whitener.T), 0)
+    # EM picks rows that happen to be coplanar, which the evidence takes at face value: hence the second term.
+    strength = _PRIOR_SHARE * _prior_strength(ratios, counts) + (dim + 1) ** 3 / (counts + dim) ** 2
+    trust = (counts / (counts + strength))[:, None, None]
+    return trust * scatter + (1 - trust) * pooled * units
+
+
+def maximise(mixture: Mixture, moments: Moments, frame: Frame) -> Mixture:
     """The M step. The last component is the background, of which only the weight changes."""
     dim, mass = mixture.dim, moments.totals[:, 0]
     alive = np.flatnonzero(mass[:-1] >= min(1.5, mass[:-1].max()))
@@ -90,16 +125,13 @@ def maximise(mixture: Mixture, moments: Moments, settings: Settings) -> Mixture:
     pull = np.maximum(products[:, dim, dim], 1e-300)
     shift = products[:, :dim, dim] / pull[:, None]
     # Dividing by the pull, not the count, has the same fixed point and reaches it sooner (Kent, Tyler and Vardi).
-    own = products[:, :dim, :dim] / pull[:, None, None] - shift[:, :, None] * shift[:, None, :]
-    pooled = np.einsum("k,kij->ij", counts / counts.sum(), own)
-    trust = (counts / (counts + settings.shrinkage))[:, None, None]
-    scales = trust * own + (1 - trust) * pooled
-    diagonal = np.einsum("kii->ki", scales)
-    diagonal += 1e-10 * (np.abs(diagonal) + shift**2) + 1e-14 * settings.frame.scale**2
+    scatter = products[:, :dim, :dim] / pull[:, None, None] - shift[:, :, None] * shift[:, None, :]
+    diagonal = np.einsum("kii->ki", scatter)
+    diagonal += 1e-10 * (np.abs(diagonal) + shift**2) + 1e-18 * frame.scale**2
     return Mixture(
         np.append(counts, mass[-1] + 0.5),
         np.concatenate([mixture.means[alive] + shift, mixture.means[-1:]]),
-        np.concatenate([scales, mixture.scale_matrices[-1:]]),
+        np.concatenate([_shrunk(scatter, counts), mixture.scale_matrices[-1:]]),
         np.append(_next_df(mixture.df, dim, moments)[alive], _BACKGROUND_DF),
     )
 
@@ -109,7 +141,7 @@ def improve(
     device: Device,
     rows: Buffer,
     weights: Doubles,
-    settings: Settings,
+    frame: Frame,
     n_iterations: int,
     tolerance: float = 1e-3,
 ) -> Mixture:
@@ -117,7 +149,7 @@ def improve(
     previous, total = -math.inf, weights.sum()
     for _ in range(n_iterations):
         moments = device.expect(mixture._packed, rows, weights)
-        mixture = maximise(mixture, moments, settings)
+        mixture = maximise(mixture, moments, frame)
         if abs(moments.log_likelihood - previous) < tolerance * total:
             break
         previous = moments.log_likelihood

@@ -95,9 +95,9 @@ def fit_proposal(model: Tilted, proposal: Mixture, device: Device, rng: "np.rand
         states, factor = _chain_starts(model, draws, device, rng), walk_factor(shape, model.limits)
         chains = run_chains(model, device, states, rng, n_steps=80, warmup=96, thin=10, factor=factor)
         points = device.download(chains.draws).reshape(-1, dim)
-        settings, ones = em.Settings(em.robust_frame(points)), np.ones(len(points))
-        shape = em.start(points, ones, max(1, min(24, 200 // dim**2 + 32 // dim)), settings.frame, rng)
-        shape = em.improve(shape, device, device.upload(points), ones, settings, 20, 3e-3)
+        frame, ones = em.robust_frame(points), np.ones(len(points))
+        shape = em.start(points, ones, max(1, min(24, 200 // dim**2 + 32 // dim)), frame, rng)
+        shape = em.improve(shape, device, device.upload(points), ones, frame, 20, 3e-3)
         fitted = Mixture(
             shape.weights, shape.means, 1.1 * shape.scale_matrices, np.minimum(shape.df, 8.0 + dim)
         )
