@@ -1,11 +1,14 @@
 """The boosting loop. The paper's method and the default recipe are both settings of it."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Buffer, Device
 
 from .._model.network import InputMap, Network
@@ -16,14 +19,14 @@ from .learner import MLP, Classes, fit_input_map, train_network
 from .population import Population, Sampler
 from .steps import StepSize, Trial, choose_step
 
-MAX_ROUNDS = 30  # when n_rounds is None
-_WORTHWHILE = 0.002  # nats
+_WORTHWHILE = 0.003  # nats
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
     learners: Sequence[MLP]
     n_rounds: int | None
+    most_rounds: int
     step_size: StepSize
     patience: int  # fruitless rounds in a row that retire a learner
     is_base_fresh: bool  # the held-out rows had no part in choosing the base
@@ -68,7 +71,7 @@ class Trainer:
         self._last[learner] = network
         return network
 
-    def trial(self, network: Network, model: Tilted, on_draws: Any, population: Population) -> Trial:
+    def trial(self, network: Network, model: Tilted, on_draws: Doubles, population: Population) -> Trial:
         tilts = model.but(ceiling=np.inf).tilt(self.device, self.held_out)
         on_rows = outputs(network, self.device, self.held_out)
         return Trial(on_rows, tilts, self.data.held_out.weights, on_draws, population, network.bound)
@@ -76,10 +79,10 @@ class Trainer:
 
 def _schedule(plan: Plan, rounds: list[Round]) -> Iterator[MLP]:
     """Cycle through the learners, reading each round's result from `rounds` as it is appended."""
-    misses, limit = [0] * len(plan.learners), MAX_ROUNDS if plan.n_rounds is None else plan.n_rounds
+    misses = [0] * len(plan.learners)
     while min(misses) < plan.patience:
         for index, learner in enumerate(plan.learners):
-            if len(rounds) == limit:
+            if len(rounds) == plan.most_rounds:
                 return
             if misses[index] < plan.patience:
                 yield learner
@@ -99,22 +102,19 @@ def boost(
     is_fresh = plan.is_base_fresh and all(learner.early_stop is None for learner in plan.learners)
     population = sampler.draw(model)
     for learner in _schedule(plan, rounds):
-        network = trainer.train(learner, population)
-        population = sampler.draw(model)  # fresh: the negatives would overstate the gain
+        # The step is judged on fresh draws, since the negatives would overstate its gain.
+        jobs: list[Callable[[], Any]] = [
+            partial(trainer.train, learner, population),
+            partial(sampler.draw, model),
+        ]
+        network, population = trainer.device.map(operator.call, jobs)
         on_draws = outputs(network, trainer.device, population.draws.points)
         trial = trainer.trial(network, model, on_draws, population)
         step = choose_step(plan.step_size, len(rounds) + 1, trial)
-        report = trial.report(step.alpha, plan.n_rounds or MAX_ROUNDS, is_fresh)
+        report = trial.report(step.alpha, plan.most_rounds, is_fresh)
         rounds.append(Round(learner, {"kept": step.kept, **report}))
         progress(rounds[-1])
         if step.kept:
             model = model.with_round(network, step.alpha)
             population = sampler.after_round(population, model, step.alpha * on_draws)
     return model, rounds
-
-
-def replay(model: Tilted, rounds: Iterable[tuple[MLP, float]], trainer: Trainer, sampler: Sampler) -> Tilted:
-    """Train the same learners again, with the steps that validation chose."""
-    for learner, alpha in rounds:
-        model = model.with_round(trainer.train(learner, sampler.draw(model)), alpha)
-    return model

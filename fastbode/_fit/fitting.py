@@ -18,14 +18,14 @@ from .._model.mixture import Mixture
 from .._model.tilted import INFINITE_Z, Tilted
 from . import recipe
 from .base import MixtureFit, fit_gaussian
-from .boosting import Plan, Round, Trainer, boost, replay
-from .ceiling import ceiling_for, choose_ceiling
+from .boosting import Plan, Round, Trainer, boost
+from .ceiling import choose_ceiling
 from .data import Data, Sample
 from .learner import MLP
 from .population import Sampler
 from .steps import StepSize, check_step_size
 
-_FEWEST_ROWS = 50  # below this, held-out rows cannot tell a gain from noise
+_MOST_ROUNDS = 50  # with the user's own learners, when n_rounds is None
 _PROVISIONAL_CEILING = 12.0  # keeps Z finite while unbounded learners tilt a Student-t base
 _HISTORY = {
     "kept": bool, "alpha": float, "gain": float, "gain_error": float, "accuracy": float, "mu": float, "nu": float,
@@ -102,11 +102,16 @@ def _history(rounds: Sequence[Round], normalisers: importance.Normalisers) -> di
     }
 
 
-def _plan(options: Options, n_rows: float) -> Plan:
-    n_rounds = 0 if options.n_rounds is None and n_rows < _FEWEST_ROWS else options.n_rounds
-    learners = options.learners or recipe.default_learners(n_rows)
-    is_base_fresh = options.base != "mixture"
-    return Plan(learners, n_rounds, options.step_size, recipe.Q["pat"], is_base_fresh)
+def _plan(options: Options, n_rows: float, dim: int) -> Plan:
+    is_default = options.learners is None
+    return Plan(
+        learners=options.learners or recipe.default_learners(n_rows, dim),
+        n_rounds=0 if options.n_rounds is None and n_rows < recipe.FEWEST_ROWS else options.n_rounds,
+        most_rounds=options.n_rounds or (recipe.MOST_ROUNDS if is_default else _MOST_ROUNDS),
+        step_size=options.step_size,
+        patience=recipe.patience(n_rows) if is_default else 2,
+        is_base_fresh=options.base != "mixture",
+    )
 
 
 def _start(base: Mixture, limits: Doubles, options: Options, plan: Plan) -> Tilted:
@@ -127,39 +132,35 @@ def _start(base: Mixture, limits: Doubles, options: Options, plan: Plan) -> Tilt
 def fit(
     options: Options, data: Data, names: checks.Names, device: Device, rng: "np.random.Generator"
 ) -> tuple[Saved, dict[str, NDArray[Any]]]:
-    n_rows, limits = data.training.weights.sum(), data.dequantiser.limits
-    plan, n_draws = _plan(options, n_rows), options.n_draws or recipe.default_draws(n_rows, limits.shape[1])
-
-    def new_sampler() -> Sampler:
-        return Sampler(options.sampler, n_draws, device, rng, prefer_exact=options.step_size == "adabode")
-
-    def fresh_draws(model: Tilted) -> importance.WeightedDraws:
-        return importance.good_draws(
-            model, importance.first_proposal(model), n_draws, device, rng
-        )[0]
-
+    n_rows, dim = data.training.weights.sum(), data.training.rows.shape[1]
+    plan, n_draws = _plan(options, n_rows, dim), options.n_draws or recipe.default_draws(n_rows, dim)
     with _progress(options) as progress:
         base, refit_base = _fit_base(options.base, data, device, rng)
-        model, rounds, acceptance = _start(base, limits, options, plan), list[Round](), None
+        model, rounds = _start(base, data.dequantiser.limits, options, plan), list[Round]()
         if plan.n_rounds != 0:
-            model, rounds = boost(model, plan, Trainer(data, device, rng), new_sampler(), progress)
-        if options.ceiling is None and model.networks:
-            row_tilts = model.tilt(device, device.upload(data.held_out.rows))
-            ceiling, acceptance = choose_ceiling(fresh_draws(model), row_tilts, data.held_out.weights)
-        if options.learners is None and data.everything is not None:
-            model = model.prefix(0).but(base=refit_base(data.everything))
-            if kept := [(r.learner, r.report["alpha"]) for r in rounds if r.report["kept"]]:
-                # The held-out rows are now trained on, so they can no longer pick a checkpoint.
-                kept = [(dataclasses.replace(learner, early_stop=None), alpha) for learner, alpha in kept]
-                trainer = Trainer(dataclasses.replace(data, training=data.everything), device, rng)
-                model = replay(model, kept, trainer, new_sampler())
-            if acceptance is not None:
-                ceiling = ceiling_for(acceptance, fresh_draws(model))
+            # The two work side by side, so each has its own generator.
+            trainer = Trainer(data, device, np.random.default_rng(checks.new_seed(rng)))
+            sampler = Sampler(
+                options.sampler, n_draws, device, rng, prefer_exact=options.step_size == "adabode"
+            )
+            model, rounds = boost(model, plan, trainer, sampler, progress)
         if options.ceiling is None:
-            model = model.but(ceiling=0.0 if acceptance is None else max(ceiling, 0.0))
-        size = min(8 * n_draws, max(n_draws, importance.default_size(base.dim)))
+            model = model.but(ceiling=_best_ceiling(model, data.held_out, n_draws, device, rng))
+        if options.learners is None and data.everything is not None:
+            # The networks stay as validated. Retraining them with no rows held out overfits badly.
+            model = model.but(base=refit_base(data.everything))
+        size = min(8 * n_draws, max(n_draws, importance.default_size(dim)))
         normalisers = importance.estimate_normalisers(model, size, device, rng)
     return Saved(model, normalisers, names), _history(rounds, normalisers)
+
+
+def _best_ceiling(
+    model: Tilted, held_out: Sample, n_draws: int, device: Device, rng: "np.random.Generator"
+) -> float:
+    if not model.networks:
+        return 0.0
+    draws, _ = importance.good_draws(model, importance.first_proposal(model), n_draws, device, rng)
+    return choose_ceiling(draws, model.tilt(device, device.upload(held_out.rows)), held_out.weights)
 
 
 def _fit_base(
