@@ -1,0 +1,1 @@
+"""Write a density as source code."""

@@ -1,0 +1,73 @@
+"""The base at one point, with a component in each lane."""
+
+import math
+
+from ..layout import DISTANCE_LIMIT, INVERSE_DF, LOG_PEAK, POWER
+from ..simd import F32, F64, Array, Value, Variable, constant, loop, maximum, select, sum_each, when
+from ..simd.maths import exp, log, log1p
+from .ir_calls import Memory, routine
+from .packing import BLOCKS, FIRST_WHITENER, N_BLOCKS, WIDTH
+
+
+def sum_lanes(vector: Value) -> Value:
+    return sum_each([vector] * 4).lane(0)
+
+
+@routine
+def log_base(memory: Memory, scratch: Memory, x: Array, gradient: Array) -> Value:
+    """log q0(x). Its gradient is added to `gradient`, unless that is empty."""
+    dim, n_blocks = x.shape[0], memory[N_BLOCKS]
+    blocks = memory.section(BLOCKS, F64, n_blocks, FIRST_WHITENER + dim * (dim + 1), WIDTH)
+    terms, distances = (scratch.take(F64, n_blocks * WIDTH) for _ in range(2))
+    slopes, zeros = scratch.take(F64, dim * WIDTH), constant(0, F64, WIDTH)
+
+    def field(block: Value, index: Value | int) -> Value:
+        return blocks.lanes(block, index, 0, width=WIDTH)
+
+    def whitener(block: Value, row: Value, column: Value) -> Value:
+        return field(block, FIRST_WHITENER + row * (dim + 1) + column)
+
+    def whitened(block: Value, row: Value) -> Value:
+        total = Variable(whitener(block, row, dim))
+        for column in loop(row + 1):
+            total.add(whitener(block, row, column) * x[column])
+        return total.get()
+
+    peaks = Variable(constant(-math.inf, F64, WIDTH))
+    for block in loop(n_blocks):
+        total = Variable(zeros)
+        for row in loop(dim):
+            y = whitened(block, row)
+            total.add(y * y)
+        distance, inverse_df = select(total < DISTANCE_LIMIT, total, DISTANCE_LIMIT), field(block, INVERSE_DF)
+        student = field(block, POWER) * log1p(distance * inverse_df).to(F64)
+        term = field(block, LOG_PEAK) - select(inverse_df > 0.0, student, 0.5 * distance)
+        terms[block * WIDTH], distances[block * WIDTH] = term, distance
+        peaks.set(maximum(term, peaks))
+    peak = peaks.lane(0)
+    for lane in range(1, WIDTH):
+        peak = maximum(peak, peaks.lane(lane))
+
+    def ratio(block: Value) -> Value:
+        gap = (terms.lanes(block * WIDTH, width=WIDTH) - peak).to(F32)
+        return select(gap > -60.0, exp(maximum(gap, -60.0)), 0.0)  # the floor keeps denormals out
+
+    ratios = Variable(constant(0, F32, WIDTH))
+    for block in loop(n_blocks):
+        ratios.add(ratio(block))
+    mass = sum_lanes(ratios.get())
+
+    with when(gradient.shape[0] > 0):
+        for column in loop(dim):
+            slopes[column * WIDTH] = zeros
+        for block in loop(n_blocks):
+            inverse_df, distance = field(block, INVERSE_DF), distances.lanes(block * WIDTH, width=WIDTH)
+            pull = 2.0 * field(block, POWER) * inverse_df / (1.0 + distance * inverse_df)
+            pull = select(inverse_df > 0.0, pull, 1.0) * (ratio(block) / mass).to(F64)
+            for row in loop(dim):
+                y = whitened(block, row) * pull
+                for column in loop(row + 1):
+                    slopes.add(column * WIDTH, whitener(block, row, column) * y)
+        for column in loop(dim):
+            gradient.add(column, -sum_lanes(slopes.lanes(column * WIDTH, width=WIDTH)))
+    return peak + log(mass).to(F64)

@@ -1,0 +1,92 @@
+"""A model's arrays, end to end in one buffer.
+
+One array is cheap to pass, can enter a `prange` loop as nested tuples cannot, and fits SciPy's `void *`. The
+buffer is a header of 8-byte words, then the sections. Each section ends in zeros, so a vector may overrun it.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import layout
+from ..layout import Doubles, Ensemble, Integers, Model
+
+WIDTH = 8  # lanes in a vector. Fixed, so that a pickled buffer suits any processor.
+OVERRUN = 64  # how far, in float32 values, a load or a store may pass the end of a row
+FORMAT = 0x66_62_6F_64_65_01  # a caller's cached machine code can outlive the layout that it was built for
+
+# Words of the header. From LEVELS on, each is where a section starts.
+(
+    STAMP, LENGTH, DIM, N_COMPONENTS, N_NETWORKS, N_BLOCKS, TALLEST, WIDEST, SCRATCH,
+    LEVELS, LIMITS, COMPONENTS, MEANS, FACTORS, BLOCKS, NETWORKS, GAINS, WIDTHS, WEIGHTS, COLUMNS, TABLES,
+) = range(21)  # fmt: skip
+# Entries of LEVELS. ENVELOPE bounds the capped tilt, and ACCEPTANCE is 0 where rejection is hopeless.
+CEILING, LOG_Z, ENVELOPE, ACCEPTANCE = range(4)
+FIRST_WHITENER = 3  # in a block, after LOG_PEAK, INVERSE_DF and POWER
+
+_LINE = 8  # words in a cache line
+_ABSENT = -1e308  # the LOG_PEAK of a lane that holds no component
+
+
+class Packed(NamedTuple):
+    """What `fastbode.embed.pack` returns."""
+
+    dim: int
+    memory: Integers
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_words, (self.memory,)
+
+
+def _from_words(words: Integers) -> Packed:
+    """A read-only copy that starts on a cache line."""
+    room = np.empty(len(words) + _LINE, np.int64)
+    memory = room[-(room.ctypes.data // 8) % _LINE :][: len(words)]
+    memory[:] = words
+    memory.flags.writeable = False
+    return Packed(int(memory[DIM]), memory)
+
+
+def _padded(array: NDArray[Any], overrun: int = OVERRUN) -> Integers:
+    words = np.zeros(-(-(array.nbytes + 4 * overrun) // (8 * _LINE)) * _LINE, np.int64)
+    words.view(array.dtype)[: array.size] = array.ravel()
+    return words
+
+
+def _blocks(base: layout.Base) -> Doubles:
+    """[block, field, lane]: the components side by side, with the whiteners' entries as the later fields."""
+    size = len(base.means)
+    fields = np.c_[base.components[:, :FIRST_WHITENER], base.whiteners.reshape(size, -1)]
+    fields = np.pad(fields, ((0, -size % WIDTH), (0, 0)))
+    fields[size:, layout.LOG_PEAK] = _ABSENT
+    return fields.reshape(-1, WIDTH, fields.shape[1]).transpose(0, 2, 1)
+
+
+def _aligned(ensemble: Ensemble) -> Ensemble:
+    """Start each network on a cache line: a vector that straddles two lines is two loads."""
+    networks = ensemble.networks.copy()
+    starts = networks[1:, layout.WEIGHT_START]
+    parts = [_padded(part, 0).view(np.float32) for part in np.split(ensemble.weights, starts)]
+    starts[:] = np.cumsum([len(part) for part in parts[:-1]])
+    return ensemble._replace(networks=networks, weights=np.concatenate(parts))
+
+
+def pack(model: Model, envelope: float, acceptance: float) -> Packed:
+    base, ensemble = model.base, _aligned(model.ensemble)
+    (n_components, dim), blocks = base.means.shape, _blocks(base)
+    shapes = [
+        ensemble.widths[start : start + n_layers + 1] + OVERRUN
+        for start, n_layers in ensemble.networks[:, [layout.WIDTH_START, layout.N_LAYERS]]
+    ]
+    tallest, widest = max(map(sum, shapes), default=0), max(map(max, shapes), default=0)
+    # In words. `mixture` and `ensemble` take turns in the same scratch.
+    scratch = max(WIDTH * (2 * len(blocks) + dim), tallest + 2 * widest + 8)
+    levels = np.array([model.ceiling, model.log_z, envelope, acceptance])
+    arrays = (levels, model.limits, base.components, base.means, base.factors, blocks, *ensemble)
+    sections = [_padded(np.zeros(TABLES + 1, np.int64), 0), *map(_padded, arrays)]
+    *starts, length = itertools.accumulate(map(len, sections))
+    sizes = (dim, n_components, len(shapes), len(blocks), tallest, widest, scratch)
+    sections[0][: TABLES + 1] = (FORMAT, length, *sizes, *starts)
+    return _from_words(np.concatenate(sections))
