@@ -1,0 +1,238 @@
+"""Fit, score and draw on Dask arrays and data frames. Needs the `dask` extra.
+
+The work runs on Dask's current scheduler: the newest `distributed.Client`, or threads if there is none.
+"""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbode_kernels.layout import Doubles, Integers
+
+from ._fit import data, fitting
+from ._model import checks
+from ._model.bounds import to_limits
+from ._model.density import Density
+
+if TYPE_CHECKING:
+    from ._fit.estimator import BoostedDensity
+
+__all__ = ["fit", "logpdf", "rvs"]
+
+_CHANGED = "the collection must give the same rows each time it is computed; persist it or write it to disk"
+
+
+def fit(estimator: "BoostedDensity", collection: Any) -> "BoostedDensity":
+    """Fit `estimator` to a Dask array of shape (n, d) or a Dask data frame, and return it.
+
+    One pass counts and checks the rows. The base and each round then fetch at most 200,000, drawn uniformly
+    from all partitions, and train in this process. Every fetch computes the collection again.
+
+    >>> import dask.array as da
+    >>> from fastbode import BoostedDensity
+    >>> rows = da.random.default_rng(0).normal(size=(2000, 1), chunks=500)
+    >>> fit(BoostedDensity(0, random_state=0), rows).density_.pdf([0.0]).round(1)
+    array([0.4])
+    """
+    from ._fit.estimator import BoostedDensity
+
+    if not isinstance(estimator, BoostedDensity):
+        raise TypeError(f"estimator must be a BoostedDensity, not {type(estimator).__name__}")
+    names = None
+    if _is_frame(collection):
+        frame = _columns_of(collection, None)
+        names, collection = checks.names_of(frame), frame.to_dask_array()
+    rows = _whole_rows(collection)
+    dim = checks.integer("the number of columns", rows.shape[1], 1, checks.MAX_COLUMNS)
+    fitting.check_options(estimator, dim)  # before a pass over the data, which may be long
+    return estimator._fit_table(_Partitions(rows, names, to_limits(estimator.bounds, names, dim)), names)
+
+
+def logpdf(density: Density, collection: Any) -> Any:
+    """The log-density of each row, lazily and partition by partition.
+
+    An array of shape (n, dim) gives an array of shape (n,). A data frame gives a series named "log_density"
+    with the same index, and its columns are picked by name if the density has names.
+
+    >>> import dask.array as da
+    >>> from fastbode import Mixture
+    >>> normal = Density(Mixture([1], [[0]], [[[1]]]), [], [])
+    >>> logpdf(normal, da.zeros((2, 1))).compute().round(4)
+    array([-0.9189, -0.9189])
+    """
+    shipped, is_frame = _shipped(density), _is_frame(collection)
+    if is_frame:
+        rows = _columns_of(collection, density.columns)
+    else:
+        rows = _whole_rows(collection[:, None] if collection.ndim == density.dim == 1 else collection)
+    if (dim := len(rows.columns) if is_frame else rows.shape[1]) != density.dim:
+        raise ValueError(f"the collection has {dim} column(s), but the density has {density.dim}")
+    if is_frame:
+        return rows.map_partitions(_score_frame, shipped, meta=("log_density", np.float64))
+    return _per_partition(_score, "i", rows, _numbers(rows.numblocks[0]), shared=(shipped,))
+
+
+def rvs(density: Density, size: int, chunks: Any = "auto", random_state: checks.RandomState = None) -> Any:
+    """Draws as a lazy Dask array of shape (size, dim). See `Density.rvs`.
+
+    `chunks` is the number of rows in a partition, a tuple with each partition's number, or "auto". The same
+    seed and chunks give the same draws on any cluster.
+
+    >>> from fastbode import Mixture
+    >>> rvs(Density(Mixture([1], [[0]], [[[1]]]), [], []), 250, 100, random_state=0).chunks
+    ((100, 100, 50), (1,))
+    """
+    shipped, size = _shipped(density), checks.integer("size", size, 0)
+    if isinstance(chunks, tuple | list):
+        chunks = tuple(checks.integer("each of chunks", length, 0) for length in chunks)
+        if not chunks or sum(chunks) != size:
+            raise ValueError(f"chunks must list each partition's rows and sum to size, {size}, not {chunks}")
+    elif not checks.is_auto(chunks):
+        chunks = checks.integer("chunks", chunks, 1)
+    arrays, seed = _module("dask.array"), checks.new_seed(checks.generator(random_state))
+    lengths = arrays.core.normalize_chunks((chunks, -1), (size, density.dim), dtype=np.float64)[0]
+    return _per_partition(
+        _draw, "ij", _numbers(len(lengths)), _one_each(lengths),
+        shared=(shipped, seed), new_axes={"j": density.dim}, adjust_chunks={"i": lengths},
+    )  # fmt: skip
+
+
+def _module(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ImportError('fastbode.dask needs the dask extra: pip install "fastbode[dask]"') from error
+
+
+def _is_frame(collection: Any) -> bool:
+    if isinstance(collection, _module("dask.array").Array):
+        return False
+    frames = _module("dask.dataframe")
+    if not isinstance(collection, frames.DataFrame | frames.Series):
+        raise TypeError(
+            f"collection must be a Dask array or data frame, not {type(collection).__name__}; "
+            "for rows in memory, call the estimator's or the density's own methods"
+        )
+    return True
+
+
+def _columns_of(collection: Any, names: checks.Names) -> Any:
+    """A frame of the model's columns in its order. Dask then reads no others."""
+    frame = collection.to_frame() if collection.ndim == 1 else collection
+    empty = checks.in_model_order(frame._meta, names)
+    checks.real_array(empty)  # refuses dates
+    return frame if empty.columns.equals(frame.columns) else frame[list(empty.columns)]
+
+
+def _whole_rows(array: Any) -> Any:
+    if array.ndim != 2:
+        raise ValueError(
+            f"the array must be 2-D, rows by columns, but has shape {array.shape}; "
+            "for one column, use X[:, None]"
+        )
+    if np.isnan(array.shape[1]):
+        raise ValueError("the array's number of columns is unknown; call its compute_chunk_sizes()")
+    return array if array.numblocks[1] == 1 else array.rechunk({1: -1})
+
+
+def _shipped(density: Density) -> Any:
+    """One node of the graph, so that it travels once. It gets one thread: Dask runs a task on each core."""
+    if not isinstance(density, Density):
+        hint = "; pass its density_" if hasattr(density, "density_") else ""
+        raise TypeError(f"density must be a Density, not {type(density).__name__}{hint}")
+    return _module("dask").delayed(density.to(n_jobs=1), traverse=False)
+
+
+def _numbers(count: int) -> Any:
+    return _module("dask.array").arange(count, chunks=1)
+
+
+def _one_each(values: Any) -> Any:
+    return _module("dask.array").from_array(np.asarray(values), chunks=1)
+
+
+def _per_partition(
+    function: Any, axes: str, *arrays: Any, shared: tuple[Any, ...], dtype: Any = np.float64, **shape: Any
+) -> Any:
+    """Call `function` on the matching chunks of each array, whatever their lengths, and then on `shared`."""
+    pairs = [*((array, "ij"[: array.ndim]) for array in arrays), *((value, None) for value in shared)]
+    return _module("dask.array").blockwise(
+        function, axes, *(item for pair in pairs for item in pair),
+        align_arrays=False, concatenate=True, meta=np.empty((0,) * len(axes), dtype), **shape,
+    )  # fmt: skip
+
+
+class _Partitions:
+    """A Dask array as a `data.Table`."""
+
+    def __init__(self, rows: Any, names: checks.Names, limits: Doubles) -> None:
+        self._rows, self._rules, self._numbers = rows, (names, limits), _numbers(rows.numblocks[0])
+        self._lengths = _per_partition(
+            _count, "i", rows, self._numbers, shared=self._rules, dtype=np.int64, adjust_chunks={"i": 1}
+        ).compute()
+        self.shape = (int(self._lengths.sum()), rows.shape[1])
+
+    def __getitem__(self, ascending_indices: Integers, /) -> Doubles:
+        ends = np.cumsum(self._lengths)
+        counts = tuple(np.diff(np.searchsorted(ascending_indices, ends), prepend=0).tolist())
+        within = ascending_indices - np.repeat(ends - self._lengths, counts)
+        picks = _module("dask.array").from_array(within, chunks=(counts,))
+        return _per_partition(
+            _take, "ij", self._rows, self._numbers, _one_each(self._lengths), picks,
+            shared=self._rules, adjust_chunks={"i": counts},
+        ).compute()  # fmt: skip
+
+
+# What the workers run. `number` and `length` arrive as chunks that hold one value.
+
+
+@contextlib.contextmanager
+def _in_partition(number: int) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"in partition {number}, {error}") from error
+
+
+def _real(block: Any, names: checks.Names) -> NDArray[Any]:
+    # A masked array must keep its mask, and only a frame's values have names to report.
+    return checks.real_array(checks.NamedRows(block, names) if names and block.dtype == object else block)
+
+
+def _count(block: Any, number: Integers, names: checks.Names, limits: Doubles) -> Integers:
+    with _in_partition(number[0]):
+        data.check_rows(_real(block, names), names, limits)
+    return np.array([len(block)], np.int64)
+
+
+def _take(
+    block: Any, number: Integers, length: Integers, picks: Integers, names: checks.Names, limits: Doubles
+) -> Doubles:
+    with _in_partition(number[0]):
+        if len(block) != length[0]:
+            raise ValueError(f"there were {length[0]} rows and now there are {len(block)}: {_CHANGED}")
+        try:
+            rows = np.asarray(_real(block[picks], names), np.float64)
+            data.check_rows(rows, names, limits)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"a row that passed its check now fails it: {_CHANGED}") from error
+    return rows
+
+
+def _score(block: Any, number: Any, density: Density) -> Doubles:
+    with _in_partition(number[0]):
+        return density.logpdf(block) if len(block) else np.empty(0)
+
+
+def _score_frame(frame: Any, density: Density, partition_info: dict[str, Any] | None = None) -> Any:
+    values = _score(frame, [partition_info["number"] if partition_info else 0], density)
+    return _module("pandas").Series(values, frame.index, name="log_density")
+
+
+def _draw(number: Integers, length: Integers, density: Density, seed: int) -> Doubles:
+    return density.rvs(int(length[0]), np.random.default_rng([seed, int(number[0])]))

@@ -1,0 +1,214 @@
+import os
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import fastbode.dask as fd
+from fastbode import BoostedDensity
+from fastbode._fit import data
+from fastbode._model.network import no_limits
+from tests.models import varied_density
+
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+pd = pytest.importorskip("pandas")
+
+LENGTHS = (700, 0, 1, 250, 49, 0)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    # `dashboard_address=None` leaves a status server, which would otherwise listen on every interface.
+    options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs=options,
+        ) as local,
+        distributed.Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def client(cluster):
+    with dask.config.set(scheduler=cluster.get):
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def density():
+    return varied_density(ceiling=2.0, columns=["a", "b", "c"])
+
+
+@pytest.fixture
+def rows():
+    return np.random.default_rng(0).normal(size=(sum(LENGTHS), 3))
+
+
+def as_array(rows):
+    return da.from_array(rows, chunks=(LENGTHS, (2, 1)))
+
+
+def as_frame(table):
+    ends = np.cumsum(LENGTHS)
+    parts = [table.iloc[end - length : end] for end, length in zip(ends, LENGTHS, strict=True)]
+    return dd.from_map(lambda number: parts[number], range(len(parts)), meta=table.iloc[:0])
+
+
+def named(rows):
+    return pd.DataFrame(rows, columns=["a", "b", "c"], index=np.arange(len(rows))[::-1])
+
+
+def test_scores_of_arrays_equal_the_local_ones(client, density, rows):
+    array, expected = as_array(rows), density.logpdf(rows)
+    assert fd.logpdf(density, array).chunks == (LENGTHS,)
+    np.testing.assert_array_equal(fd.logpdf(density, array).compute(), expected)
+    unknown = array[array[:, 0] > 0]
+    assert np.isnan(unknown.shape[0])
+    np.testing.assert_array_equal(fd.logpdf(density, unknown).compute(), expected[rows[:, 0] > 0])
+    line = varied_density(1)
+    np.testing.assert_array_equal(fd.logpdf(line, array[:, 0]).compute(), line.logpdf(rows[:, 0]))
+
+
+def test_scores_of_frames_go_by_name_and_keep_the_index(client, density, rows):
+    table = named(rows).assign(note="text")[["c", "note", "a", "b"]].astype({"a": "Float64"})
+    frame = as_frame(table)
+    scored = frame.assign(score=fd.logpdf(density, frame)).compute()
+    np.testing.assert_array_equal(scored["score"], density.logpdf(rows))
+    assert scored.index.equals(table.index)
+
+
+def test_draws_repeat_for_a_seed_and_differ_between_partitions(client, density):
+    draws = fd.rvs(density, 5000, 2000, random_state=0).compute()
+    np.testing.assert_array_equal(
+        fd.rvs(density, 5000, 2000, random_state=0).compute(scheduler="sync"), draws
+    )
+    other = fd.rvs(density, 5000, (4000, 0, 1000), random_state=1).compute()
+    assert len(np.unique(np.r_[draws, other], axis=0)) == 10_000
+    assert stats.ks_2samp(density.logpdf(draws), density.logpdf(density.rvs(5000, 0))).pvalue > 0.01
+    assert fd.rvs(density, 0).compute().shape == (0, 3)
+
+
+def test_nothing_runs_until_asked_and_tasks_get_one_thread(density):
+    def refuse(*_, **__):
+        raise AssertionError("computed")
+
+    with dask.config.set(scheduler=refuse):
+        scores = fd.logpdf(density.to(n_jobs=8), fd.rvs(density.to(n_jobs=8), 10**10, 10**8))
+    assert scores.shape == (10**10,)
+    assert fd._shipped(density.to(n_jobs=8)).compute(scheduler="sync")._placement == ("cpu", 1)
+
+
+def test_only_the_chosen_rows_are_fetched(client, rows):
+    table = fd._Partitions(as_array(rows).rechunk({1: -1}), None, no_limits(3))
+    assert table.shape == rows.shape
+    for picks in ([0, 699, 700, 701, 950, 951, 999], [800]):
+        np.testing.assert_array_equal(table[np.array(picks)], rows[picks])
+
+
+def test_a_fit_equals_the_local_fit_on_the_same_rows(client, rows, tmp_path):
+    table = named(rows).assign(note="text").reset_index(drop=True)
+    as_frame(table).to_parquet(tmp_path)
+    frame = dd.read_parquet(tmp_path)
+    found = fd.fit(BoostedDensity(0, n_jobs=1, random_state=0), frame[frame["a"] > -1][["c", "a"]])
+    expected = BoostedDensity(0, n_jobs=1, random_state=0).fit(table[table["a"] > -1][["c", "a"]])
+    assert found.density_.columns == ("c", "a")
+    np.testing.assert_allclose(
+        fd.logpdf(found.density_, frame).compute(), expected.score_samples(table), atol=1e-5
+    )
+
+
+def test_sorted_unequal_partitions_fit_as_well_as_shuffled_rows(client, monkeypatch):
+    monkeypatch.setattr(data, "_MOST_ROWS", 8000)  # so that each round takes new rows, as on large data
+    fetches, fetch = [], fd._Partitions.__getitem__
+    monkeypatch.setattr(
+        fd._Partitions, "__getitem__", lambda self, picks: fetches.append(picks) or fetch(self, picks)
+    )
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, 60_000)
+    shuffled, test = np.split(np.c_[x, np.sin(2 * x) + 0.3 * rng.normal(size=len(x))], [40_000])
+    ordered = da.from_array(shuffled[shuffled[:, 0].argsort()], chunks=((25_000, 100, 0, 900, 14_000), 2))
+    found = fd.fit(BoostedDensity(3, n_jobs=1, random_state=0), ordered)
+    local = BoostedDensity(3, n_jobs=1, random_state=0).fit(shuffled)
+    assert abs(found.score(test) - local.score(test)) < 0.03
+    assert len(fetches) >= 3 and max(map(len, fetches)) <= 8000
+    assert len(np.unique(np.concatenate(fetches))) > 16_000
+
+
+def test_a_bad_row_is_named_by_its_partition(client, density, rows):
+    rows[705, 1] = np.nan
+    for collection, column in ((as_array(rows), "1"), (as_frame(named(rows)), "'b'")):
+        with pytest.raises(ValueError, match=f"in partition 3, X holds NaN at row 4, column {column}"):
+            fd.fit(BoostedDensity(), collection)
+        with pytest.raises(ValueError, match="in partition 3, x holds NaN at row 4, column 'b'"):
+            fd.logpdf(density, collection).compute()
+
+
+def test_bad_cells_are_named(rows):
+    rows[700, 2] = 50.0
+    with pytest.raises(ValueError, match="partition 2, X holds 50 at row 0, column 'c', outside its bounds"):
+        fd.fit(BoostedDensity(bounds={"c": (None, 9)}), as_frame(named(rows)))
+    with pytest.raises(ValueError, match="partition 2, X holds NaN at row 0, column 2"):
+        fd.fit(BoostedDensity(), da.ma.masked_greater(as_array(rows), 9))
+    with pytest.raises(ValueError, match=r"partition \d, X holds 'text' at row 0, column 'note'"):
+        fd.fit(BoostedDensity(), as_frame(named(rows).assign(note="text")))
+    with pytest.raises(ValueError, match="column 'day' holds dates"):
+        fd.fit(BoostedDensity(), as_frame(named(rows).assign(day=pd.Timestamp(0))))
+
+
+@pytest.mark.parametrize("later", [np.zeros((9, 2)), np.full((10, 2), np.nan)])
+def test_a_collection_that_changes_is_refused(later):
+    versions = [later, np.zeros((10, 2))]
+    changing = da.from_delayed(dask.delayed(lambda: versions.pop())(), (np.nan, 2), float)
+    with pytest.raises(ValueError, match=r"in partition 0, .* the same rows each time"):
+        fd.fit(BoostedDensity(), changing)
+
+
+def test_bad_arguments_are_refused_at_once(density, rows):
+    array, frame = as_array(rows), as_frame(named(rows))
+    for kind, message, call in [
+        (TypeError, "must be a BoostedDensity", lambda: fd.fit(density, array)),
+        (TypeError, "Dask array or data frame, not ndarray", lambda: fd.fit(BoostedDensity(), rows)),
+        (TypeError, "must be a Density", lambda: fd.logpdf(BoostedDensity(), array)),
+        (ValueError, "must be 2-D", lambda: fd.fit(BoostedDensity(), array[:, 0])),
+        (ValueError, "n_rounds must", lambda: fd.fit(BoostedDensity(-1), array)),
+        (ValueError, "0 sample", lambda: fd.fit(BoostedDensity(), array[array[:, 0] > 99])),
+        (ValueError, "columns is unknown", lambda: fd.logpdf(density, array[:, array[0] > 0])),
+        (ValueError, "has 2 column", lambda: fd.logpdf(density, array[:, :2])),
+        (ValueError, r"lack the model's columns \['c'\]", lambda: fd.logpdf(density, frame[["a", "b"]])),
+        (ValueError, "size must", lambda: fd.rvs(density, -1)),
+        (ValueError, "chunks must be an integer", lambda: fd.rvs(density, 10, 0)),
+        (ValueError, "sum to size", lambda: fd.rvs(density, 10, (5, 3))),
+    ]:  # fmt: skip
+        with pytest.raises(kind, match=message):
+            call()
+
+
+def test_a_missing_extra_says_what_to_install(density, monkeypatch):
+    monkeypatch.setitem(sys.modules, "dask", None)
+    with pytest.raises(ImportError, match=r"fastbode\[dask\]"):
+        fd.rvs(density, 10)
+
+
+def test_a_job_survives_the_loss_of_a_worker(client, density, tmp_path):
+    victim = tmp_path / "victim"
+
+    def die_once(block, block_id=None):
+        if block_id[0] == 5 and not victim.exists():
+            victim.write_text(str(os.getpid()))
+            os._exit(1)
+        return block
+
+    draws = fd.rvs(density, 8000, 1000, random_state=0)
+    expected, workers = density.logpdf(draws.compute(scheduler="sync")), client.run(os.getpid).values()
+    found = fd.logpdf(density, draws.map_blocks(die_once, meta=draws._meta)).compute()
+    assert int(victim.read_text()) in workers
+    np.testing.assert_array_equal(found, expected)
