@@ -1,0 +1,135 @@
+"""Everything that differs between numba-cuda and its simulator: compiling, launching and vector loads."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numba import cuda
+from numba.cuda import types
+from numba.cuda.core import config
+
+Array: TypeAlias = Any  # in global, shared or local memory
+Single: TypeAlias = Any  # a float32. Any other operand, even the literal 2, would make the result float64
+Quad: TypeAlias = tuple[Single, Single, Single, Single]
+
+SIMULATED = bool(config.ENABLE_CUDASIM)
+SHARED_BYTES = 47 * 1024  # every GPU gives a block 48 KiB, and the linker for sm_90 claims one of them
+ZERO, HALF, ONE, TWO = np.float32(0), np.float32(0.5), np.float32(1), np.float32(2)
+
+_launching = threading.Lock()
+
+
+class Budget(NamedTuple):
+    """How work is cut into launches. Work is counted in float32 multiply-adds."""
+
+    row_threads: int = 128  # in a block whose threads each own a row
+    tile_threads: int = 256  # in a block that shares a tile. More might not fit a block's 65,536 registers
+    row_blocks: int = 1 << 15
+    tile_blocks: int = 512
+    launch_work: int = 20_000_000_000  # Ctrl-C waits for a launch, and a display's watchdog kills a long one
+    thread_work: int = 5_000_000  # bounds a launch that has too few threads to fill the GPU
+    block_work: int = 1_500_000  # a training step that is smaller stays in one block
+    fewest_rows: int = 1 << 14  # in a launch, however costly they are
+    run: int = 128  # acceptance flags that one thread counts
+
+
+# A simulated thread is a thread of the host. The kernels stride over their work, so any grid is correct.
+DEFAULT_BUDGET = Budget(row_threads=2, tile_threads=3, row_blocks=2, tile_blocks=2) if SIMULATED else Budget()
+
+
+class Grid(NamedTuple):
+    blocks: int
+    threads: int
+    shared_bytes: int = 0
+
+
+def row_grid(n_items: int, budget: Budget) -> Grid:
+    return Grid(max(1, min(-(-n_items // budget.row_threads), budget.row_blocks)), budget.row_threads)
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    # Without link-time optimisation, the driver gets the same PTX that the tests inspect.
+    return cuda.jit(function) if SIMULATED else cuda.jit(lto=False)(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A device function. The simulator lets it use `cuda` only if it is in the module of its kernel."""
+    return function if SIMULATED else cuda.jit(device=True, forceinline=True)(function)
+
+
+def prepare(function: Any, grid: Grid, *arguments: Any) -> Callable[..., None]:
+    """Compile a kernel for arguments of these types, and give a launcher that does not type them again."""
+    with _launching:
+        # Small grids are deliberate here, and the user could do nothing about a warning.
+        warns, config.CUDA_LOW_OCCUPANCY_WARNINGS = config.CUDA_LOW_OCCUPANCY_WARNINGS, 0
+        try:
+            specialised, shape = function.specialize(*arguments), (*grid[:2], 0, grid.shared_bytes)
+            configured = specialised[shape]
+        finally:
+            config.CUDA_LOW_OCCUPANCY_WARNINGS = warns
+
+    def simulate(*values: Any) -> None:
+        with _launching:  # the simulator keeps one grid for each kernel, and runs one kernel at a time
+            specialised[shape](*values)
+
+    return simulate if SIMULATED else configured
+
+
+def launch(function: Any, grid: Grid, *arguments: Any) -> None:
+    """Run a kernel and wait for it, so that its results are ready for any stream and Ctrl-C is heard."""
+    prepare(function, grid, *arguments)(*arguments)
+    cuda.synchronize()
+
+
+def empty(size: int, dtype: Any = np.float64) -> Array:
+    """A flat array. It is never of size 0, which would be a null pointer."""
+    return cuda.device_array(max(int(size), 1), dtype)
+
+
+def to_device(values: Any, dtype: Any = np.float64) -> Array:
+    """A C-ordered copy, with the same number of axes. An empty array becomes a single zero."""
+    array = np.require(values, dtype, ["C", "A", "W", "E"])
+    if not array.size:
+        array = np.zeros((1,) * array.ndim, dtype)
+    # An axis of length 1 may have any stride, and one of 0 would be typed as a broadcast.
+    return cuda.to_device(array.reshape(-1).reshape(array.shape))
+
+
+@inline
+def split(index: int, size: int) -> tuple[int, int]:
+    """divmod, for numbers under 2^32, which a GPU divides much faster than signed 64-bit ones."""
+    quotient: Any = np.int64(np.uint32(index) // np.uint32(size))
+    return quotient, index - quotient * size
+
+
+def _simulated_load(array: Array, at: int) -> Quad:
+    if at % 4:
+        raise IndexError("misaligned vector load")
+    return array[at], array[at + 1], array[at + 2], array[at + 3]
+
+
+def _vector_load() -> Any:
+    from llvmlite import ir
+    from numba.cuda.extending import intrinsic
+
+    result = types.UniTuple(types.float32, 4)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.gep(data, [arguments[1]])
+        vector = builder.load(
+            builder.bitcast(address, ir.VectorType(ir.FloatType(), 4).as_pointer()), align=16
+        )
+        lanes = [builder.extract_element(vector, ir.IntType(32)(lane)) for lane in range(4)]
+        return context.make_tuple(builder, result, lanes)
+
+    @intrinsic
+    def load_quad(typing_context: Any, array: Any, at: Any) -> Any:
+        return result(array, types.int64), emit
+
+    return load_quad
+
+
+# load_quad(array, at) reads four float32 in one instruction. `at` must be a multiple of 4.
+load_quad = _simulated_load if SIMULATED else _vector_load()

@@ -1,0 +1,79 @@
+"""Every kernel compiles for real GPUs, and fits them. No driver is needed."""
+
+import importlib
+import importlib.util
+import os
+import re
+
+import numpy as np
+import pytest
+
+from .checks import Foreign
+from .cubins import ARCHITECTURES, benchmark_model, build, default_model, launches_for, recording, to_ptx
+
+pytestmark = pytest.mark.skipif(
+    importlib.util.find_spec("numba_cuda") is None or os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0",
+    reason="needs numba-cuda, from the cu12 or cu13 extra, without its simulator",
+)
+
+
+def kernel_names():
+    """Those that are compiled for each shape are made by a function called NAME_kernel."""
+    names = set()
+    for module in ("buffers", "ensemble", "metropolis", "mixture", "training"):
+        for name, value in vars(importlib.import_module(f"fastbode_kernels.cuda.{module}")).items():
+            if name.endswith("_kernel") or getattr(value, "targetoptions", {}).get("device") is False:
+                names.add(name.removesuffix("_kernel"))
+    return names
+
+
+def check_fits(launch, cubin):
+    blocks, threads, shared = launch.grid
+    assert cubin.code.startswith(b"\x7fELF")
+    assert cubin.spilled == 0, launch.kernel.__name__
+    assert blocks >= 1 and threads * (-(-cubin.registers // 8) * 8) <= 65_536
+    assert shared + cubin.static_shared <= 48 * 1024
+    assert ".extern .func" not in cubin.ptx
+
+
+def conversions(*dtypes):
+    with recording() as (device, launches):
+        for dtype in dtypes:
+            device.adopt(Foreign(np.zeros((3, 2), dtype), np.transpose))
+    return launches
+
+
+def test_every_kernel_of_the_default_model_and_the_benchmarks():
+    """One test, since the kernels share the compiled forms of their device functions."""
+    launches = launches_for(default_model(8)) + launches_for(benchmark_model(8, 32))
+    assert len({(launch.kernel, launch.signature) for launch in launches}) == len(kernel_names()) - 1
+    launches += conversions("f2", "f4", "f8", "i8", "?")
+    assert {launch.kernel.__name__ for launch in launches} == kernel_names()
+    small = launches_for(benchmark_model(2, 10))
+    launches += [launch for launch in small if launch.kernel.__name__ in ("evaluate", "metropolis")]
+    for launch in launches:
+        for cc in ARCHITECTURES:
+            cubin = build(launch, cc)
+            check_fits(launch, cubin)
+            if launch.kernel.__name__ in ("evaluate", "metropolis"):
+                assert "ld.global.v4.f32" in cubin.ptx
+            if launch.kernel.__module__.endswith("training"):
+                # Standardising rounds float64 to float32, and nothing may go the other way.
+                assert "cvt.f64.f32" not in cubin.ptx
+    check_networks_are_float32()
+
+
+def check_networks_are_float32():
+    from fastbode_kernels.cuda import features, network, training
+
+    passes = [network.forward, network.backward, network.squash, features.expand_all, features.pull_back]
+    for function in (*passes, training._expand_tile, training._forward, training._backward, training._update):
+        ptx = to_ptx(function, next(iter(function.overloads)), ARCHITECTURES[-1], device=True)
+        assert ".f32" in ptx and not re.search(r"\.f64\b", ptx), function.__name__
+
+
+@pytest.mark.parametrize("dim", [1, 64, 256])
+def test_launches_stay_within_shared_memory(dim):
+    for launch in launches_for(default_model(dim, width=128) if dim < 256 else benchmark_model(dim, 512)):
+        blocks, threads, shared = launch.grid
+        assert blocks >= 1 and threads <= 256 and shared <= 48 * 1024
