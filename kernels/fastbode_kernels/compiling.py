@@ -3,16 +3,27 @@
 import contextlib
 import functools
 import hashlib
+import os
 import pickle
 import sys
+import threading
 import types
 from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core import caching, registry, serialize
 from numba.core.compiler_lock import global_compiler_lock
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would inherit a lock that nobody is left to release.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 @functools.cache
@@ -57,8 +68,10 @@ class _ForgivingCache(caching.FunctionCache):
             found = super().load_overload(signature, context)
         except Exception:  # unpickling a damaged file can raise anything
             found = None
-            with contextlib.suppress(OSError):
+            try:
                 self.flush()
+            except OSError:
+                self.disable()  # saving would read the damaged index again
         if found is None:
             _announce()
         return found
@@ -78,6 +91,26 @@ def cached_jit(function: Callable[..., Any], folder: str = "cpu", **options: Any
     return dispatcher
 
 
+def _interruptibly(job: Callable[[], None]) -> None:
+    """Run a job on another thread and wait. LLVM holds up Ctrl-C, and its callbacks swallow it."""
+    if threading.current_thread() is not threading.main_thread() or global_compiler_lock.is_locked():
+        return job()
+    outcome: Future[None] = Future()
+
+    def work() -> None:
+        try:
+            job()
+            outcome.set_result(None)
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        threading.Thread(target=work, name="fastbode-compiler").start()
+    except RuntimeError:  # the interpreter is shutting down, or has no thread to spare
+        return job()
+    return outcome.result()
+
+
 class Kernel:
     """A function that is built, for exactly one signature, when it is first called."""
 
@@ -87,13 +120,13 @@ class Kernel:
 
     def __call__(self, *arguments: Any) -> Any:
         if self._compiled is None:
-            self._compile()
+            _interruptibly(self._compile)
         return self._compiled(*arguments)
 
     def unchecked(self, *arguments: Any) -> Any:
         """Call without Numba's check of the argument types, which takes longer than scoring a point."""
         if self._compiled is None:
-            self._compile()
+            _interruptibly(self._compile)
         return self._entry_point(*arguments)
 
     def _compile(self) -> None:

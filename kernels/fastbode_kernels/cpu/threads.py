@@ -4,6 +4,7 @@ Numba's own `prange` is avoided: its OpenMP layer kills forked children, and its
 threads call in at once.
 """
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -41,7 +42,7 @@ def check_cancelled() -> None:
 
 
 def run(function: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> list[Result]:
-    """`[function(item) for item in items]`. The caller works too, and a run inside a job stays on its thread."""
+    """`[function(item) for item in items]`. The caller works too, and a nested run stays on its thread."""
     results: list[Any] = [None] * len(items)
     queue = iter(range(len(items)))
 
@@ -65,8 +66,12 @@ def run(function: Callable[[Item], Result], items: Sequence[Item], n_threads: in
         finally:
             _local.failures = None
 
+    helpers = []
     try:
-        helpers = [_pool.submit(work) for _ in range(min(n_threads, len(items)) - 1)]
+        # The pool refuses work once the main thread has ended, and the caller then does it all.
+        with contextlib.suppress(RuntimeError):
+            for _ in range(min(n_threads, len(items)) - 1):
+                helpers.append(_pool.submit(work))
         work()
         for helper in helpers:
             if not helper.cancel():
