@@ -91,8 +91,8 @@ def warn_if_poorly_mixed(chains: Chains, n_steps: int, names: checks.Names) -> N
     n_chains, n_kept, _ = chains.draws.shape
     if chains.acceptance < 0.01 and n_chains * n_steps >= 100:
         checks.warn(
-            f"the chains accepted only {chains.acceptance:.2%} of their proposals: lower scale, or leave it out "
-            "and raise warmup"
+            f"the chains accepted only {chains.acceptance:.2%} of their proposals: lower scale, "
+            "or leave it out and raise warmup"
         )
     elif n_kept >= 20:
         r_hat = _split_r_hat(chains.draws[:: -(-n_chains // 32), :: -(-n_kept // 64)])

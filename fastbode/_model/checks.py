@@ -138,13 +138,24 @@ def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def names_of(table: Any) -> Names:
-    """A frame's column names. Labels that are all numbers, as pandas makes up, are no names."""
-    labels = getattr(table, "column_names", None) or getattr(table, "columns", None)
-    if labels is None:
-        labels = getattr(getattr(table, "dtype", None), "names", None)
-    if labels is None or not any(isinstance(name, str) for name in labels):
+    """A frame's column names. Ascending numbers, as pandas makes up, are no names."""
+    if isinstance(table, np.ndarray):
+        return table.dtype.names
+    # The type is asked, because pandas also gives a column or an entry of that name as an attribute.
+    if hasattr(type(table), "column_names"):
+        labels = list(table.column_names)
+    elif hasattr(type(table), "columns") or isinstance(table, NamedRows):
+        labels = [] if table.columns is None else list(table.columns)
+    else:
         return None
-    return distinct_names([str(name) for name in labels])
+    if not all(isinstance(name, numbers.Real) for name in labels):
+        return distinct_names([str(name) for name in labels])
+    if labels != sorted(labels):
+        raise ValueError(
+            f"the columns are numbered out of order, {labels}, and numbers are not matched as names are; "
+            "sort the columns, name them with strings, or pass .to_numpy()"
+        )
+    return None
 
 
 def real_array(values: Any, name: str = "X") -> NDArray[Any]:
@@ -157,8 +168,8 @@ def real_array(values: Any, name: str = "X") -> NDArray[Any]:
     if names and isinstance(values, np.ndarray):
         values = np.stack([values[field] for field in names], axis=-1)
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.float64).filled(np.nan)
-    for column, dtype in zip(names or (), getattr(values, "dtypes", ()), strict=False):
+        values = np.ma.filled(values.astype(np.float64), np.nan)
+    for column, dtype in zip(names, getattr(values, "dtypes", ()), strict=False) if names else ():
         if any(word in str(dtype).lower() for word in ("date", "time", "duration")):
             raise ValueError(f"column {column!r} holds dates or times; convert it to numbers, or drop it")
     try:
@@ -216,7 +227,7 @@ def in_model_order(values: Any, names: Names) -> Any:
     if names is None or (type(values) is np.ndarray and values.dtype.names is None):
         return values
     given = names_of(values)
-    if given is None and hasattr(values, "keys") and len(names) > 1:
+    if given is None and hasattr(values, "keys") and (len(names) > 1 or isinstance(values, dict)):
         given = tuple(key for key in values.keys() if isinstance(key, str)) or None  # noqa: SIM118  # or a Series
         if given and set(names) <= set(given):
             return np.stack([real_array(values[name], name) for name in names], axis=-1)

@@ -70,7 +70,7 @@ class Slicer:
 def log_marginal(
     model: Tilted, columns: Sequence[int], rows: Doubles, device: Device, rng: "np.random.Generator"
 ) -> tuple[Doubles, Doubles]:
-    """The unnormalised marginal is the base's, in closed form, times the mean of exp(tilt) over its conditional."""
+    """Unnormalised: the base's marginal, in closed form, times the mean of exp(tilt) over its conditional."""
     slicer = Slicer(model.base, columns)
     within = inside(rows, model.limits[:, slicer.fixed])
     values = np.where(within, log_base(slicer.marginal, device, device.upload(rows)), -math.inf)

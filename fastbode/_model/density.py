@@ -1,6 +1,5 @@
 """The fitted density."""
 
-import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -18,6 +17,7 @@ from .chains import MAX_STEPS, Chains, run_chains, warn_if_poorly_mixed
 from .checks import Column, RandomState
 from .conditioning import Estimate
 from .devices import at_points, open_device
+from .lazy import lazy
 from .mixture import Mixture
 from .network import Network
 from .tilted import Tilted, draw_base
@@ -136,7 +136,8 @@ class Density:
         ceiling = "no ceiling" if self.ceiling is None else f"ceiling {self.ceiling:.3g}"
         bounds = f", bounds {self.bounds}" if self.bounds else ""
         return (
-            f"<Density of {columns}: {len(self.base.weights)} base component(s), {len(self.networks)} round(s), "
+            f"<Density of {columns}: {len(self.base.weights)} base component(s), "
+            f"{len(self.networks)} round(s), "
             f"{ceiling}{bounds}, log Z {self.log_z:.4f} +- {self.log_z_error:.4f}>"
         )
 
@@ -158,35 +159,38 @@ class Density:
         return self._evaluate(x, DENSITY)
 
     def grad_logpdf(self, x: ArrayLike) -> Any:
-        """The gradient of `logpdf`, in the shape of `x` and the order of `columns`. It is 0 outside the bounds."""
+        """The gradient of `logpdf`, in the shape of `x` and the order of `columns`; 0 out of bounds."""
         device = self._device
         return at_points(device, lambda rows: device.gradient(self._packed, rows), x, self._dim, self._names)
 
-    @functools.cached_property
+    @lazy
     def _proposal(self) -> Mixture:
         """Not saved, so it has a fixed seed: a loaded density then draws as the original does."""
         model, rng = self._model, np.random.default_rng(0)
         return importance.good_draws(model, importance.first_proposal(model), 20_000, self._device, rng)[1]
 
+    @lazy
+    def _acceptance(self) -> float:
+        return sampling.confirmed_acceptance(self._model, self.log_z, self._device)
+
     def rvs(self, size: int = 1, random_state: RandomState = None) -> Doubles:
         """Draws, of shape (size, dim).
 
-        With a ceiling they are exact and independent, by rejection from the base. Without one, each is the end
-        of a short Metropolis chain that starts from an importance-resampled point.
+        With a ceiling they are exact and independent, by rejection from the base. Without one, each is
+        the end of a short Metropolis chain that starts from an importance-resampled point.
         """
         size, rng = checks.integer("size", size, 0), checks.generator(random_state)
         checks.result_fits(size, self._dim)
         if size == 0:
             return np.empty((0, self._dim))
-        acceptance = sampling.acceptance(self._model, self.log_z)
-        if acceptance >= sampling.MIN_ACCEPTANCE:
+        if self._acceptance >= sampling.MIN_ACCEPTANCE:
             return self._device.download(
                 sampling.exact_draws(self._model, self.log_z, size, self._device, rng)
             )
         if self.ceiling is not None:
             checks.warn(
-                f"rejection would keep only {acceptance:.1e} of its proposals, so these draws come from "
-                "Metropolis chains and are not exact"
+                f"rejection would keep only {self._acceptance:.1e} of its proposals, so these draws "
+                "come from Metropolis chains and are not exact"
             )
         return self._device.download(
             sampling.chain_draws(self._model, self._proposal, size, self._device, rng)
@@ -207,7 +211,7 @@ class Density:
     def _start(self, start: ArrayLike | None, n_chains: int, rng: "np.random.Generator") -> Buffer:
         model, device = self._model, self._device
         if start is None:
-            if sampling.acceptance(model, self.log_z) >= 0.02:
+            if self._acceptance >= 0.02:
                 return sampling.exact_draws(model, self.log_z, n_chains, device, rng)
             return sampling.starting_points(model, self._proposal, n_chains, device, rng)
         resident = device.adopt(start)
@@ -271,7 +275,8 @@ class Density:
         states = self._start(start, n_chains, rng)
         chains = run_chains(
             self._model, self._device, states, rng,
-            n_steps=n_steps, warmup=n_warmup, thin=thin, factor=factor, adapt=scale is None, jump_probability=jumping,
+            n_steps=n_steps, warmup=n_warmup, thin=thin, factor=factor,
+            adapt=scale is None, jump_probability=jumping,
         )  # fmt: skip
         on_host = Chains(self._device.download(chains.draws), chains.acceptance)
         warn_if_poorly_mixed(on_host, n_steps, self._names)
@@ -318,9 +323,9 @@ class Density:
         return Estimate(values.reshape(shape)[()], np.hypot(errors, self.log_z_error).reshape(shape)[()])
 
     def probability(self, lower: Any, upper: Any, random_state: RandomState = None) -> Estimate:
-        """The probability of the box from `lower` to `upper`, as `value` and its Monte Carlo standard `error`.
+        """The probability of the box from `lower` to `upper`, as `value` and its Monte Carlo `error`.
 
-        A corner is a value for each column, or {column: value}. None, inf or a missing column is an open side.
+        A corner is a value for each column, or {column: value}. None, inf or no entry is an open side.
         """
         box, rng = conditioning.to_box(lower, upper, self._names, self._dim), checks.generator(random_state)
         return conditioning.box_probability(self._model, self._proposal, box, self._device, rng)
@@ -350,7 +355,7 @@ class Density:
         return theory.certified_gain(np.clip(on_rows, low, high), on_draws, low, high, delta)
 
     def truncate(self, n_rounds: int) -> "Density":
-        """The density after its first `n_rounds` networks, under the same ceiling, with the log Z stored for it."""
+        """The density after its first `n_rounds` networks, under the same ceiling, with its stored log Z."""
         count = checks.integer("n_rounds", n_rounds, 0, len(self.networks))
         normalisers = importance.Normalisers(*(column[: count + 1] for column in self._saved.normalisers))
         return restore(files.Saved(self._model.prefix(count), normalisers, self._names), *self._placement)
@@ -375,5 +380,5 @@ def restore(saved: files.Saved, device: str = "cpu", n_jobs: int | None = None) 
 
 
 def load(path: files.PathLike) -> Density:
-    """Read a file that `Density.save` wrote, on any device, as a density on the CPU. It runs no code from it."""
+    """Read a file that `Density.save` wrote, on any device, as a density on the CPU. No code in it runs."""
     return restore(files.read(path))

@@ -147,7 +147,8 @@ def _read_arrays(file: BinaryIO) -> dict[str, NDArray[Any]]:
         version = int(_read_array(archive, "format_version", "<i8", 0))
         if version > FORMAT_VERSION:
             raise _NewerFormatError(
-                f"has format version {version}, and this fastbode reads up to {FORMAT_VERSION}: upgrade fastbode"
+                f"has format version {version}, and this fastbode reads up to {FORMAT_VERSION}: "
+                "upgrade fastbode"
             )
         _require(version >= 1, f"it has format version {version}")
         arrays = {name: _read_array(archive, name, *kind) for name, kind in _ARRAYS.items()}
@@ -175,6 +176,7 @@ def _rebuild(arrays: dict[str, NDArray[Any]]) -> Saved:
         *(checks.finite_array(name, arrays[name], 1) for name in ("log_z", "log_z_error"))
     )
     _require(all(len(column) == size + 1 for column in normalisers), "it lacks a log Z for some round")
+    _require((normalisers.errors >= 0).all(), "a standard error is negative")
     names = json.loads(arrays["column_names"].tobytes())
     model = Tilted(base, checks.frozen(limits), networks, tuple(alphas.tolist()), ceiling)
     model.check_normalisable()
@@ -194,6 +196,9 @@ def _rebuild_network(ensemble: Ensemble, index: int, weight_end: int | None, dim
     shape = {layout.RAW: (0,), layout.HATS: (n_columns, 2, n_knots)}.get(kind, (n_columns, n_columns))
     table = checks.finite_array("tables", ensemble.tables[table_start : table_start + math.prod(shape)], 1)
     input_map = InputMap(kind, columns, checks.frozen(table.reshape(shape), np.float32))
+    if kind == layout.HATS:
+        gaps, inverse_gaps = np.diff(table.reshape(shape)[:, 0]), table.reshape(shape)[:, 1, :-1]
+        _require((gaps > 0).all() and (np.abs(gaps * inverse_gaps - 1) < 1e-3).all(), problem)
     widths = ensemble.widths[width_start : width_start + n_layers + 1].tolist()
     _require(n_layers >= 1 and len(widths) == n_layers + 1, problem)
     weights, bound = ensemble.weights[weight_start:weight_end], float(ensemble.gains[index, layout.BOUND])

@@ -139,8 +139,8 @@ def estimate_normalisers(model: Tilted, size: int, device: Device, rng: "np.rand
         raise ValueError("the density cannot be normalised: no draw of it lies inside the bounds")
     if (effective := draws.efficiency * size) < _COLLAPSED:
         checks.warn(
-            f"log Z rests on an effective sample size of {effective:.0f} out of {size:,} draws, so it and its "
-            "standard error are unreliable. Use a base closer to the data, bounded networks or a ceiling"
+            f"log Z rests on an effective sample size of {effective:.0f} out of {size:,} draws, so it "
+            "and its error are unreliable. Use a base closer to the data, bounded networks or a ceiling"
         )
     return Normalisers(values, errors)
 

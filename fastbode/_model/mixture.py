@@ -1,6 +1,5 @@
 """The base density."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 from fastbode_kernels.layout import Base, Doubles
 
 from . import checks
+from .lazy import lazy
 
 MIN_DF = 0.5
 _GAUSSIAN_DF = 1e9  # beyond this, the log-gamma difference is less accurate than the Gaussian limit
@@ -78,7 +78,7 @@ class Mixture:
     def __reduce__(self) -> tuple[Any, ...]:
         return Mixture, (self._weights, self._means, self._scale_matrices, self._df)
 
-    @functools.cached_property
+    @lazy
     def _packed(self) -> Base:
         dim, df = self.dim, self._df
         is_student = df < _GAUSSIAN_DF

@@ -16,6 +16,7 @@ from fastbode_kernels.seam import TILT
 
 from . import checks
 from .devices import at_points, open_device
+from .lazy import lazy
 from .mixture import Mixture
 
 MAX_KNOTS = 256
@@ -135,7 +136,7 @@ class Network:
     def __reduce__(self) -> tuple[Any, ...]:
         return assemble, (self._map, self._widths, self._weights, self._activation, self._bound)
 
-    @functools.cached_property
+    @lazy
     def _alone(self) -> Model:
         """A model whose tilt is this network's output."""
         return Model(_unit_base(self.dim), pack_networks([self], [1.0]), no_limits(self.dim), math.inf, 0.0)
@@ -175,8 +176,8 @@ def _flatten(layers: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[list[int], 
         widths = widths or [weights.shape[0]]
         if weights.shape != (widths[-1], len(bias)):
             raise ValueError(
-                f"layer {index} has {widths[-1]} inputs and {len(bias)} biases, so its weights must have shape "
-                f"{(widths[-1], len(bias))}, not {weights.shape}"
+                f"layer {index} has {widths[-1]} inputs and {len(bias)} biases, so its weights must "
+                f"have shape {(widths[-1], len(bias))}, not {weights.shape}"
             )
         widths.append(len(bias))
         parts += [weights.ravel(), bias]

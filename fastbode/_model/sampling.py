@@ -10,16 +10,29 @@ from . import checks
 from .chains import run_chains
 from .importance import WeightedDraws, weighted_draws
 from .mixture import Mixture
-from .tilted import Tilted
+from .tilted import Tilted, draw_base
 from .weights import normalised, resample
 
 MIN_ACCEPTANCE = 1e-4
 _MOST_CHAINS = 50_000
+_PILOT_DRAWS = 40  # expected to be accepted; by chance, none is once in exp(40)
 
 
 def acceptance(model: Tilted, log_z: float) -> float:
     """The share of base draws that rejection keeps."""
     return math.exp(min(log_z - model.envelope, 0.0))
+
+
+def confirmed_acceptance(model: Tilted, log_z: float, device: Device) -> float:
+    """`acceptance`, once a few proposals have borne it out. Rejection would never end on a false one."""
+    claimed = acceptance(model, log_z)
+    if claimed >= MIN_ACCEPTANCE:
+        points = draw_base(model.base, math.ceil(_PILOT_DRAWS / claimed), device, np.random.default_rng(0))
+        if not np.exp(np.minimum(model.tilt(device, points) - model.envelope, 0.0)).sum() > 0.01:
+            raise ValueError(
+                "the stored log Z does not fit this density, so it cannot be sampled; fit it again"
+            )
+    return claimed
 
 
 def exact_draws(model: Tilted, log_z: float, size: int, device: Device, rng: "np.random.Generator") -> Buffer:

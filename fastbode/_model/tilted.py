@@ -1,7 +1,6 @@
 """A density before it is normalised."""
 
 import dataclasses
-import functools
 import math
 from typing import Any
 
@@ -11,6 +10,7 @@ from fastbode_kernels.layout import Doubles, Model
 from fastbode_kernels.seam import LOG_BASE, TILT, Buffer, Device
 
 from . import checks
+from .lazy import lazy
 from .mixture import Mixture
 from .network import Network, no_limits, pack_networks
 
@@ -31,7 +31,7 @@ class Tilted:
     alphas: tuple[float, ...] = ()
     ceiling: float = math.inf
 
-    @functools.cached_property
+    @lazy
     def packed(self) -> Model:
         ensemble = pack_networks(self.networks, self.alphas)
         return Model(self.base._packed, ensemble, checks.frozen(self.limits), float(self.ceiling), 0.0)
