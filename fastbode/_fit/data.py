@@ -11,7 +11,7 @@ from fastbode_kernels.layout import Doubles, Integers
 from .._model import checks
 from .._model.bounds import from_limits, inside
 from .._model.em import robust_frame
-from .._model.weights import dot
+from .._model.weights import dot, effective_size
 from .resolution import Dequantiser, fit_dequantiser
 
 _MOST_ROWS, _MOST_VALUES = 200_000, 4_000_000  # in memory at once; larger tables give each round new rows
@@ -44,7 +44,8 @@ def check_shape(shape: tuple[int, ...]) -> None:
     if n_rows < max(3, dim + 1):
         hint = "; if its rows are variables, transpose it" if dim > max(3, n_rows) else ""
         raise ValueError(
-            f"X has shape {shape}: {n_rows} sample(s) of {dim} column(s), which need at least {max(3, dim + 1)}{hint}"
+            f"X has shape {shape}: {n_rows} sample(s) of {dim} column(s), "
+            f"which need at least {max(3, dim + 1)}{hint}"
         )
     checks.integer("the number of columns", dim, 1, checks.MAX_COLUMNS)
 
@@ -92,7 +93,7 @@ def _check_spread(rows: Doubles, names: checks.Names) -> None:
     """Rows that lie on a point, line or plane have no density."""
     ranges = np.ptp(rows, axis=0)
     if (constant := np.flatnonzero(ranges == 0)).size:
-        culprits = ", ".join(checks.label(column, names) for column in constant)
+        culprits = ", ".join(checks.label(column, names) for column in constant.tolist())
         raise ValueError(
             f"{culprits}: every value is the same, so there is no density; drop the constant column(s)"
         )
@@ -110,7 +111,7 @@ def _check_spread(rows: Doubles, names: checks.Names) -> None:
     rounding = is_single * 6e-8 * np.linalg.norm(vectors[:, 0] * frame.centre / frame.scale)
     if values[0] < 1e-12 + min(rounding**2, 1e-6):
         culprits = ", ".join(
-            checks.label(column, names) for column in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-4)
+            checks.label(column, names) for column in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-4).tolist()
         )
         raise ValueError(f"{culprits} are linearly dependent, so the rows have no density; drop one of them")
 
@@ -166,6 +167,11 @@ def prepare(
     """`weights`, if given, are all positive."""
     check_shape(table.shape)
     n_rows, dim = table.shape
+    if weights is not None and (worth := effective_size(np.log(weights))) < dim + 0.5:
+        raise ValueError(
+            f"sample_weight is so uneven that the rows are worth {worth:.1f} equal ones, "
+            f"too few for {dim} column(s)"
+        )
     size = min(n_rows, _MOST_ROWS, _MOST_VALUES // dim)
     picks = np.arange(n_rows) if size == n_rows else np.sort(rng.choice(n_rows, size, replace=False))
     rows = np.asarray(table[picks], np.float64)

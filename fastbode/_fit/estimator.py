@@ -21,7 +21,7 @@ from .steps import StepSize
 
 
 class BoostedDensity(DensityMixin, BaseEstimator):
-    """Learn a normalised density by tilting a base with classifiers that tell the data from the model's draws.
+    """Learn a normalised density by tilting a base with classifiers that tell the data from its draws.
 
     Parameters
     ----------
@@ -141,16 +141,18 @@ class BoostedDensity(DensityMixin, BaseEstimator):
             data.check_rows(validation, names, limits, "X_val")
         prepared = data.prepare(
             table, weights, validation,
-            names=names, limits=limits, resolution=self.resolution, validation_fraction=self.validation_fraction, rng=rng,
+            names=names, limits=limits, resolution=self.resolution,
+            validation_fraction=self.validation_fraction, rng=rng,
         )  # fmt: skip
         saved, self.history_ = fitting.fit(options, prepared, names, device, rng)
         self.density_ = restore(saved, self.device, self.n_jobs)
         widths = prepared.dequantiser.widths.tolist()
         self.resolution_ = {names[i] if names else i: width for i, width in enumerate(widths) if width}
         self.n_features_in_ = dim
-        vars(self).pop("feature_names_in_", None)
         if names:
             self.feature_names_in_ = np.array(names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def score_samples(self, X: ArrayLike) -> Doubles:

@@ -14,13 +14,14 @@ from .._model import checks
 from .._model.em import robust_frame
 
 _TIED = 0.05  # the share of repeated rows from which a column is examined
-_POINT_MASS = 0.1  # the least share of rows on one value that can count as a point mass
+_POINT_MASS, _FEWEST_TIES = 0.01, 10  # the least share and number of rows that can count as a point mass
+_WORTH_A_WARNING = 0.1  # the same share in a rounded column, where smaller heaps are usual
 _POINT_MASS_WIDTH = 0.02  # of the column's spread
 
 
 class Dequantiser(NamedTuple):
     widths: Doubles  # 0 for a continuous column
-    atoms: dict[int, tuple[float, float]]  # column: (value, width), for point masses in continuous columns
+    atoms: dict[int, tuple[Doubles, float]]  # column: (the values that are point masses, their width)
     limits: Doubles
 
     def apply(self, rows: Doubles, rng: "np.random.Generator") -> Doubles:
@@ -29,7 +30,7 @@ class Dequantiser(NamedTuple):
         for column, values in enumerate(rows.T):
             width: Any = self.widths[column]
             if column in self.atoms:
-                width = np.where(values == self.atoms[column][0], self.atoms[column][1], width)
+                width = np.where(np.isin(values, self.atoms[column][0]), self.atoms[column][1], width)
             if np.any(width):
                 low = np.maximum(values - width / 2, self.limits[0, column])
                 high = np.minimum(values + width / 2, self.limits[1, column])
@@ -38,11 +39,12 @@ class Dequantiser(NamedTuple):
 
 
 def _lattice_share(values: Doubles, counts: Integers, width: float) -> tuple[float, int]:
-    """The share of rows, and the number of values, on the lattice through the commonest value, which is left out."""
+    """The share of the other rows, and the number of other values, on the commonest value's lattice."""
     top = counts.argmax()
     steps = (values - values[top]) / width
     # Values printed with few digits, or stored as float32, miss the lattice by a little.
-    on = np.abs(steps - np.round(steps)) < 0.04
+    # Far enough out, every float64 is a whole number of steps, which proves nothing.
+    on = (np.abs(steps - np.round(steps)) < 0.04) & (np.abs(steps) < 2**46)
     on[top] = False
     return counts[on].sum() / (counts.sum() - counts[top]), int(on.sum())
 
@@ -82,8 +84,9 @@ def _detect_width(values: Doubles, counts: Integers) -> float:
     repeats = counts.sum() - len(values)
     if len(values) < 2 or repeats < _TIED * counts.sum():
         return 0.0
-    if width := _lattice_width(values, counts):
-        return width
+    with np.errstate(over="ignore", invalid="ignore"):  # steps beyond float64 count as off the lattice
+        if width := _lattice_width(values, counts):
+            return width
     others = np.delete(counts, counts.argmax())
     if others[others > 2].sum() < others.sum() / 2:
         return 0.0
@@ -91,41 +94,57 @@ def _detect_width(values: Doubles, counts: Integers) -> float:
     return float(f"{np.median(np.repeat(np.gradient(values), counts)):.3g}")
 
 
-def _point_mass(values: Doubles, counts: Integers) -> int | None:
-    top = int(counts.argmax())
-    stands_out = (
-        len(values) > 10
-        and counts[top] > 10 * np.delete(counts[max(top - 1, 0) : top + 2], min(top, 1)).max()
+def _point_masses(values: Doubles, counts: Integers, width: float) -> Integers:
+    """The values, commonest first, that hold ten times the rows of the next value or cell on either side."""
+    if len(values) <= 10:
+        return np.empty(0, np.int64)
+    common = np.flatnonzero(counts >= max(_FEWEST_TIES, _POINT_MASS * counts.sum()))
+    padded, below = np.pad(counts, 1), np.r_[0, np.cumsum(counts)]
+    edges = np.searchsorted(values, values[common, None] + width * np.array([-1.5, -0.5, 0.5, 1.5]))
+    beside = np.c_[padded[common], padded[common + 2], np.diff(below[edges])[:, ::2]].max(axis=1)
+    found = common[counts[common] > 10 * beside]
+    return found[np.argsort(-counts[found], kind="stable")]
+
+
+def _warn_of_point_masses(label: str, values: Doubles, shares: Doubles, width: float) -> None:
+    listed = [f"{share:.0%} of its values are {value:g}" for value, share in zip(values, shares, strict=True)]
+    rest = f", and {len(listed) - 3} more stand out" if len(listed) > 3 else ""
+    treatment = f"spreads them over a width of {width:.3g}" if width else "puts a spike there"
+    checks.warn(
+        f"{label} has a point mass: {', '.join(listed[:3])}{rest}. A density cannot hold one, so the fit "
+        f"{treatment}; consider modelling those rows apart"
     )
-    return top if stands_out and counts[top] >= _POINT_MASS * counts.sum() else None
+
+
+def _given_widths(resolution: Any, names: checks.Names, dim: int) -> dict[int, float]:
+    if resolution is None or checks.is_auto(resolution):
+        return {}
+    if not isinstance(resolution, Mapping):
+        raise ValueError(f'resolution must be "auto", None or {{column: width}}, not {resolution!r}')
+    columns = checks.column_indices(resolution, names, dim)
+    return {
+        column: checks.number(f"the resolution of {checks.label(column, names)}", width, 0, 1e100, ends="[]")
+        for column, width in zip(columns, resolution.values(), strict=True)
+    }
 
 
 def fit_dequantiser(resolution: Any, rows: Doubles, names: checks.Names, limits: Doubles) -> Dequantiser:
-    """`resolution` is "auto", None, or widths for some columns; the others are then left as they are."""
-    widths, atoms, is_auto = np.zeros(rows.shape[1]), {}, checks.is_auto(resolution)
-    if isinstance(resolution, Mapping):
-        for column, width in zip(
-            checks.column_indices(resolution, names, len(widths)), resolution.values(), strict=True
-        ):
-            widths[column] = checks.number(
-                f"the resolution of {checks.label(column, names)}", width, 0, ends="[)"
-            )
-    elif not is_auto and resolution is not None:
-        raise ValueError(f'resolution must be "auto", None or {{column: width}}, not {resolution!r}')
+    """`resolution` is "auto", None, or widths for some columns; the others then count as continuous."""
+    widths, atoms, given = np.zeros(rows.shape[1]), {}, _given_widths(resolution, names, rows.shape[1])
     for column in range(len(widths)):
         values, counts = np.unique(rows[:, column], return_counts=True)
-        if is_auto:
-            widths[column] = _detect_width(values, counts)
-        if (top := _point_mass(values, counts)) is not None:
-            width = widths[column]
-            if not width and resolution is not None:
-                width = _POINT_MASS_WIDTH * robust_frame(values[:, None]).scale[0]
-                atoms[column] = (float(values[top]), width)
-            treatment = (
-                f"the fit spreads them over a width of {width:.3g}" if width else "the fit puts a spike there"
-            )
-            checks.warn(
-                f"{checks.label(column, names)} has a point mass: {counts[top] / len(rows):.0%} of its values are "
-                f"{values[top]:g}. A density cannot hold one, so {treatment}; consider modelling those rows apart"
-            )
+        width = _detect_width(values, counts) if checks.is_auto(resolution) else given.get(column, 0.0)
+        widths[column], found = width, _point_masses(values, counts, width)
+        if not found.size:
+            continue
+        shares = counts[found] / len(rows)
+        # A fine step, such as cents, would leave as sharp a spike as no step at all.
+        spread = (
+            _POINT_MASS_WIDTH
+            * robust_frame(rows[~np.isin(rows[:, column], values[found]), column, None]).scale[0]
+        )
+        if resolution is not None and column not in given and spread > width:
+            atoms[column], width = (values[found], spread), spread
+        if shares[0] >= (_WORTH_A_WARNING if widths[column] else 0):
+            _warn_of_point_masses(checks.label(column, names), values[found], shares, width)
     return Dequantiser(widths, atoms, limits)
