@@ -8,6 +8,7 @@ import torch
 import zuko
 
 TIME_LIMIT = 40.0  # seconds
+SOFTNESS = 1.5
 PATIENCE = 20  # epochs
 RATE = 5e-3  # it halves when progress stalls, and falls to 0 as the time runs out
 
@@ -39,13 +40,17 @@ class Flow:
         self.flow.load_state_dict(best)
 
     def _standardise(self, rows: np.ndarray) -> torch.Tensor:
-        return torch.as_tensor((rows - self.centre) / self.scale, dtype=torch.float32)
+        """The splines cover only [-5, 5], so heavy tails are first drawn in."""
+        return torch.as_tensor(
+            SOFTNESS * np.arcsinh((rows - self.centre) / self.scale / SOFTNESS), dtype=torch.float32
+        )
 
     @torch.no_grad()
     def logpdf(self, rows: np.ndarray) -> np.ndarray:
         parts = [self.flow().log_prob(part) for part in self._standardise(rows).split(1024)]
-        return torch.cat(parts).double().numpy() - np.log(self.scale).sum()
+        stretch = np.hypot(self.scale, (rows - self.centre) / SOFTNESS)
+        return torch.cat(parts).double().numpy() - np.log(stretch).sum(1)
 
     @torch.no_grad()
     def rvs(self, size: int) -> np.ndarray:
-        return self.flow().sample((size,)).numpy() * self.scale + self.centre
+        return SOFTNESS * np.sinh(self.flow().sample((size,)).numpy() / SOFTNESS) * self.scale + self.centre

@@ -17,7 +17,7 @@ from .data import Sample
 
 _LARGEST = 256  # components in one mixture
 _BAG_COMPONENTS = 512  # in all the mixtures that are fitted to subsets
-_BAG_SHARE = 0.75
+_BAG_SHARE = 0.8
 _SEARCH_ROWS = 40_000  # more rows than these only polish the result
 _ITERATIONS, _POLISHING_ITERATIONS, _TOLERANCE = 30, 8, 2e-3
 _LEAST_WEIGHT = 0.05  # a mixture with less of the average is not worth its scoring time

@@ -16,6 +16,7 @@ from .population import Population
 StepSize: TypeAlias = str | float | Callable[[int], float]
 
 _LARGEST_ALPHA = 1.5
+_SIGNIFICANCE = 1.2  # standard errors; over 1, as the same rows also picked alpha and the checkpoint
 
 
 class Step(NamedTuple):
@@ -107,7 +108,7 @@ def choose_step(rule: StepSize, round_number: int, trial: Trial) -> Step:
     if rule == "search":
         alpha = trial.best_alpha()
         gain, error = trial.gain(alpha)
-        return Step(alpha, gain > error)
+        return Step(alpha, gain > _SIGNIFICANCE * error)
     if rule == "adabode":
         has_edge = trial.mu > 0 and trial.nu > 0
         return Step(theory.step_size(trial.nu, trial.c_star) if has_edge else 0.0, has_edge)

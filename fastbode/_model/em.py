@@ -45,7 +45,7 @@ def _seeds(z: Doubles, size: int, rng: "np.random.Generator") -> Doubles:
     """Greedy k-means++."""
     norms = np.einsum("ni,ni->n", z, z)
     chosen, nearest = [], np.full(len(z), 1e30)
-    for picks in rng.random((size, 3)):
+    for picks in rng.random((size, 6 if size <= 32 else 3)):
         cumulative = np.cumsum(nearest)
         candidates = np.minimum(np.searchsorted(cumulative, picks * cumulative[-1]), len(z) - 1)
         distances = np.clip(norms[candidates, None] + norms - 2 * z[candidates] @ z.T, 0, nearest)
@@ -99,16 +99,19 @@ def _prior_strength(ratios: Doubles, counts: Doubles) -> Doubles:
 def _shrunk(scatter: Doubles, counts: Doubles) -> Doubles:
     """Pull each matrix towards the pooled correlations, as far as its own rows agree with them.
 
-    The target keeps a component's own column scales. Shrinking those too would blur skewed columns, where
-    neighbouring components differ in scale by orders of magnitude.
+    Column scales are shrunk apart, and in logs: in a skewed column, neighbouring components differ in scale
+    by orders of magnitude, and one pooled covariance would blur the narrow ones.
     """
     dim, shares = scatter.shape[1], counts / counts.sum()
     spread = np.sqrt(np.einsum("kii->ki", scatter))
     pooled = np.einsum(
         "k,kij->ij", shares, scatter / spread[:, :, None] / spread[:, None, :]
     ) + 1e-9 * np.eye(dim)
-    own_share = (counts / (counts + 2))[:, None]
-    spread = np.exp(own_share * np.log(spread) + (1 - own_share) * (shares @ np.log(spread)))
+    # Log scales shrink as in James and Stein: fully, if they differ by no more than sampling noise explains.
+    logs, typical = np.log(spread), shares @ np.log(spread)
+    between = shares @ (logs - typical) ** 2 - (len(counts) - 1) / (2 * counts.sum())
+    own_share = counts[:, None] / (counts[:, None] + np.clip(0.5 / np.maximum(between, 1e-9), 1.5, 300))
+    spread = np.exp(own_share * logs + (1 - own_share) * typical)
     units, whitener = spread[:, :, None] * spread[:, None, :], np.linalg.inv(np.linalg.cholesky(pooled))
     ratios = np.maximum(np.linalg.eigvalsh(whitener @ (scatter / units) @ whitener.T), 0)
     # EM picks rows that happen to be coplanar, which the evidence takes at face value: hence the second term.

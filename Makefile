@@ -1,0 +1,41 @@
+# Each target sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The CUDA kernels are simulated and compiled without a GPU, but NVIDIA's packages exist only for some systems.
+TEST_EXTRAS := dev,plot,dask$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cu12))
+
+.PHONY: demo test lint bench accuracy growth paper
+
+demo: $(VENV)/.demo
+	$(BIN)/fastbode demo
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m pytest benchmarks/test_kernels.py benchmarks/test_sampling.py -q --benchmark-quiet
+
+accuracy: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+growth: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.growth $(ARGS)
+
+paper: $(VENV)/.demo
+	$(BIN)/python -m benchmarks.paper $(ARGS)
+
+$(VENV)/.demo: EXTRAS = plot
+$(VENV)/.test: EXTRAS = $(TEST_EXTRAS)
+$(VENV)/.bench: EXTRAS = bench
+$(VENV)/.demo $(VENV)/.test $(VENV)/.bench: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)

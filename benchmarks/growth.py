@@ -1,0 +1,113 @@
+"""How time and memory grow with rows, columns and threads, and what start-up costs.
+
+python -m benchmarks.growth [rows] [columns] [threads] [start-up]
+"""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from fastbode import BoostedDensity, Density
+
+from . import datasets
+from .timing import pin_to_one_core, print_table, race, seconds
+
+
+def curved_rows(n_rows: int, dim: int) -> np.ndarray:
+    """Skewed columns that each bend with the one before."""
+    rows = np.random.default_rng(0).standard_normal((n_rows, dim))
+    for column in range(1, dim):
+        rows[:, column] = np.exp(rows[:, column] / 2) + np.sin(2 * rows[:, column - 1])
+    return rows
+
+
+def _status_mb(field: str) -> float:
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
+    return int(line.split()[1]) / 1024
+
+
+def _measure(n_rows: int, dim: int) -> list[str]:
+    """Linux only: it resets and reads the process's peak resident memory."""
+
+    def timed_with_memory(function, spare_mb=0.0):
+        Path("/proc/self/clear_refs").write_text("5")
+        before, elapsed = _status_mb("VmRSS"), seconds(function)
+        return [f"{elapsed:.3g}", f"{max(_status_mb('VmHWM') - before - spare_mb, 0):.0f}"]
+
+    rows, model = curved_rows(n_rows, dim), BoostedDensity(random_state=0)
+    BoostedDensity(1, step_size=0.5).fit(rows[:300])  # loads the kernels
+    fit = [*timed_with_memory(lambda: model.fit(rows)), f"{_status_mb('VmHWM'):.0f}"]
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := Path(folder) / "rows.npy", rows.astype(np.float32))
+        mapped = np.load(path, mmap_mode="r")
+        score = timed_with_memory(lambda: model.density_.logpdf(mapped), (mapped.nbytes + 8 * n_rows) / 2**20)
+    return [f"{n_rows:,} x {dim}", *fit, *score]
+
+
+def by_size(shapes: list[tuple[int, int]]) -> None:
+    with multiprocessing.get_context("spawn").Pool(1, pin_to_one_core, maxtasksperchild=1) as pool:
+        rows = pool.starmap(_measure, shapes, chunksize=1)
+    print_table(["Table", "Fit, s", "Extra MB", "Whole process, MB", "Scoring it, s", "Extra MB"], rows)
+
+
+def by_threads() -> None:
+    train, test = datasets.load("diamonds")
+    density, many = BoostedDensity(random_state=0).fit(train).density_, np.tile(test, (20, 1))
+    work = {
+        "Scoring": (lambda n: density.to(n_jobs=n).logpdf(many), 15),
+        "Metropolis": (lambda n: density.to(n_jobs=n).metropolis(1024, 100, warmup=0, thin=100), 15),
+        "Fit, 20,000 rows": (lambda n: BoostedDensity(n_jobs=n, random_state=0).fit(train), 3),
+    }
+    rows = []
+    for name, (function, rounds) in work.items():
+        one, two = race(*([lambda n=n, function=function: function(n)] for n in (1, 2)), rounds=rounds)
+        rows.append([name, f"{one:.3g}", f"{two:.3g}", f"{one / two:.2f}"])
+    print_table(["diamonds", "1 thread, s", "2 threads, s", "Speed-up"], rows)
+
+
+_NUMBA_ALONE = "import numba\n@numba.njit(cache=True)\ndef add_one(x):\n    return x + 1\nadd_one(1.0)\n"
+_SCORE_ONE = "import fastbode\nfastbode.load('model.npz').logpdf([-20.0, 181.0, 500.0, 4.5])\n"
+_FIT = "import numpy, fastbode\nfastbode.BoostedDensity(random_state=0).fit(numpy.load('rows.npy'))\n"
+
+
+def start_up() -> None:
+    train = datasets.load("quakes").train
+    density: Density = BoostedDensity(random_state=0).fit(train).density_
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        density.save(folder / "model.npz")
+        np.save(folder / "rows.npy", train)
+        environment = {**os.environ, "NUMBA_CACHE_DIR": str(folder / "cache")}
+
+        def script(label: str, source: str):
+            (folder / label).write_text(source)
+            return lambda: subprocess.run([sys.executable, label], cwd=folder, env=environment, check=True)
+
+        first, second = seconds(fit := script("fit.py", _FIT)), seconds(fit)
+        alone, ours = race([script("alone.py", _NUMBA_ALONE)], [script("score.py", _SCORE_ONE)], rounds=9)
+    header = [
+        "Import, load, score one point",
+        "Numba's import and one cached call",
+        "Ratio",
+        "First fit's compiling",
+    ]
+    print_table(
+        header, [[f"{ours:.2f} s", f"{alone:.2f} s", f"{ours / alone:.2f}", f"{first - second:.1f} s"]]
+    )
+
+
+STUDIES = {
+    "rows": lambda: by_size([(10**power, 8) for power in range(3, 8)]),
+    "columns": lambda: by_size([(20_000, 2**power) for power in range(7)]),
+    "threads": by_threads,
+    "start-up": start_up,
+}
+
+if __name__ == "__main__":
+    for study in sys.argv[1:] or STUDIES:
+        STUDIES[study]()
