@@ -60,7 +60,7 @@ def peak_megabytes() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=40_000_000)
-    parser.add_argument("--limit", type=int, default=500, help="each worker's memory, in MB")
+    parser.add_argument("--limit", type=int, default=600, help="each worker's memory, in MB")
     parser.add_argument("--rounds", type=int, help="boosting rounds (default: until the gain stops)")
     arguments, rng = parser.parse_args(), np.random.default_rng(0)
     test, shuffled = (make_rows(rng.uniform(-HALF_RANGE, HALF_RANGE, n), rng) for n in (200_000, 1_000_000))
