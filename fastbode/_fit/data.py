@@ -16,6 +16,7 @@ from .resolution import Dequantiser, fit_dequantiser
 
 _MOST_ROWS, _MOST_VALUES = 200_000, 4_000_000  # in memory at once; larger tables give each round new rows
 _CHUNK_VALUES = 1 << 20
+_HANDFUL = 50
 
 
 class Table(Protocol):
@@ -129,6 +130,18 @@ def _shuffled(rows: Doubles, is_rounded: bool, rng: "np.random.Generator") -> In
     return order[np.argsort(rank, kind="stable")]
 
 
+def _first_training_row(rows: Doubles, n_held: int, names: checks.Names) -> int:
+    """A handful of rows may have no spread without the held-out ones, which then serve both purposes."""
+    try:
+        if n_held:
+            _check_spread(rows[n_held:], names)
+    except ValueError as error:
+        if len(rows) >= _HANDFUL:
+            raise ValueError(f"once {n_held} rows are held out, {error}") from None
+        return 0
+    return n_held
+
+
 @dataclasses.dataclass
 class Data:
     training: Sample
@@ -193,4 +206,5 @@ def prepare(
         held_out = weighted(dequantiser.apply(validation[:: -(-len(validation) // _MOST_ROWS)], rng), None)
     everything = part(slice(None)) if n_held and size == n_rows else None
     excluded = picks[:n_held] if size < n_rows else None
-    return Data(part(slice(n_held, None)), held_out, dequantiser, everything, table, weights, excluded)
+    first = _first_training_row(rows, n_held, names)
+    return Data(part(slice(first, None)), held_out, dequantiser, everything, table, weights, excluded)

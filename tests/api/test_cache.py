@@ -1,0 +1,97 @@
+"""The kernel cache, in a private copy of the compiled package."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastbode_kernels
+
+from .test_files import EXPECTED, FIXTURE
+
+# A kernel that compiles quickly. Its constant lives in another file, which Numba's own cache would not watch.
+TINY = """
+from numba import int64
+from ..simd import kernel
+from .step import STEP
+
+@kernel(int64)
+def advance(x):
+    return x + STEP
+"""
+USE_TINY = """
+from fastbode_kernels.cpu.tiny import advance
+print(advance(1), "cached" if advance._compiled.stats.cache_hits else "compiled")
+"""
+SCORE = f"""
+import fastbode
+from fastbode_kernels.cpu.ensemble import evaluate
+score = fastbode.load({str(FIXTURE)!r}).logpdf({EXPECTED["points"][0]})
+print(score, "cached" if evaluate._compiled.stats.cache_hits else "compiled")
+"""
+
+
+class Install:
+    def __init__(self, root):
+        self.root, self.package = root, root / "fastbode_kernels"
+        source = Path(fastbode_kernels.__file__).parent
+        shutil.copytree(source, self.package, ignore=shutil.ignore_patterns("__pycache__"))
+        (self.package / "cpu/tiny.py").write_text(TINY)
+        (self.package / "cpu/step.py").write_text("STEP = 1\n")
+
+    def start(self, code):
+        home = str(self.root / "home")
+        environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+        environment |= {"HOME": home, "XDG_CACHE_HOME": home, "OMP_NUM_THREADS": "1"}
+        root = str(self.root.resolve())
+        code = f"import fastbode_kernels as k; assert k.__file__.startswith({root!r})\n{code}"
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen([sys.executable, "-c", code], cwd=self.root, env=environment, **pipes)
+
+    def run(self, code=USE_TINY):
+        return self.start(code).communicate(timeout=300)[0].strip()
+
+
+@pytest.fixture
+def install(tmp_path):
+    return Install(tmp_path)
+
+
+def test_eight_processes_share_a_cold_cache(install):
+    racers = [install.start(SCORE) for _ in range(8)]
+    said = [racer.communicate(timeout=600)[0].split() for racer in racers] + [install.run(SCORE).split()]
+    assert {len(words) for words in said} == {2}, said
+    np.testing.assert_allclose([float(score) for score, _ in said], EXPECTED["logpdf"][0], atol=1e-4)
+    assert ["compiled"] in (words[1:] for words in said) and said[-1][1] == "cached"
+
+
+def test_stale_and_damaged_entries_are_compiled_again(install):
+    def flip(data):
+        return (
+            data[: len(data) // 2]
+            + bytes(255 - byte for byte in data[len(data) // 2 :][:8])
+            + data[len(data) // 2 + 8 :]
+        )
+
+    assert install.run() == "2 compiled"
+    (install.package / "cpu/step.py").write_text("STEP = 10\n")
+    assert install.run() == "11 compiled"
+    for pattern, damage in (("*.nbi", lambda data: data[:-20]), ("*.nbc", flip)):
+        for path in install.package.rglob(pattern):
+            path.write_bytes(damage(path.read_bytes()))
+        assert install.run() == "11 compiled"
+    assert install.run() == "11 cached"
+
+
+def test_a_read_only_install(install):
+    # A file in each folder's place stops root too, which permissions would not.
+    for folder in ("", "cpu", "simd"):
+        (install.package / folder / "__pycache__").touch()
+    (install.root / "home").touch()
+    assert install.run() == "2 compiled"
+    (install.root / "home").unlink()
+    assert (install.run(), install.run()) == ("2 compiled", "2 cached")

@@ -1,0 +1,95 @@
+"""pandas, Polars and Arrow tables are read by name."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from fastbode import BoostedDensity
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+ROWS = np.random.default_rng(0).normal(size=(200, 2)) * [1, 10]
+TABLE = {"size": ROWS[:, 0], "column_names": ROWS[:, 1]}  # both are also attributes of some frames
+SWAPPED = {"note": ["text"] * 200, **dict(reversed(TABLE.items()))}
+
+
+def records(table):
+    return np.rec.fromarrays(list(table.values()), names=list(table))
+
+
+KINDS = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table, records])
+
+
+def fit(rows, X_val=None, **options):
+    return BoostedDensity(0, **options, random_state=0).fit(rows, X_val=X_val)
+
+
+@pytest.fixture(scope="module")
+def named():
+    return fit(pd.DataFrame(TABLE))
+
+
+@KINDS
+def test_names_are_kept_and_order_does_not_matter(frame):
+    model, expected = fit(frame(TABLE)), fit(ROWS).score_samples(ROWS)
+    assert list(model.feature_names_in_) == list(model.density_.columns) == list(TABLE)
+    assert "size, column_names" in repr(model.density_)
+    for rows in (frame(TABLE), frame(SWAPPED), ROWS):
+        np.testing.assert_array_equal(model.score_samples(rows), expected)
+        np.testing.assert_array_equal(model.density_.logpdf(rows), expected)
+    assert fit(frame(TABLE), frame(SWAPPED)).score(ROWS) == fit(ROWS, ROWS).score(ROWS)
+
+
+@KINDS
+def test_a_missing_or_text_column_is_named(named, frame):
+    with pytest.raises(ValueError, match=r"lack the model's columns \['column_names'\]"):
+        named.score_samples(frame({"size": ROWS[:, 0], "other": ROWS[:, 1]}))
+    with pytest.raises(ValueError, match="row 0, column 'note'"):
+        fit(frame(SWAPPED))
+
+
+def test_a_labelled_row_is_read_by_name(named):
+    density, row = named.density_, {"column_names": 7.0, "size": 0.5}
+    assert density.logpdf(row) == density.logpdf(pd.Series(row)) == density.logpdf([0.5, 7])
+    single = fit(pd.DataFrame({"size": ROWS[:, 0]})).density_
+    assert single.logpdf(row) == single.logpdf(0.5)
+
+
+def test_numbered_columns_are_never_misread():
+    frame = pd.DataFrame(ROWS)
+    model = fit(frame)
+    assert model.density_.columns is None and model.score(frame) == model.score(ROWS)
+    for use in (model.score_samples, model.density_.logpdf, fit):
+        with pytest.raises(ValueError, match="numbered out of order"):
+            use(frame[[1, 0]])
+
+
+def test_labels_that_are_not_strings_are_matched_too():
+    frame = pd.DataFrame(ROWS, columns=pd.MultiIndex.from_tuples([("a", "min"), ("a", "max")]))
+    model = fit(frame)
+    assert model.score(frame.iloc[:, ::-1]) == model.score(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (pd.DataFrame({"a": [1.0, 2, 4], "b": pd.array([1, None, 3], "Int64")}), "row 1, column 'b'"),
+        (pl.DataFrame({"a": [1.0, 2, 4], "b": [1, None, 3]}), "row 1, column 'b'"),
+        (pd.DataFrame({"a": [1.0, 2, 4], "b": pd.date_range("2020", periods=3)}), "'b' holds dates"),
+        (pl.DataFrame({"a": [1.0, 2, 4], "b": pl.Series([1, 2, 9]).cast(pl.Date)}), "'b' holds dates"),
+        (pd.DataFrame(ROWS, columns=["a", "a"]), "more than once"),
+        (pd.DataFrame({"a": ROWS[:, 0], "b": 1}), "column 'b': every value is the same"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_unusable_columns_are_named(frame, message):
+    with pytest.raises(ValueError, match=message):
+        fit(frame)
+
+
+def test_settings_take_names_and_a_refit_forgets_them():
+    model = fit(pl.DataFrame(TABLE), bounds={"size": (-9, None)}, resolution={"column_names": 2})
+    assert (model.density_.bounds, model.resolution_) == ({"size": (-9, None)}, {"column_names": 2})
+    assert not hasattr(model.set_params(bounds=None, resolution=None).fit(ROWS), "feature_names_in_")
