@@ -20,6 +20,7 @@ from .weights import effective_size, log_mean, normalised, resample
 
 DEGENERATE = 0.05  # the effective share of draws under which a proposal is refitted
 _COLLAPSED = 200  # the effective number of draws under which log Z's own error cannot be trusted
+_WANTED_ERROR, _MOST_BATCHES = 0.0025, 5  # four such errors keep the integral within 1% of 1
 _SAFE_ENVELOPE = 8.0
 _PILOT, _CHAINS, _ATTEMPTS = 20_000, 1024, 8
 
@@ -137,10 +138,16 @@ def estimate_normalisers(model: Tilted, size: int, device: Device, rng: "np.rand
         values[count], errors[count] = log_mean(draws.log_weights)
     if not np.isfinite(values).all():
         raise ValueError("the density cannot be normalised: no draw of it lies inside the bounds")
-    if (effective := draws.efficiency * size) < _COLLAPSED:
+    log_weights = draws.log_weights
+    if size >= _PILOT and errors[-1] > _WANTED_ERROR:
+        n_more = min(math.ceil((errors[-1] / _WANTED_ERROR) ** 2), _MOST_BATCHES) - 1
+        more = (weighted_draws(model, proposal, size, device, rng).log_weights for _ in range(n_more))
+        log_weights = np.concatenate([log_weights, *more])
+        values[-1], errors[-1] = log_mean(log_weights)
+    if (effective := effective_size(log_weights)) < _COLLAPSED:
         checks.warn(
-            f"log Z rests on an effective sample size of {effective:.0f} out of {size:,} draws, so it "
-            "and its error are unreliable. Use a base closer to the data, bounded networks or a ceiling"
+            f"log Z rests on an effective sample size of {effective:.0f} out of {len(log_weights):,} draws, "
+            "so it and its error are unreliable. Use a base closer to the data, bounded networks or a ceiling"
         )
     return Normalisers(values, errors)
 

@@ -72,11 +72,11 @@ def test_rvs_follows_the_grid(fitted):
     assert grid.p_value(np.clip(centre + 0.95 * (draws - centre), -9, 9)) < 1e-3  # the test has power
 
 
-@pytest.mark.parametrize("jump_probability", ["auto", 0.0])
-def test_metropolis_forgets_its_start_and_follows_the_grid(fitted, jump_probability):
+@pytest.mark.parametrize(("jump_probability", "warmup"), [("auto", 200), (0.0, 1200)])
+def test_metropolis_forgets_its_start_and_follows_the_grid(fitted, jump_probability, warmup):
     density, grid = fitted
     chains = density.metropolis(
-        4000, 1, start=np.zeros(density.dim), warmup=400, jump_probability=jump_probability, random_state=0
+        4000, 1, start=np.zeros(density.dim), warmup=warmup, jump_probability=jump_probability, random_state=0
     )
     assert grid.p_value(chains.draws[:, 0]) > 1e-3
 
