@@ -1,0 +1,1 @@
+"""The experiments in Table 14 of Cranko and Nock's supplement. See docs/paper.md."""
