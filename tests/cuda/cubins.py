@@ -1,11 +1,13 @@
-"""Compile every kernel to cubins without a driver. `python -m tests.cuda.cubins` prints what they use.
+"""Compile the kernels without a driver. `python -m tests.cuda.cubins [COLUMNS]` lists their needs.
 
 The device's own host code runs against arrays that have a type and no memory, so each kernel is compiled for
 exactly the arguments that a launch would pass.
 """
 
 import contextlib
+import ctypes
 import re
+import sys
 import types
 from typing import NamedTuple
 from unittest import mock
@@ -106,12 +108,45 @@ def launches_for(model):
     return launches
 
 
-def to_ptx(function, signature, cc, device=False):
+@contextlib.contextmanager
+def without_driver():
+    """Stand in for the few private calls by which numba-cuda reaches the driver to compile and launch."""
+    from numba.cuda import codegen, dispatcher
+
+    gpu = types.SimpleNamespace(compute_capability=ARCHITECTURES[0])
+    with (
+        mock.patch.object(dispatcher, "get_current_device", lambda: gpu),
+        mock.patch.object(dispatcher._Kernel, "bind"),
+        mock.patch.object(codegen.CUDACodeLibrary, "get_cufunc"),
+        mock.patch.object(codegen.CUDACodeLibrary, "_ensure_cc", lambda _, cc: cc or ARCHITECTURES[0]),
+        mock.patch.object(dispatcher, "launch") as driver_launch,
+    ):
+        yield driver_launch
+
+
+def device_function_ptx(function):
+    """For the types with which a kernel has already called it."""
     from numba import cuda
 
-    gpu = types.SimpleNamespace(compute_capability=cc)
-    with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: gpu):
-        return cuda.compile_ptx(function.py_func, signature, cc=cc, device=device)[0]
+    with without_driver():
+        signature = next(iter(function.overloads))
+        return cuda.compile_ptx(function.py_func, signature, cc=ARCHITECTURES[-1], device=True)[0]
+
+
+def _kernel_ptx(launch, cc):
+    """Compile and launch as the device does, and check what reaches the driver against the kernel."""
+    from fastbode_kernels.cuda.runtime import Grid, prepare
+
+    with without_driver() as driver_launch:
+        prepare(launch.kernel, Grid(*launch.grid), *launch.arguments)(*launch.arguments)
+        (compiled,) = launch.kernel.specialize(*launch.arguments).overloads.values()
+        ptx = compiled.library.get_asm_str(cc)
+    _, configuration, _, *values = driver_launch.call_args.args
+    assert (configuration.grid[0], configuration.block[0], configuration.shmem_size or 0) == launch.grid
+    passed = [8 * ctypes.sizeof(value) if not isinstance(value, int) else 64 for value in values]
+    declared = re.findall(r"\.param \.[a-z](\d+)", re.search(r"\.entry [^(]*\(([^)]*)", ptx)[1])
+    assert passed == list(map(int, declared)) and sum(passed) <= 8 * 4096
+    return ptx
 
 
 _built = {}
@@ -122,7 +157,7 @@ def build(launch, cc):
 
     key = (launch.kernel, launch.signature, cc)
     if key not in _built:
-        ptx = to_ptx(launch.kernel, launch.signature, cc)
+        ptx = _kernel_ptx(launch, cc)
         options = LinkerOptions(arch="sm_{}{}".format(*cc), verbose=True, no_cache=True)
         linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
         code, log = linker.link("cubin").code, linker.get_info_log()
@@ -143,7 +178,7 @@ def build(launch, cc):
 
 def main():
     models = {"2-10-10-1": benchmark_model(2, 10), "8-32-32-1": benchmark_model(8, 32)}
-    models |= {f"default, {dim} columns": default_model(dim) for dim in (2, 8, 64)}
+    models |= {f"default, {dim} columns": default_model(dim) for dim in map(int, sys.argv[1:] or (2, 8, 64))}
     print("model | kernel | registers | spilled bytes | local bytes | shared bytes (each for sm_80 / sm_90)")
     for name, model in models.items():
         launches = launches_for(model)

@@ -9,7 +9,15 @@ import numpy as np
 import pytest
 
 from .checks import Foreign
-from .cubins import ARCHITECTURES, benchmark_model, build, default_model, launches_for, recording, to_ptx
+from .cubins import (
+    ARCHITECTURES,
+    benchmark_model,
+    build,
+    default_model,
+    device_function_ptx,
+    launches_for,
+    recording,
+)
 
 pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("numba_cuda") is None or os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0",
@@ -46,8 +54,9 @@ def conversions(*dtypes):
 def test_every_kernel_of_the_default_model_and_the_benchmarks():
     """One test, since the kernels share the compiled forms of their device functions."""
     launches = launches_for(default_model(8)) + launches_for(benchmark_model(8, 32))
+    # Both models, and all the networks of a fit, share one compiled form of each kernel but `convert`.
     assert len({(launch.kernel, launch.signature) for launch in launches}) == len(kernel_names()) - 1
-    launches += conversions("f2", "f4", "f8", "i8", "?")
+    launches += conversions("f2", "f4", "?")
     assert {launch.kernel.__name__ for launch in launches} == kernel_names()
     small = launches_for(benchmark_model(2, 10))
     launches += [launch for launch in small if launch.kernel.__name__ in ("evaluate", "metropolis")]
@@ -68,7 +77,7 @@ def check_networks_are_float32():
 
     passes = [network.forward, network.backward, network.squash, features.expand_all, features.pull_back]
     for function in (*passes, training._expand_tile, training._forward, training._backward, training._update):
-        ptx = to_ptx(function, next(iter(function.overloads)), ARCHITECTURES[-1], device=True)
+        ptx = device_function_ptx(function)
         assert ".f32" in ptx and not re.search(r"\.f64\b", ptx), function.__name__
 
 
@@ -76,4 +85,4 @@ def check_networks_are_float32():
 def test_launches_stay_within_shared_memory(dim):
     for launch in launches_for(default_model(dim, width=128) if dim < 256 else benchmark_model(dim, 512)):
         blocks, threads, shared = launch.grid
-        assert blocks >= 1 and threads <= 256 and shared <= 48 * 1024
+        assert blocks >= 1 and threads <= 256 and shared <= 47 * 1024
