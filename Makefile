@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # The CUDA kernels are simulated and compiled without a GPU, but NVIDIA's packages exist only for some systems.
-TEST_EXTRAS := dev,plot,dask$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cu12))
+TEST_EXTRAS := dev$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cu12))
 
 .PHONY: demo test lint bench accuracy growth paper
 

@@ -84,6 +84,7 @@ static double log_base(const double *x, double *gradient) {
         const double pull = share * (inverse_df > 0 ? 2 * component[POWER] * inverse_df / stretch : 1);
         for (int j = 0; j < DIM; j++) {
             slopes[j] *= old_share;
+            if (distance == DISTANCE_LIMIT) continue;
             for (int i = j; i < DIM; i++) slopes[j] -= pull * y[i] * whitener[i * (DIM + 1) + j];
         }
     }

@@ -10,7 +10,7 @@ from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Buffer, Device
 
 from .._model import em
-from .._model.mixture import Mixture, blend
+from .._model.mixture import Mixture
 from .._model.tilted import log_base
 from .._model.weights import dot
 from .data import Sample
@@ -20,7 +20,8 @@ _BAG_COMPONENTS = 512  # in all the mixtures that are fitted to subsets
 _BAG_SHARE = 0.8
 _SEARCH_ROWS = 40_000  # more rows than these only polish the result
 _ITERATIONS, _POLISHING_ITERATIONS, _TOLERANCE = 30, 8, 2e-3
-_LEAST_WEIGHT = 0.05  # a mixture with less of the average is not worth its scoring time
+_LEAST_GAIN = 0.002  # nats
+_MIRROR_DEPTH = 1.5  # standard deviations
 
 
 def fit_gaussian(sample: Sample) -> Mixture:
@@ -40,15 +41,6 @@ class _Rows(NamedTuple):
     sample: Sample
     buffer: Buffer
 
-    @classmethod
-    def in_spatial_order(cls, sample: Sample, frame: em.Frame, device: Device) -> "_Rows":
-        """EM skips the runs of rows that a component has no share in."""
-        from scipy.spatial import KDTree
-
-        order = KDTree((sample.rows - frame.centre) / frame.scale, leafsize=16).indices
-        ordered = Sample(sample.rows[order], sample.weights[order])
-        return cls(ordered, device.upload(ordered.rows))
-
     def subset(self, share: float, device: Device, rng: "np.random.Generator") -> "_Rows":
         size = len(self.sample.rows)
         if share == 1:
@@ -59,47 +51,80 @@ class _Rows(NamedTuple):
         )
 
 
-def _stacking_weights(groups: Sequence[Sequence[_Member]], row_weights: Doubles) -> Doubles:
-    """The weights of the groups' averages that maximise the held-out likelihood, given one pseudo-row a member."""
+def _mirrored(sample: Sample, limits: Doubles, scale: Doubles) -> Sample:
+    """Add the mirror images of the rows near each bound. EM then sees no edge, and the base does not sag there."""
+    sides, columns = np.nonzero(np.isfinite(limits))
+    if not len(columns):
+        return sample
+    depths = np.abs(sample.rows[:, columns] - limits[sides, columns]) / scale[columns]
+    # Images cost time, and so do the draws that follow them outside, so there are no more of them than rows.
+    rows, bounds = np.nonzero(depths <= min(_MIRROR_DEPTH, np.quantile(depths, 1 / len(columns))))
+    images, flipped = sample.rows[rows], (np.arange(len(rows)), columns[bounds])
+    images[flipped] = 2 * limits[sides, columns][bounds] - images[flipped]
+    return Sample(np.r_[sample.rows, images], np.r_[sample.weights, sample.weights[rows]])
+
+
+def _stack(groups: Sequence[Sequence[_Member]], row_weights: Doubles) -> tuple[Doubles, float]:
+    """The weights of the groups that maximise the held-out likelihood under a light prior, and that likelihood."""
     sizes = np.array([len(group) for group in groups], float)
     scores = np.stack([np.logaddexp.reduce([member.scores for member in group]) for group in groups])
     likelihoods, weights = np.exp(scores - scores.max(axis=0)) / sizes[:, None], sizes / sizes.sum()
-    for _ in range(100):
+    for _ in range(50):
         totals = np.einsum("g,gn->n", weights, likelihoods)
         weights = weights * np.einsum("gn,n->g", likelihoods, row_weights / totals) + sizes / 2
         weights /= weights.sum()
-    return weights
+    return weights, dot(row_weights, np.log(totals) + scores.max(axis=0)) / row_weights.sum()
+
+
+def _choose(bag: list[_Member], others: list[_Member], row_weights: Doubles) -> tuple[list[_Member], list[float]]:
+    """The members of the average and their weights: the bag, and those others that earn their scoring time."""
+    groups = [bag]
+    weights, likelihood = _stack(groups, row_weights)
+    for member in others:
+        new_weights, new_likelihood = _stack([*groups, [member]], row_weights)
+        if new_likelihood > likelihood + _LEAST_GAIN:
+            groups, weights, likelihood = [*groups, [member]], new_weights, new_likelihood
+    shares = [weight / len(group) for group, weight in zip(groups, weights, strict=True) for _ in group]
+    return [member for group in groups for member in group], shares
 
 
 class MixtureFit:
     """Double the mixture's size while that helps, bag the best size, and average as the held-out rows prefer."""
 
-    def __init__(
-        self, training: Sample, held_out: Sample, device: Device, rng: "np.random.Generator"
+    def __init__(self, training: Sample, held_out: Sample, limits: Doubles, device: Device, rng: "np.random.Generator"
     ) -> None:
         self._device, self._rng, self._frame = device, rng, em.robust_frame(training.rows)
+        self._limits = limits
+        held_out = _mirrored(held_out, limits, self._frame.scale)
         self._held_out, self._held_weights = device.upload(held_out.rows), held_out.weights
         searched = Sample(*(column[:_SEARCH_ROWS] for column in training))
-        rows = _Rows.in_spatial_order(searched, self._frame, device)
+        rows = self._arrange(searched)
         dim = training.rows.shape[1]
         largest = max(1, int(min(_LARGEST, 2**17 / dim**2, searched.weights.sum() / (1.5 * (dim + 1)))))
         ladder = self._climb(rows, largest)
         best = int(np.argmax([self._merit(member) for member in ladder]))
         # An average tolerates larger members than a single fit does.
         sizes = [min(2**best * (1 + index % 2), largest) for index in range(6)]
-        sizes = sizes[: max(2, np.searchsorted(np.cumsum(sizes), _BAG_COMPONENTS, "right")) // 2 * 2]
-        jobs = list(zip(sizes, rng.integers(2**63, size=len(sizes)), strict=True))
+        sizes = sizes[: max(2, int((np.cumsum(sizes) <= _BAG_COMPONENTS).sum())) // 2 * 2]
+        jobs = list(zip(sorted(sizes, reverse=True), rng.integers(2**63, size=len(sizes)), strict=True))
         bag = device.map(lambda job: self._fit(rows, job[0], _BAG_SHARE, np.random.default_rng(job[1])), jobs)
-        groups = [bag, *([member] for member in ladder[max(best - 1, 0) : best + 2])]
-        weights = _stacking_weights(groups, self._held_weights)
-        kept = [
-            (group, weight) for group, weight in zip(groups, weights, strict=True) if weight > _LEAST_WEIGHT
-        ]
-        self._members = [member for group, _ in kept for member in group]
-        self._weights = [weight / len(group) for group, weight in kept for _ in group]
-        self.mixture = blend([member.mixture for member in self._members], self._weights)
+        others = sorted(ladder[max(best - 1, 0) : best + 2], key=self._merit, reverse=True)
+        self._members, self._weights = _choose(bag, others, self._held_weights)
         if len(training.rows) > _SEARCH_ROWS:
             self.refit(training)
+
+    @property
+    def mixture(self) -> Mixture:
+        return em.average([member.mixture for member in self._members], self._weights)
+
+    def _arrange(self, sample: Sample) -> _Rows:
+        """Put neighbours side by side: EM skips the runs of rows that a component has no share in."""
+        from scipy.spatial import KDTree
+
+        rows, weights = _mirrored(sample, self._limits, self._frame.scale)
+        order = KDTree((rows - self._frame.centre) / self._frame.scale, leafsize=16).indices
+        ordered = Sample(rows[order], weights[order])
+        return _Rows(ordered, self._device.upload(ordered.rows))
 
     def _merit(self, member: _Member) -> float:
         return dot(self._held_weights, member.scores) / self._held_weights.sum()
@@ -122,7 +147,7 @@ class MixtureFit:
 
     def refit(self, sample: Sample) -> Mixture:
         """Carry on each member's EM on more rows. The components stay close to where they were."""
-        rows = _Rows.in_spatial_order(sample, self._frame, self._device)
+        rows = self._arrange(sample)
 
         def polish(job: tuple[_Member, int]) -> _Member:
             member, seed = job
@@ -140,5 +165,4 @@ class MixtureFit:
 
         seeds = self._rng.integers(2**63, size=len(self._members))
         self._members = self._device.map(polish, list(zip(self._members, seeds, strict=True)))
-        self.mixture = blend([member.mixture for member in self._members], self._weights)
         return self.mixture

@@ -29,10 +29,10 @@ class BoostedDensity(DensityMixin, BaseEstimator):
         Rounds to try. None goes on until the held-out likelihood stops improving; 0 fits the base alone.
     base : "mixture", "gaussian" or a Mixture in the data's units
     learner : "auto", an MLP, or a sequence of them that is cycled
-        Only "auto" refits the finished model on all rows, the held-out ones included.
+        Only "auto" then refits the base on all rows, the held-out ones included.
     step_size : "search", "adabode", a number, or a function of the round (from 1)
-        "search" maximises the held-out likelihood, and rejects a round that gains less than one standard
-        error. "adabode" is the paper's rule, and stops once the classifier has no edge.
+        "search" maximises the held-out likelihood, and rejects a round that gains less than 1.2 standard
+        errors. "adabode" is the paper's rule, and stops once the classifier has no edge.
     sampler : "auto", "importance" or "metropolis"
         How each round's negatives are drawn. "auto" adds Metropolis moves when importance weights degenerate.
     n_draws : int or "auto"

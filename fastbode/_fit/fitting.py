@@ -91,7 +91,7 @@ def _progress(options: Options) -> Iterator[Callable[[Round], None]]:
 
 
 def _history(rounds: Sequence[Round], normalisers: importance.Normalisers) -> dict[str, NDArray[Any]]:
-    history = {name: np.array([r.report[name] for r in rounds], kind) for name, kind in _HISTORY.items()}
+    history: dict[str, NDArray[Any]] = {name: np.array([r.report[name] for r in rounds], kind) for name, kind in _HISTORY.items()}
     n_kept = np.cumsum(history["kept"])
     return {
         "round": np.arange(1, len(rounds) + 1),
@@ -171,5 +171,5 @@ def _fit_base(
         return kind, lambda _: kind
     if kind == "gaussian":
         return fit_gaussian(data.training), fit_gaussian
-    search = MixtureFit(data.training, data.held_out, device, rng)
+    search = MixtureFit(data.training, data.held_out, data.dequantiser.limits, device, rng)
     return search.mixture, search.refit

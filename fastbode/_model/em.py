@@ -1,6 +1,7 @@
 """Weighted EM for Student-t mixtures. The device sums over rows; the small matrices are updated here."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -137,6 +138,15 @@ def maximise(mixture: Mixture, moments: Moments, frame: Frame) -> Mixture:
         np.concatenate([_shrunk(scatter, counts), mixture.scale_matrices[-1:]]),
         np.append(_next_df(mixture.df, dim, moments)[alive], _BACKGROUND_DF),
     )
+
+
+def average(mixtures: Sequence[Mixture], shares: Sequence[float]) -> Mixture:
+    """Blend fits that share a frame, keeping one copy of their common background."""
+    whole = blend(mixtures, shares)
+    backgrounds = np.cumsum([len(mixture.weights) for mixture in mixtures]) - 1
+    weights, kept = whole.weights.copy(), np.delete(np.arange(len(whole.weights)), backgrounds[:-1])
+    weights[-1] = weights[backgrounds].sum()
+    return Mixture(weights[kept], whole.means[kept], whole.scale_matrices[kept], whole.df[kept])
 
 
 def improve(

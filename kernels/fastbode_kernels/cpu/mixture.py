@@ -113,7 +113,7 @@ class Mixture:
                     slope = Variable(zeros(F64))
                     for row in loop(self.dim, start=column):
                         slope.add(spare.lanes(row, 0) * whitener[row, column])
-                    gradient.add((column, at), -pull * slope)
+                    gradient.add((column, at), select(distance < DISTANCE_LIMIT, -pull * slope, 0.0))
 
 
 class Sampler:

@@ -99,7 +99,7 @@ def add_gradient(base: Any, x: Array, gradient: Array) -> None:
     for component in range(base.components.shape[0]):
         distance = _distance(base, component, x)
         share = _share(base.components[component, LOG_PEAK] + _below_peak(base, component, distance) - level)
-        if share > 0.0:
+        if share > 0.0 and distance < DISTANCE_LIMIT:
             pull = share * _pull(base, component, distance, dim)
             for row in range(dim):
                 force, at = pull * _whitened(base, component, row, x), (component * dim + row) * (dim + 1)

@@ -65,7 +65,7 @@ def log_base(memory: Memory, scratch: Memory, x: Array, gradient: Array) -> Valu
             pull = 2.0 * field(block, POWER) * inverse_df / (1.0 + distance * inverse_df)
             pull = select(inverse_df > 0.0, pull, 1.0) * (ratio(block) / mass).to(F64)
             for row in loop(dim):
-                y = whitened(block, row) * pull
+                y = select(distance < DISTANCE_LIMIT, whitened(block, row) * pull, 0.0)
                 for column in loop(row + 1):
                     slopes.add(column * WIDTH, whitener(block, row, column) * y)
         for column in loop(dim):
