@@ -37,7 +37,7 @@ class Population(NamedTuple):
 
 
 class Sampler:
-    """`kind` is "auto", "importance" or "metropolis". With `prefer_exact`, "auto" uses rejection where it can."""
+    """`kind` is "auto", "importance" or "metropolis". `prefer_exact` makes "auto" try rejection first."""
 
     def __init__(
         self, kind: str, size: int, device: Device, rng: "np.random.Generator", prefer_exact: bool

@@ -69,7 +69,7 @@ class Trial:
         return float(found.x)
 
     def report(self, alpha: float, n_rounds: int, is_fresh: bool) -> dict[str, Any]:
-        """One row of the history. `is_fresh` says that the held-out rows had no influence on the classifier."""
+        """One row of the history. `is_fresh` says that the held-out rows did not shape the classifier."""
         sizes = 1 / dot(self.p, self.p), 1 / dot(self.q, self.q)
         needed = [theory.ewla_sample_size(edge, self.c_star, n_rounds) for edge in (self.mu, self.nu)]
         enough = all(size >= need for size, need in zip(sizes, needed, strict=True))
@@ -112,5 +112,5 @@ def choose_step(rule: StepSize, round_number: int, trial: Trial) -> Step:
     if rule == "adabode":
         has_edge = trial.mu > 0 and trial.nu > 0
         return Step(theory.step_size(trial.nu, trial.c_star) if has_edge else 0.0, has_edge)
-    alpha = rule(round_number) if callable(rule) else rule
-    return Step(checks.number(f"step_size in round {round_number}", alpha, 0, ends="[)"), True)
+    given = rule(round_number) if callable(rule) else rule
+    return Step(checks.number(f"step_size in round {round_number}", given, 0, ends="[)"), True)
