@@ -72,29 +72,21 @@ def throughput() -> None:
     }
     scoring = np.array(race(*([score] for score, _, _ in work.values()))) / [n for _, _, n in work.values()]
     sampling = np.array(race(*([sample] for _, sample, _ in work.values()))) / len(test)
-    rows = [
-        [name, f"{a * 1e6:.2f}", f"{b * 1e6:.2f}"] for name, a, b in zip(work, scoring, sampling, strict=True)
-    ]
+    rows = [[name, f"{a * 1e6:.2f}", f"{b * 1e6:.2f}"] for name, a, b in zip(work, scoring, sampling, strict=True)]
     print_table(["diamonds", "Scoring, µs/row", "Sampling, µs/draw"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", metavar="SET", help=f"any of {', '.join(datasets.ALL)}")
-    parser.add_argument(
-        "--reuse-peers", action="store_true", help="take the peers' results from an earlier run"
-    )
+    parser.add_argument("--reuse-peers", action="store_true", help="take the peers' results from an earlier run")
     arguments = parser.parse_args()
     names = arguments.sets or datasets.ALL
     BoostedDensity(3, step_size=0.5, random_state=0).fit(datasets.load("ring").train)  # compiles
     accuracy, speed = zip(*(compare(name, arguments.reuse_peers) for name in names), strict=True)
     print("\nTest NLL in nats. A positive gain or lead favours fastbode.\n")
-    print_table(
-        ["Set", "Rows", *PEERS, "Base alone", "fastbode", "Boosting's gain", "Lead on best peer"], accuracy
-    )
-    print_table(
-        ["Set", *(f"{name} fit, s" for name in (*PEERS, "fastbode")), "M scores/s", "M draws/s"], speed
-    )
+    print_table(["Set", "Rows", *PEERS, "Base alone", "fastbode", "Boosting's gain", "Lead on best peer"], accuracy)
+    print_table(["Set", *(f"{name} fit, s" for name in (*PEERS, "fastbode")), "M scores/s", "M draws/s"], speed)
     if "diamonds" in names:
         throughput()
 

@@ -43,9 +43,7 @@ def _gradients(packed: Any, x: Any, out: Any) -> None:
 def small_model() -> Density:
     """A Gaussian in 2 columns, tilted by five 2-5-5-1 networks."""
     rng, shapes = np.random.default_rng(0), ((2, 5), (5, 5), (5, 1))
-    layers = [
-        [(rng.normal(0, 0.4, shape), rng.normal(0, 0.4, shape[1])) for shape in shapes] for _ in range(5)
-    ]
+    layers = [[(rng.normal(0, 0.4, shape), rng.normal(0, 0.4, shape[1])) for shape in shapes] for _ in range(5)]
     networks = [Network(each, bound=2.0) for each in layers]
     return Density(Mixture([1], [[0, 0]], [np.eye(2)]), networks, [0.5] * 5, ceiling=1.0, random_state=0)
 
@@ -59,9 +57,7 @@ def default_fit() -> Density:
 def _c_routes(density: Density, x: Any, out: Any, folder: Path, flags: str) -> dict[str, Route]:
     source = Path(tempfile.mkdtemp(dir=folder)) / "model.c"
     source.write_text(embed.to_c(density, "model") + _C_LOOP)
-    subprocess.run(
-        ["cc", *flags.split(), "-shared", "-fPIC", source, "-o", f"{source}.so", "-lm"], check=True
-    )
+    subprocess.run(["cc", *flags.split(), "-shared", "-fPIC", source, "-o", f"{source}.so", "-lm"], check=True)
     library = ctypes.CDLL(f"{source}.so")
     arguments = ctypes.c_size_t(len(x)), x.ctypes, out.ctypes
     return {
@@ -94,17 +90,13 @@ def measure(density: Density, size: int, repeats: int, folder: Path) -> dict[str
     routes = scoring | {
         "scipy.integrate.quad": (quad, quad()),
         "embed.rvs, a draw": (lambda: embed.rvs(packed, 0, draws), size),
-        "embed.metropolis, a step": (
-            lambda: embed.metropolis(packed, draws[0], size, x.std(axis=0) / 4, 0),
-            size,
-        ),
+        "embed.metropolis, a step": (lambda: embed.metropolis(packed, draws[0], size, x.std(axis=0) / 4, 0), size),
         "embed.logpdf from Python": (lambda: [embed.logpdf(packed, point) for point in few], len(few)),
         "Density.logpdf, one point": (lambda: [density.logpdf(point) for point in few], len(few)),
         "Density.logpdf, in a batch": (lambda: density.logpdf(x), size),
     }
     return {
-        name: 1e9 * min(timeit.repeat(call, number=1, repeat=repeats)) / count
-        for name, (call, count) in routes.items()
+        name: 1e9 * min(timeit.repeat(call, number=1, repeat=repeats)) / count for name, (call, count) in routes.items()
     }
 
 

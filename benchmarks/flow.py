@@ -21,10 +21,7 @@ class Flow:
         self.flow = zuko.flows.NSF(rows.shape[1], transforms=4, hidden_features=(64, 64))
         optimiser = torch.optim.Adam(self.flow.parameters(), RATE)
         start, losses, ceiling, best = time.perf_counter(), [], 1.0, self.flow.state_dict()
-        while (
-            time.perf_counter() - start < TIME_LIMIT
-            and len(losses) - np.argmin([*losses, np.inf]) <= PATIENCE
-        ):
+        while time.perf_counter() - start < TIME_LIMIT and len(losses) - np.argmin([*losses, np.inf]) <= PATIENCE:
             left = 1 - (time.perf_counter() - start) / TIME_LIMIT
             ceiling *= 0.5 if losses and (len(losses) - np.argmin(losses)) % 6 == 0 else 1.0
             optimiser.param_groups[0]["lr"] = RATE * min(ceiling, 1.5 * left)
@@ -41,9 +38,7 @@ class Flow:
 
     def _standardise(self, rows: np.ndarray) -> torch.Tensor:
         """The splines cover only [-5, 5], so heavy tails are first drawn in."""
-        return torch.as_tensor(
-            SOFTNESS * np.arcsinh((rows - self.centre) / self.scale / SOFTNESS), dtype=torch.float32
-        )
+        return torch.as_tensor(SOFTNESS * np.arcsinh((rows - self.centre) / self.scale / SOFTNESS), dtype=torch.float32)
 
     @torch.no_grad()
     def logpdf(self, rows: np.ndarray) -> np.ndarray:

@@ -60,9 +60,7 @@ class Jax:
             return alpha * sum(output(network, x) for network in networks) - 0.5 * (x * x).sum(1)
 
         is_small = sum(weights.size for weights, _ in networks[0]) < 200
-        return [
-            functools.partial(density, form) for form in (self._by_products, self._by_units)[: 1 + is_small]
-        ]
+        return [functools.partial(density, form) for form in (self._by_products, self._by_units)[: 1 + is_small]]
 
     def scorers(self, networks, alpha, x):
         return [self._ready(density, np.float32(x)) for density in self._densities(networks, alpha)]
@@ -100,9 +98,7 @@ class Jax:
             mean = each(lambda m, g: 0.9 * m + 0.1 * g, mean, gradient)
             square = each(lambda v, g: 0.999 * v + 0.001 * g * g, square, gradient)
             stride, correction = rate / (1 - 0.9**t), 1 / (1 - 0.999**t)
-            network = each(
-                lambda w, m, v: w - stride * m / (jnp.sqrt(v * correction) + 1e-8), network, mean, square
-            )
+            network = each(lambda w, m, v: w - stride * m / (jnp.sqrt(v * correction) + 1e-8), network, mean, square)
             return (network, mean, square), None
 
         zeros = each(jnp.zeros_like, network)
@@ -184,15 +180,10 @@ class Torch:
 
     def train(self, network, positives, negatives, batch, n_steps, rate):
         torch, network = self.torch, self._placed(network)
-        optimiser = torch.optim.Adam(
-            [p.requires_grad_() for layer in network for p in layer], rate, fused=True
-        )
+        optimiser = torch.optim.Adam([p.requires_grad_() for layer in network for p in layer], rate, fused=True)
         labels = self.place(np.repeat([1, 0], batch))
         for _ in range(n_steps):
-            picks = [
-                rows[torch.randint(len(rows), (batch,), device=self.device)]
-                for rows in (positives, negatives)
-            ]
+            picks = [rows[torch.randint(len(rows), (batch,), device=self.device)] for rows in (positives, negatives)]
             logits = self.output(network, torch.cat(picks))
             optimiser.zero_grad()
             torch.nn.functional.binary_cross_entropy_with_logits(logits, labels).backward()

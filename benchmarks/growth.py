@@ -90,15 +90,8 @@ def start_up() -> None:
 
         first, second = seconds(fit := script("fit.py", _FIT)), seconds(fit)
         alone, ours = race([script("alone.py", _NUMBA_ALONE)], [script("score.py", _SCORE_ONE)], rounds=9)
-    header = [
-        "Import, load, score one point",
-        "Numba's import and one cached call",
-        "Ratio",
-        "First fit's compiling",
-    ]
-    print_table(
-        header, [[f"{ours:.2f} s", f"{alone:.2f} s", f"{ours / alone:.2f}", f"{first - second:.1f} s"]]
-    )
+    header = ["Import, load, score one point", "Numba's import and one cached call", "Ratio", "First fit's compiling"]
+    print_table(header, [[f"{ours:.2f} s", f"{alone:.2f} s", f"{ours / alone:.2f}", f"{first - second:.1f} s"]])
 
 
 STUDIES = {

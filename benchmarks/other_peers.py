@@ -18,9 +18,7 @@ def torch_trainers(network, positives, negatives, batch, n_steps):
     import torch
 
     widths = [len(network[0][0]), *(len(bias) for _, bias in network)]
-    layers = [
-        part for pair in itertools.pairwise(widths) for part in (torch.nn.Linear(*pair), torch.nn.ReLU())
-    ]
+    layers = [part for pair in itertools.pairwise(widths) for part in (torch.nn.Linear(*pair), torch.nn.ReLU())]
     model, rows = torch.nn.Sequential(*layers[:-1]), torch.as_tensor(np.r_[positives, negatives])
     labels = (torch.arange(2 * batch) < batch).float()
     picks = torch.randint(len(positives), (n_steps, 2 * batch)) + len(positives) * (labels == 0)
@@ -65,25 +63,19 @@ def blackjax_samplers(log_density, start, n_steps, scale, keep=False):
     import blackjax
     import jax
 
-    walk = blackjax.normal_random_walk(
-        lambda x: log_density(x[:, None])[0], scale * np.ones(start.shape[1], "f4")
-    )
+    walk = blackjax.normal_random_walk(lambda x: log_density(x[:, None])[0], scale * np.ones(start.shape[1], "f4"))
 
     def group(arguments):
         def step(states, key):
             states = jax.vmap(walk.step)(jax.random.split(key, len(states.position)), states)[0]
             return states, states.position if keep else None
 
-        last, draws = jax.lax.scan(
-            step, jax.vmap(walk.init)(arguments[0]), jax.random.split(arguments[1], n_steps)
-        )
+        last, draws = jax.lax.scan(step, jax.vmap(walk.init)(arguments[0]), jax.random.split(arguments[1], n_steps))
         return draws.swapaxes(0, 1) if keep else last.position[:, None]
 
     def chunked(size):
         def run(x, key):
-            draws = jax.lax.map(
-                group, (x.reshape(-1, size, x.shape[1]), jax.random.split(key, len(x) // size))
-            )
+            draws = jax.lax.map(group, (x.reshape(-1, size, x.shape[1]), jax.random.split(key, len(x) // size)))
             return draws.reshape(len(x), -1, x.shape[1])
 
         return tuned_jax.ready(run, start, jax.random.key(0))
@@ -101,9 +93,7 @@ def emcee_samplers(log_density, start, n_steps, keep=False):
     compiled = jax.jit(lambda x: log_density(x.T))
 
     def run():
-        sampler = emcee.EnsembleSampler(
-            *start.shape, lambda x: np.asarray(compiled(x.astype("f4"))), vectorize=True
-        )
+        sampler = emcee.EnsembleSampler(*start.shape, lambda x: np.asarray(compiled(x.astype("f4"))), vectorize=True)
         sampler.random_state = np.random.RandomState(0).get_state()
         sampler.run_mcmc(start.astype(float), n_steps, store=keep, skip_initial_state_check=True)
         return sampler.get_chain().swapaxes(0, 1) if keep else None

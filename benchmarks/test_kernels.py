@@ -39,11 +39,7 @@ def test_train(contest, size):
     }
     flops = 2 * batch * (3 * products(widths) - products(widths[:2]))
     contest(
-        f"TRAIN-{size}",
-        "step",
-        (lambda: learner.train(positives, negatives, random_state=0), n_steps),
-        peers,
-        flops,
+        f"TRAIN-{size}", "step", (lambda: learner.train(positives, negatives, random_state=0), n_steps), peers, flops
     )
 
 
@@ -85,8 +81,6 @@ def test_one_point(contest):
     networks, density, points = ensemble_workload("S")
     log_density, point, repeats = tuned_jax.ensemble(networks), points[0], range(1000)
     compiled = jax.jit(lambda x: log_density(x[:, None])[0])
-    variants = [
-        lambda x=x: [compiled(x).block_until_ready() for _ in repeats] for x in (point, jax.device_put(point))
-    ]
+    variants = [lambda x=x: [compiled(x).block_until_ready() for _ in repeats] for x in (point, jax.device_put(point))]
     ours = (lambda: [density.logpdf(point) for _ in repeats]), len(repeats)
     contest("EVAL-S, one point", "call", ours, {"JAX": (variants, len(repeats))})

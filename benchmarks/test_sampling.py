@@ -53,9 +53,7 @@ def test_mode_weights(capsys):
         return jax.nn.logsumexp(np.log(weights)[:, None] - 2 * ((x - means[:, :, None]) ** 2).sum(1), axis=0)
 
     errors = {}
-    for name, variants in samplers(
-        density, log_density, rng.normal(0, 4, (N_CHAINS, 8)).astype("f4"), 0.42
-    ).items():
+    for name, variants in samplers(density, log_density, rng.normal(0, 4, (N_CHAINS, 8)).astype("f4"), 0.42).items():
         if variants:
             nearest = ((draws_of(variants)[:, ::10].reshape(-1, 1, 8) - means) ** 2).sum(2).argmin(1)
             errors[name] = np.abs(np.bincount(nearest, minlength=8) / len(nearest) - weights).sum() / 2

@@ -105,7 +105,7 @@ def _module(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise ImportError('fastbode.dask needs the dask extra: pip install "fastbode[dask]"') from error
+        raise ImportError('fastbode.dask needs the dask extra: pip install ".[dask]" in a checkout') from error
 
 
 def _is_frame(collection: Any) -> bool:
@@ -131,8 +131,7 @@ def _columns_of(collection: Any, names: checks.Names) -> Any:
 def _whole_rows(array: Any) -> Any:
     if array.ndim != 2:
         raise ValueError(
-            f"the array must be 2-D, rows by columns, but has shape {array.shape}; "
-            "for one column, use X[:, None]"
+            f"the array must be 2-D, rows by columns, but has shape {array.shape}; for one column, use X[:, None]"
         )
     if np.isnan(array.shape[1]):
         raise ValueError("the array's number of columns is unknown; call its compute_chunk_sizes()")

@@ -85,9 +85,7 @@ def grad_logpdf(packed: Packed, x: ArrayLike, out: Doubles) -> float:
     >>> round(grad_logpdf(pack(Density(Mixture([1], [[0]], [[[1]]]), [], [])), [2.0], slope), 4), slope
     (-2.9189, array([-2.]))
     """
-    return entries.evaluate()(
-        _memory(packed), _point(x, packed.dim), _output("out", out, packed.dim, 1), True
-    )
+    return entries.evaluate()(_memory(packed), _point(x, packed.dim), _output("out", out, packed.dim, 1), True)
 
 
 def rvs(packed: Packed, seed: int, out: Doubles) -> None:
@@ -280,21 +278,12 @@ def _compile_metropolis(
     packed: Any, states: Any, n_steps: Any, scale: Any, seed: Any, jump_probability: Any = _JUMP_PROBABILITY
 ) -> Any:
     _require(
-        packed,
-        states=(states, _POINTS),
-        n_steps=(n_steps, _INTEGER),
-        scale=(scale, _VALUES),
-        seed=(seed, _INTEGER),
+        packed, states=(states, _POINTS), n_steps=(n_steps, _INTEGER), scale=(scale, _VALUES), seed=(seed, _INTEGER)
     )
     walk = entries.walk()
 
     def call(
-        packed: Any,
-        states: Any,
-        n_steps: Any,
-        scale: Any,
-        seed: Any,
-        jump_probability: Any = _JUMP_PROBABILITY,
+        packed: Any, states: Any, n_steps: Any, scale: Any, seed: Any, jump_probability: Any = _JUMP_PROBABILITY
     ) -> Any:
         rows, spread = np.atleast_2d(states), _as_vector(scale, on_stack(1))
         return walk(packed.memory, rows, np.int64(n_steps), spread, np.int64(seed), float(jump_probability))

@@ -34,7 +34,7 @@ def _new_axes(count: int = 1, size: tuple[float, float] | None = None) -> Any:
     try:
         from matplotlib import pyplot
     except ImportError:
-        raise ImportError("pictures need matplotlib: pip install 'fastbode[plot]'") from None
+        raise ImportError("pictures need matplotlib: pip install matplotlib") from None
     return pyplot.subplots(count, count, figsize=size, layout="constrained")[1]
 
 
@@ -88,9 +88,7 @@ def _emptiest_corner(values: Doubles) -> Any:
     return min(corners, key=lambda name: values[corners[name]].max())
 
 
-def _draw_contours(
-    ax: "Axes", grids: Grids, pair: Sequence[int], rows: Doubles | None, *, is_alone: bool
-) -> None:
+def _draw_contours(ax: "Axes", grids: Grids, pair: Sequence[int], rows: Doubles | None, *, is_alone: bool) -> None:
     (x, y), values, masses = grids.marginal(pair, 300 if is_alone else 150)
     order = np.argsort(-values, axis=None)
     ranks = np.searchsorted(np.cumsum(masses.ravel()[order]), _MASSES)
@@ -117,9 +115,7 @@ def _draw_contours(
     ax.set(xlim=grids.span(pair[0]), ylim=grids.span(pair[1]))
 
 
-def curve(
-    density: Density, column: Column = 0, *, data: ArrayLike | None = None, ax: "Axes | None" = None
-) -> "Axes":
+def curve(density: Density, column: Column = 0, *, data: ArrayLike | None = None, ax: "Axes | None" = None) -> "Axes":
     """Draw one column's marginal density, over a histogram of `data`, of shape (n, dim).
 
     Examples
@@ -137,11 +133,7 @@ def curve(
 
 
 def contours(
-    density: Density,
-    columns: Sequence[Column] = (0, 1),
-    *,
-    data: ArrayLike | None = None,
-    ax: "Axes | None" = None,
+    density: Density, columns: Sequence[Column] = (0, 1), *, data: ArrayLike | None = None, ax: "Axes | None" = None
 ) -> "Axes":
     """Shade the smallest regions that hold 20, 50, 80, 95 and 99% of the marginal density of two columns.
 
@@ -164,11 +156,7 @@ def contours(
 
 
 def corner(
-    density: Density,
-    columns: Sequence[Column] | None = None,
-    *,
-    data: ArrayLike | None = None,
-    axes: Any = None,
+    density: Density, columns: Sequence[Column] | None = None, *, data: ArrayLike | None = None, axes: Any = None
 ) -> NDArray[Any]:
     """Draw a `curve` for each of k columns (all by default, 16 at most), with `contours` of each pair below.
 
@@ -229,9 +217,7 @@ def history(estimator_or_history: Any, *, ax: "Axes | None" = None) -> "Axes":
     for chosen, colour, label in ((kept, _SHADES[2], "kept"), (~kept, _GREY, "rejected")):
         if chosen.any():
             bars = {"ecolor": _POINTS, "linewidth": 0.8}
-            ax.bar(
-                rounds[chosen], gains[chosen], yerr=errors[chosen], color=colour, label=label, error_kw=bars
-            )
+            ax.bar(rounds[chosen], gains[chosen], yerr=errors[chosen], color=colour, label=label, error_kw=bars)
     total = np.cumsum(np.r_[0, np.where(kept, gains, 0)])
     ax.plot(np.r_[0, rounds], total, color=_LINE, marker="o", markersize=4, label="total over the base")
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)

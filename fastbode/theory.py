@@ -277,9 +277,7 @@ def tilt(q: ArrayLike, c: ArrayLike, alpha: float = 1.0) -> tuple[_Vector, float
     return np.exp(_log(weights) + exponent - log_z), log_z
 
 
-def adabode(
-    p: ArrayLike, q: ArrayLike, learner: Callable[[_Vector, _Vector], ArrayLike], n_rounds: int
-) -> list[Round]:
+def adabode(p: ArrayLike, q: ArrayLike, learner: Callable[[_Vector, _Vector], ArrayLike], n_rounds: int) -> list[Round]:
     """Algorithm 1, exactly, on a finite space: boost `q` towards `p`, positive weights of shape (atoms,).
 
     `learner(p, q)` gets the target and the current model, and returns c on each atom. Each round

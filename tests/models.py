@@ -1,5 +1,7 @@
 """Random models of every kind, for tests."""
 
+import itertools
+
 import numpy as np
 
 from fastbode import Density, Mixture
@@ -18,9 +20,7 @@ def random_mixture(rng, dim, size=3, df=None):
 def random_network(rng, dim, hidden=(5, 3), activation="relu", features="raw", bound=4.0):
     input_map = fit_input_map(features, rng.normal(0.3, 1.5, size=(150 + 4 * dim, dim)))
     widths = (input_map.n_features, *hidden, 1)
-    parts = [
-        rng.normal(size=(a + 1) * b) / np.sqrt(a + 1) for a, b in zip(widths[:-1], widths[1:], strict=True)
-    ]
+    parts = [rng.normal(size=(a + 1) * b) / np.sqrt(a + 1) for a, b in itertools.pairwise(widths)]
     return assemble(input_map, widths, np.concatenate(parts), activation, bound)
 
 
@@ -35,15 +35,7 @@ def random_model(rng, dim, networks, size=3, ceiling=np.inf, bounded=False):
 def varied_density(dim=3, seed=0, **options):
     """A density with every kind of features and activation."""
     rng = np.random.default_rng(seed)
-    kinds = [
-        ("raw", "tanh"),
-        ("whitened", "relu"),
-        ("fourier", "selu"),
-        ("raw", "softplus"),
-        ("raw", "sigmoid"),
-    ]
+    kinds = [("raw", "tanh"), ("whitened", "relu"), ("fourier", "selu"), ("raw", "softplus"), ("raw", "sigmoid")]
     networks = [random_network(rng, dim, (6, 4), activation, features) for features, activation in kinds]
     networks.append(random_network(rng, dim, (), features="hats"))
-    return Density(
-        random_mixture(rng, dim, df=[5, 30, np.inf]), networks, [0.6] * 6, random_state=seed, **options
-    )
+    return Density(random_mixture(rng, dim, df=[5, 30, np.inf]), networks, [0.6] * 6, random_state=seed, **options)

@@ -7,9 +7,7 @@ from scipy import special, stats
 
 ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),
-    "selu": lambda x: (
-        1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(np.minimum(x, 0)))
-    ),
+    "selu": lambda x: 1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(np.minimum(x, 0))),
     "softplus": lambda x: np.logaddexp(0, x),
     "sigmoid": special.expit,
     "tanh": np.tanh,
@@ -31,9 +29,7 @@ def features(input_map, x):
         return z
     if kind == "hats":
         peaks = np.eye(table.shape[2])
-        return np.stack(
-            [np.interp(v, t[0], peak) for v, t in zip(z.T, table, strict=True) for peak in peaks], 1
-        )
+        return np.stack([np.interp(v, t[0], peak) for v, t in zip(z.T, table, strict=True) for peak in peaks], 1)
     both = np.c_[z, z @ table]
     both /= np.sqrt(1 + both**2 / 25)
     if kind == "whitened":
@@ -92,15 +88,12 @@ def train(network, positives, negatives, adam, rates):
     for step, rate in enumerate(rates, adam.first_step):
         words = philox((np.arange(size), 0, step, 0), adam.seed).ravel().astype(np.int64)
         x = np.r_[
-            positives[words[:size] * len(positives) >> 32],
-            negatives[words[size : 2 * size] * len(negatives) >> 32],
+            positives[words[:size] * len(positives) >> 32], negatives[words[size : 2 * size] * len(negatives) >> 32]
         ]
         gradient = loss_gradient(network, weights, x, np.repeat([1, 0], size))
         mean = adam.beta1 * mean + (1 - adam.beta1) * gradient
         square = adam.beta2 * square + (1 - adam.beta2) * gradient**2
-        move = (
-            mean / (1 - adam.beta1 ** (step + 1)) / (np.sqrt(square / (1 - adam.beta2 ** (step + 1))) + 1e-8)
-        )
+        move = mean / (1 - adam.beta1 ** (step + 1)) / (np.sqrt(square / (1 - adam.beta2 ** (step + 1))) + 1e-8)
         weights = weights * (1 - rate * adam.weight_decay) - rate * move
     return np.stack([weights, mean, square])
 
@@ -108,10 +101,7 @@ def train(network, positives, negatives, adam, rates):
 def component_terms(base, x):
     """log(weight * density) for each row and component."""
     parts = zip(base.means, base.scale_matrices, base.df, strict=True)
-    laws = [
-        stats.multivariate_normal(m, s) if df == np.inf else stats.multivariate_t(m, s, df)
-        for m, s, df in parts
-    ]
+    laws = [stats.multivariate_normal(m, s) if df == np.inf else stats.multivariate_t(m, s, df) for m, s, df in parts]
     return np.stack([np.reshape(law.logpdf(x), len(x)) for law in laws], 1) + np.log(base.weights)
 
 
@@ -120,9 +110,7 @@ def log_base(base, x):
 
 
 def tilt(model, x):
-    total = sum(
-        (alpha * output(net, x) for net, alpha in zip(model.networks, model.alphas, strict=True)), 0 * x[:, 0]
-    )
+    total = sum((alpha * output(net, x) for net, alpha in zip(model.networks, model.alphas, strict=True)), 0 * x[:, 0])
     inside = ((x >= model.limits[0]) & (x <= model.limits[1])).all(1)
     return np.where(inside, np.minimum(total, model.ceiling), -np.inf)
 
@@ -172,9 +160,7 @@ def base_draws(base, seed, items, step):
         words = philox((items, 0, step, 2**16 + attempt), seed)
         normal = _normals(words)[:, 0]
         cube = np.maximum(1 + normal / np.sqrt(9 * shifted), 1e-30) ** 3
-        accept = pending & (
-            np.log(_uniform(words[:, 2])) < normal**2 / 2 + shifted * (1 - cube + np.log(cube))
-        )
+        accept = pending & (np.log(_uniform(words[:, 2])) < normal**2 / 2 + shifted * (1 - cube + np.log(cube)))
         gamma = shifted * cube * np.where(shape < 1, _uniform(words[:, 3]) ** (1 / shape), 1)
         stretch, pending = np.where(accept, np.sqrt(shape / gamma), stretch), pending & ~accept
     factors = np.linalg.cholesky(base.scale_matrices)[component]

@@ -26,11 +26,7 @@ def cluster():
     options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs=options,
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, scheduler_kwargs=options
         ) as local,
         distributed.Client(local, set_as_default=False) as client,
     ):
@@ -88,9 +84,7 @@ def test_scores_of_frames_go_by_name_and_keep_the_index(client, density, rows):
 
 def test_draws_repeat_for_a_seed_and_differ_between_partitions(client, density):
     draws = fd.rvs(density, 5000, 2000, random_state=0).compute()
-    np.testing.assert_array_equal(
-        fd.rvs(density, 5000, 2000, random_state=0).compute(scheduler="sync"), draws
-    )
+    np.testing.assert_array_equal(fd.rvs(density, 5000, 2000, random_state=0).compute(scheduler="sync"), draws)
     other = fd.rvs(density, 5000, (4000, 0, 1000), random_state=1).compute()
     assert len(np.unique(np.r_[draws, other], axis=0)) == 10_000
     assert stats.ks_2samp(density.logpdf(draws), density.logpdf(density.rvs(5000, 0))).pvalue > 0.01
@@ -121,17 +115,13 @@ def test_a_fit_equals_the_local_fit_on_the_same_rows(client, rows, tmp_path):
     found = fd.fit(BoostedDensity(0, n_jobs=1, random_state=0), frame[frame["a"] > -1][["c", "a"]])
     expected = BoostedDensity(0, n_jobs=1, random_state=0).fit(table[table["a"] > -1][["c", "a"]])
     assert found.density_.columns == ("c", "a")
-    np.testing.assert_allclose(
-        fd.logpdf(found.density_, frame).compute(), expected.score_samples(table), atol=1e-5
-    )
+    np.testing.assert_allclose(fd.logpdf(found.density_, frame).compute(), expected.score_samples(table), atol=1e-5)
 
 
 def test_sorted_unequal_partitions_fit_as_well_as_shuffled_rows(client, monkeypatch):
     monkeypatch.setattr(data, "_MOST_ROWS", 8000)  # so that each round takes new rows, as on large data
     fetches, fetch = [], fd._Partitions.__getitem__
-    monkeypatch.setattr(
-        fd._Partitions, "__getitem__", lambda self, picks: fetches.append(picks) or fetch(self, picks)
-    )
+    monkeypatch.setattr(fd._Partitions, "__getitem__", lambda self, picks: fetches.append(picks) or fetch(self, picks))
     rng = np.random.default_rng(0)
     x = rng.uniform(-3, 3, 60_000)
     shuffled, test = np.split(np.c_[x, np.sin(2 * x) + 0.3 * rng.normal(size=len(x))], [40_000])
@@ -194,7 +184,7 @@ def test_bad_arguments_are_refused_at_once(density, rows):
 
 def test_a_missing_extra_says_what_to_install(density, monkeypatch):
     monkeypatch.setitem(sys.modules, "dask", None)
-    with pytest.raises(ImportError, match=r"fastbode\[dask\]"):
+    with pytest.raises(ImportError, match=r"\.\[dask\]"):
         fd.rvs(density, 10)
 
 

@@ -102,12 +102,7 @@ def test_a_corner_plot_on_shared_axes(case):
 
 @pytest.mark.parametrize("count", [0, 3])
 def test_history_adds_up_the_kept_rounds(count):
-    table = {
-        "round": [1, 2, 3],
-        "kept": [True, False, True],
-        "gain": [0.5, 0.1, 0.25],
-        "gain_error": [0.1] * 3,
-    }
+    table = {"round": [1, 2, 3], "kept": [True, False, True], "gain": [0.5, 0.1, 0.25], "gain_error": [0.1] * 3}
     ax = plot.history({name: np.array(column)[:count] for name, column in table.items()})
     assert list(ax.lines[-1].get_ydata()) == [0, 0.5, 0.5, 0.75][: count + 1]
     assert len(ax.patches) == count
@@ -145,4 +140,4 @@ def test_matplotlib_is_needed_only_to_draw():
         "plot.history(dict.fromkeys(['round', 'kept', 'gain', 'gain_error'], []))"
     )
     said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60).stderr
-    assert said.splitlines()[-1] == "ImportError: pictures need matplotlib: pip install 'fastbode[plot]'"
+    assert said.splitlines()[-1] == "ImportError: pictures need matplotlib: pip install matplotlib"

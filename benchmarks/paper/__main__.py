@@ -46,9 +46,7 @@ def run_all(table: dict[str, Study], n_repeats: int, n_workers: int, log: Path) 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.paper", description=__doc__)
     parser.add_argument(
-        "--quick",
-        action="store_true",
-        help=f"{_QUICK_REPEATS} repeats, not {_REPEATS}; leaves docs/img alone",
+        "--quick", action="store_true", help=f"{_QUICK_REPEATS} repeats, not {_REPEATS}; leaves docs/img alone"
     )
     parser.add_argument("--adagan", type=Path, metavar="FILE", help="also run on AdaGAN's data (.npz)")
     parser.add_argument("--workers", type=int, default=2, metavar="N", help="processes (default: 2)")

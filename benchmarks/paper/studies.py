@@ -62,13 +62,7 @@ class Study(NamedTuple):
 
 def studies(adagan: Path | None = None) -> dict[str, Study]:
     """Studies that share a problem and a method share its runs."""
-    activations = {
-        "ReLU": "relu",
-        "SELU": "selu",
-        "softplus": "softplus",
-        "sigmoid": "sigmoid",
-        "tanh": "tanh",
-    }
+    activations = {"ReLU": "relu", "SELU": "selu", "softplus": "softplus", "sigmoid": "sigmoid", "tanh": "tanh"}
     topologies: dict[str, Method] = {
         f"{'x'.join(map(str, hidden))} SELU": Paper(hidden=hidden, activation="selu")
         for hidden in [(5,), (5, 5), (10,), (10, 10)]
@@ -101,7 +95,5 @@ def studies(adagan: Path | None = None) -> dict[str, Study]:
         ),
     }
     if adagan is not None:
-        table["adagan"] = Study(
-            "AdaGAN's data", partial(problems.adagan_set, adagan), {"paper": against_adagan}
-        )
+        table["adagan"] = Study("AdaGAN's data", partial(problems.adagan_set, adagan), {"paper": against_adagan})
     return {name: s._replace(methods=s.methods | {DEFAULT: DEFAULT}) for name, s in table.items()}

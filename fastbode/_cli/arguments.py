@@ -88,13 +88,7 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     add("--encoding", type=_encoding, metavar="NAME", help="such as utf-8, latin-1 or shift-jis")
     add("--header-line", type=_at_least(0), metavar="N", help="the line with the column names; 0 for none")
-    add(
-        "--missing",
-        action="append",
-        default=[],
-        metavar="TEXT",
-        help="a cell that means no value; repeatable",
-    )
+    add("--missing", action="append", default=[], metavar="TEXT", help="a cell that means no value; repeatable")
 
 
 def _add_running(parser: argparse.ArgumentParser, *, seed: bool) -> None:

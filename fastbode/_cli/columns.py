@@ -12,9 +12,7 @@ from .cells import evident_mark, is_ambiguous, is_missing, is_number, parse_numb
 from .output import note
 from .sources import Block, Table
 
-_ID_NAME = re.compile(
-    r"(?i:|#|id|index|row|rownames?|unnamed: \d+|__index_level_\d+__|.*[ _.-]id)|.*[a-z]I[dD]"
-)
+_ID_NAME = re.compile(r"(?i:|#|id|index|row|rownames?|unnamed: \d+|__index_level_\d+__|.*[ _.-]id)|.*[a-z]I[dD]")
 
 
 class Numbers(NamedTuple):
@@ -82,9 +80,7 @@ class _Converter:
     def _mark(self, j: int, cells: Sequence[str], positions: Sequence[int]) -> str:
         if mark := self.table.options.decimal or self._marks.get(j):
             return mark
-        unclear = next(
-            (i for i, cell in enumerate(cells) if not cell.isdecimal() and is_ambiguous(cell)), None
-        )
+        unclear = next((i for i, cell in enumerate(cells) if not cell.isdecimal() and is_ambiguous(cell)), None)
         if unclear is None:
             return "."
         cell, elsewhere = cells[unclear], set(self._marks.values())
@@ -169,9 +165,7 @@ def _measurements(table: Table, values: np.ndarray, convert: _Converter, keep: i
     objections = {j: why for j in range(len(table.names)) if j != keep and (why := objection(j))}
     left_out = _listed([f"{table.names[j] or f'x{j}'} ({why})" for j, why in objections.items()])
     if len(objections) == len(table.names):
-        raise ValueError(
-            f"{table.label} has no column to fit: {left_out}; check --delimiter, or use --columns"
-        )
+        raise ValueError(f"{table.label} has no column to fit: {left_out}; check --delimiter, or use --columns")
     if objections:
         note(f"{table.label}: leaving out {left_out}; --columns overrides this")
     return [j for j in range(len(table.names)) if j not in objections]
@@ -196,9 +190,7 @@ def match_columns(
         counts = np.isfinite(convert(first)).sum(axis=0)
         columns = [j for j in columns if counts[j] > convert.n_texts[j]]
     if len(columns) != dim:
-        raise ValueError(
-            f"{table.label} has {len(columns)} numeric column(s) and no names to match; {advice}"
-        )
+        raise ValueError(f"{table.label} has {len(columns)} numeric column(s) and no names to match; {advice}")
     return table, columns
 
 

@@ -44,11 +44,7 @@ def demo(arguments: Namespace) -> None:
         verbose=int(sys.stderr.isatty()),
     )
     density = estimator.fit(NamedRows(training, tuple(_STEPS))).density_
-    methods = {
-        "fastbode": density.logpdf,
-        "Gaussian mixture": fit_mixture(training),
-        "KDE": fit_kde(training),
-    }
+    methods = {"fastbode": density.logpdf, "Gaussian mixture": fit_mixture(training), "KDE": fit_kde(training)}
     print(f"Earthquakes near Fiji ({', '.join(_STEPS)}): {len(training)} to fit, {len(test)} held out")
     print("Held-out negative log-likelihood, in nats per row (lower is better):")
     for name, logpdf in methods.items():

@@ -27,9 +27,7 @@ class Layout(NamedTuple):
     units: list[str] | None = None  # A row of words right under the header.
 
 
-def records(
-    lines: Iterable[str], delimiter: str, *, offset: int = 0, strict: bool = False
-) -> Iterator[Record]:
+def records(lines: Iterable[str], delimiter: str, *, offset: int = 0, strict: bool = False) -> Iterator[Record]:
     """Split lines into cells. A space as the delimiter stands for any run of blanks."""
     if delimiter == SPACE:
         lines = (line.replace("\t", SPACE).strip() + "\n" for line in lines)
@@ -203,7 +201,5 @@ def _under_header(header: Record, below: Sequence[Record], numeric: Sequence[int
             "quote names that hold blanks, or pass --header-line 0"
         )
     cells = _pick(below[0], numeric) if below else []
-    has_units = (
-        len(cells) > 1 and not any(map(is_number, cells)) and 2 * sum(map(is_text, cells)) >= len(cells)
-    )
+    has_units = len(cells) > 1 and not any(map(is_number, cells)) and 2 * sum(map(is_text, cells)) >= len(cells)
     return Layout(delimiter, names, len(names), header.last_line, below[0].cells if has_units else None)

@@ -14,7 +14,7 @@ def new_figure(path: str, size: tuple[float, float]) -> Any:
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise ImportError("pictures need matplotlib: pip install 'fastbode[plot]'") from None
+        raise ImportError("pictures need matplotlib: pip install matplotlib") from None
     figure = Figure(figsize=size, layout="constrained")
     if _format(path) not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"{path}: unknown picture format; end the name in .png, .svg or .pdf")

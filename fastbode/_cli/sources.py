@@ -111,9 +111,7 @@ def _reading(label: str) -> Iterator[None]:
         yield
     except UnicodeError as error:
         encoding = getattr(error, "encoding", "readable").replace("charmap", "Windows code page")
-        raise ValueError(
-            f"{label}: not {encoding} text throughout; name its encoding with --encoding"
-        ) from None
+        raise ValueError(f"{label}: not {encoding} text throughout; name its encoding with --encoding") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{label}: the file is damaged or cut short ({error})") from None
     except ValueError as error:
@@ -191,9 +189,7 @@ def _text_blocks(body: Iterator[Record], layout: Layout, label: str) -> Iterator
             yield Block(rows[:size], lines[:size], _remarks(rows[:size], layout))
             rows, lines = rows[size:], lines[size:]
     if n_short:
-        note(
-            f"{label}: took the last cells of {n_short} short row(s) as missing, first at line {first_short}"
-        )
+        note(f"{label}: took the last cells of {n_short} short row(s) as missing, first at line {first_short}")
     if rows:
         yield Block(rows, lines, _remarks(rows, layout) + _totals(rows))
 

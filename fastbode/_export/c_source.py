@@ -53,16 +53,8 @@ def _constants(model: layout.Model) -> str:
         ensemble.widths[start : start + n_layers + 1]
         for start, n_layers in ensemble.networks[:, [layout.WIDTH_START, layout.N_LAYERS]]
     ] or [np.ones(2, np.int64)]
-    sizes = {
-        "DIM": base.means.shape[1],
-        "N_COMPONENTS": len(base.means),
-        "N_NETWORKS": len(ensemble.networks),
-    }
-    most = {
-        "TALLEST": max(map(sum, shapes)),
-        "WIDEST": max(map(max, shapes)),
-        "DEEPEST": max(map(len, shapes)),
-    }
+    sizes = {"DIM": base.means.shape[1], "N_COMPONENTS": len(base.means), "N_NETWORKS": len(ensemble.networks)}
+    most = {"TALLEST": max(map(sum, shapes)), "WIDEST": max(map(max, shapes)), "DEEPEST": max(map(len, shapes))}
     doubles = {"DISTANCE_LIMIT": layout.DISTANCE_LIMIT, "CEILING": model.ceiling, "LOG_Z": model.log_z}
     arrays = {"limits": model.limits, "components": base.components, "whiteners": base.whiteners}
     return "\n".join(

@@ -46,9 +46,7 @@ class _Rows(NamedTuple):
         if share == 1:
             return self
         picks = np.sort(rng.choice(size, math.ceil(share * size), replace=False))
-        return _Rows(
-            Sample(self.sample.rows[picks], self.sample.weights[picks]), device.take(self.buffer, picks)
-        )
+        return _Rows(Sample(self.sample.rows[picks], self.sample.weights[picks]), device.take(self.buffer, picks))
 
 
 def _mirrored(sample: Sample, limits: Doubles, scale: Doubles) -> Sample:
@@ -91,7 +89,8 @@ def _choose(bag: list[_Member], others: list[_Member], row_weights: Doubles) -> 
 class MixtureFit:
     """Double the mixture's size while that helps, bag the best size, and average as the held-out rows prefer."""
 
-    def __init__(self, training: Sample, held_out: Sample, limits: Doubles, device: Device, rng: "np.random.Generator"
+    def __init__(
+        self, training: Sample, held_out: Sample, limits: Doubles, device: Device, rng: "np.random.Generator"
     ) -> None:
         self._device, self._rng, self._frame = device, rng, em.robust_frame(training.rows)
         self._limits = limits
@@ -136,7 +135,7 @@ class MixtureFit:
         return _Member(mixture, share, log_base(mixture, self._device, self._held_out))
 
     def _climb(self, rows: _Rows, largest: int) -> list[_Member]:
-        """Mixtures of 1, 2, 4, ... components. Small ones can all miss a pattern, so those up to 16 are always tried."""
+        """Mixtures of 1, 2, 4, ... components. Small ones can all miss a pattern, so 16 is always reached."""
         ladder: list[_Member] = []
         for rung in range(math.ceil(math.log2(largest / 1.4)) + 1):
             ladder.append(self._fit(rows, min(2**rung, largest), 1.0, self._rng))
@@ -153,13 +152,7 @@ class MixtureFit:
             member, seed = job
             (_, weights), buffer = rows.subset(member.share, self._device, np.random.default_rng(seed))
             mixture = em.improve(
-                member.mixture,
-                self._device,
-                buffer,
-                weights,
-                self._frame,
-                _POLISHING_ITERATIONS,
-                _TOLERANCE / 4,
+                member.mixture, self._device, buffer, weights, self._frame, _POLISHING_ITERATIONS, _TOLERANCE / 4
             )
             return member._replace(mixture=mixture)
 

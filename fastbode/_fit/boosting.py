@@ -60,10 +60,7 @@ class Trainer:
         if learner.features not in self._maps:
             self._maps[learner.features] = fit_input_map(learner.features, self.data.training.rows)
         negatives, held_negatives = population.split(self._held_share, self.device, self.rng)
-        training, held_out = (
-            Classes(self._positives, negatives),
-            Classes(self._held_positives, held_negatives),
-        )
+        training, held_out = (Classes(self._positives, negatives), Classes(self._held_positives, held_negatives))
         previous = self._last.get(learner) if learner.warm_start else None
         network = train_network(
             learner, self._maps[learner.features], self.device, training, held_out, self.rng, previous
@@ -90,9 +87,7 @@ def _schedule(plan: Plan, rounds: list[Round]) -> Iterator[MLP]:
                 if plan.step_size == "adabode" and not report["kept"]:
                     return
                 if plan.n_rounds is None:
-                    misses[index] = (
-                        0 if report["kept"] and report["gain"] > _WORTHWHILE else misses[index] + 1
-                    )
+                    misses[index] = 0 if report["kept"] and report["gain"] > _WORTHWHILE else misses[index] + 1
 
 
 def boost(
@@ -103,10 +98,7 @@ def boost(
     population = sampler.draw(model)
     for learner in _schedule(plan, rounds):
         # The step is judged on fresh draws, since the negatives would overstate its gain.
-        jobs: list[Callable[[], Any]] = [
-            partial(trainer.train, learner, population),
-            partial(sampler.draw, model),
-        ]
+        jobs: list[Callable[[], Any]] = [partial(trainer.train, learner, population), partial(sampler.draw, model)]
         network, population = trainer.device.map(operator.call, jobs)
         on_draws = outputs(network, trainer.device, population.draws.points)
         trial = trainer.trial(network, model, on_draws, population)

@@ -45,8 +45,7 @@ def check_shape(shape: tuple[int, ...]) -> None:
     if n_rows < max(3, dim + 1):
         hint = "; if its rows are variables, transpose it" if dim > max(3, n_rows) else ""
         raise ValueError(
-            f"X has shape {shape}: {n_rows} sample(s) of {dim} column(s), "
-            f"which need at least {max(3, dim + 1)}{hint}"
+            f"X has shape {shape}: {n_rows} sample(s) of {dim} column(s), which need at least {max(3, dim + 1)}{hint}"
         )
     checks.integer("the number of columns", dim, 1, checks.MAX_COLUMNS)
 
@@ -55,9 +54,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> Doubles | None:
     if sample_weight is None:
         return None
     weights = checks.real_array(sample_weight, "sample_weight")
-    weights = checks.finite_array(
-        "sample_weight", np.full(n_rows, weights) if weights.ndim == 0 else weights, 1
-    )
+    weights = checks.finite_array("sample_weight", np.full(n_rows, weights) if weights.ndim == 0 else weights, 1)
     if len(weights) != n_rows:
         raise ValueError(f"sample_weight has {len(weights)} values, but X has {n_rows} rows")
     if (weights < 0).any():
@@ -82,12 +79,8 @@ def check_rows(
             checks.all_finite(values[None], names, name, row)
             column = int(((values < finite[0]) | (values > finite[1])).argmax())
             bounds = from_limits(limits[:, [column]], None).get(0)
-            problem = (
-                f"outside its bounds {bounds}" if abs(values[column]) <= 1e100 else "past the limit of 1e100"
-            )
-            raise ValueError(
-                f"{name} holds {values[column]:g} at row {row}, {checks.label(column, names)}, {problem}"
-            )
+            problem = f"outside its bounds {bounds}" if abs(values[column]) <= 1e100 else "past the limit of 1e100"
+            raise ValueError(f"{name} holds {values[column]:g} at row {row}, {checks.label(column, names)}, {problem}")
 
 
 def _check_spread(rows: Doubles, names: checks.Names) -> None:
@@ -95,9 +88,7 @@ def _check_spread(rows: Doubles, names: checks.Names) -> None:
     ranges = np.ptp(rows, axis=0)
     if (constant := np.flatnonzero(ranges == 0)).size:
         culprits = ", ".join(checks.label(column, names) for column in constant.tolist())
-        raise ValueError(
-            f"{culprits}: every value is the same, so there is no density; drop the constant column(s)"
-        )
+        raise ValueError(f"{culprits}: every value is the same, so there is no density; drop the constant column(s)")
     frame = robust_frame(rows)
     if (tiny := np.flatnonzero(frame.scale < 1e-100)).size:
         raise ValueError(f"{checks.label(tiny[0], names)} varies by less than 1e-100; rescale it")
@@ -124,9 +115,7 @@ def _shuffled(rows: Doubles, is_rounded: bool, rng: "np.random.Generator") -> In
         return order
     keys = np.ascontiguousarray(rows[order]).view(f"V{8 * rows.shape[1]}").ravel()
     _, first, group, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-    rank = np.where(
-        counts[group] <= max(2, len(rows) // 100), rng.permutation(len(rows))[first][group], order
-    )
+    rank = np.where(counts[group] <= max(2, len(rows) // 100), rng.permutation(len(rows))[first][group], order)
     return order[np.argsort(rank, kind="stable")]
 
 
@@ -182,8 +171,7 @@ def prepare(
     n_rows, dim = table.shape
     if weights is not None and (worth := effective_size(np.log(weights))) < dim + 0.5:
         raise ValueError(
-            f"sample_weight is so uneven that the rows are worth {worth:.1f} equal ones, "
-            f"too few for {dim} column(s)"
+            f"sample_weight is so uneven that the rows are worth {worth:.1f} equal ones, too few for {dim} column(s)"
         )
     size = min(n_rows, _MOST_ROWS, _MOST_VALUES // dim)
     picks = np.arange(n_rows) if size == n_rows else np.sort(rng.choice(n_rows, size, replace=False))

@@ -99,12 +99,7 @@ class BoostedDensity(DensityMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(
-        self,
-        X: ArrayLike,
-        y: Any = None,
-        sample_weight: ArrayLike | None = None,
-        *,
-        X_val: ArrayLike | None = None,
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None, *, X_val: ArrayLike | None = None
     ) -> Self:
         """Fit to the rows of `X`, of shape (n, d). `y` is ignored.
 
@@ -125,11 +120,7 @@ class BoostedDensity(DensityMixin, BaseEstimator):
         return X if resident is None else device.download(resident)
 
     def _fit_table(
-        self,
-        table: data.Table,
-        names: checks.Names,
-        weights: Doubles | None = None,
-        X_val: ArrayLike | None = None,
+        self, table: data.Table, names: checks.Names, weights: Doubles | None = None, X_val: ArrayLike | None = None
     ) -> Self:
         dim, validation = table.shape[1], None
         options, limits = fitting.check_options(self, dim), to_limits(self.bounds, names, dim)

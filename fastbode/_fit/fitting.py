@@ -91,7 +91,9 @@ def _progress(options: Options) -> Iterator[Callable[[Round], None]]:
 
 
 def _history(rounds: Sequence[Round], normalisers: importance.Normalisers) -> dict[str, NDArray[Any]]:
-    history: dict[str, NDArray[Any]] = {name: np.array([r.report[name] for r in rounds], kind) for name, kind in _HISTORY.items()}
+    history: dict[str, NDArray[Any]] = {
+        name: np.array([r.report[name] for r in rounds], kind) for name, kind in _HISTORY.items()
+    }
     n_kept = np.cumsum(history["kept"])
     return {
         "round": np.arange(1, len(rounds) + 1),
@@ -123,9 +125,7 @@ def _start(base: Mixture, limits: Doubles, options: Options, plan: Plan) -> Tilt
     return Tilted(
         base,
         limits,
-        ceiling=(_PROVISIONAL_CEILING if at_risk else math.inf)
-        if options.ceiling is None
-        else options.ceiling,
+        ceiling=(_PROVISIONAL_CEILING if at_risk else math.inf) if options.ceiling is None else options.ceiling,
     )
 
 
@@ -140,9 +140,7 @@ def fit(
         if plan.n_rounds != 0:
             # The two work side by side, so each has its own generator.
             trainer = Trainer(data, device, np.random.default_rng(checks.new_seed(rng)))
-            sampler = Sampler(
-                options.sampler, n_draws, device, rng, prefer_exact=options.step_size == "adabode"
-            )
+            sampler = Sampler(options.sampler, n_draws, device, rng, prefer_exact=options.step_size == "adabode")
             model, rounds = boost(model, plan, trainer, sampler, progress)
         if options.ceiling is None:
             model = model.but(ceiling=_best_ceiling(model, data.held_out, n_draws, device, rng))
@@ -154,9 +152,7 @@ def fit(
     return Saved(model, normalisers, names), _history(rounds, normalisers)
 
 
-def _best_ceiling(
-    model: Tilted, held_out: Sample, n_draws: int, device: Device, rng: "np.random.Generator"
-) -> float:
+def _best_ceiling(model: Tilted, held_out: Sample, n_draws: int, device: Device, rng: "np.random.Generator") -> float:
     if not model.networks:
         return 0.0
     draws, _ = importance.good_draws(model, importance.first_proposal(model), n_draws, device, rng)

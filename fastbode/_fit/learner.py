@@ -82,9 +82,7 @@ class MLP:
         if not hasattr(self.betas, "__len__") or len(self.betas) != 2:
             raise ValueError(f"betas must be a pair of numbers, not {self.betas!r}")
         object.__setattr__(self, "hidden", check_hidden(self.hidden))
-        object.__setattr__(
-            self, "betas", tuple(checks.number("a beta", b, 0, 1, ends="[)") for b in self.betas)
-        )
+        object.__setattr__(self, "betas", tuple(checks.number("a beta", b, 0, 1, ends="[)") for b in self.betas))
         checks.choice("activation", self.activation, ACTIVATION_NAMES)
         checks.choice("features", self.features, FEATURE_NAMES)
         checks.choice("schedule", self.schedule, ("constant", "linear"))
@@ -96,9 +94,7 @@ class MLP:
         if self.early_stop not in (None, "best"):
             checks.number('early_stop, unless it is None or "best",', self.early_stop, 0, 1)
 
-    def train(
-        self, positives: ArrayLike, negatives: ArrayLike, *, random_state: checks.RandomState = None
-    ) -> Network:
+    def train(self, positives: ArrayLike, negatives: ArrayLike, *, random_state: checks.RandomState = None) -> Network:
         """Train on two tables of rows. The network estimates log p_positives(x) - log p_negatives(x).
 
         With `early_stop`, a quarter of each table is held out.
@@ -107,9 +103,7 @@ class MLP:
         second, _ = checks.table(checks.in_model_order(negatives, names), "negatives")
         checks.integer("the number of columns", first.shape[1], 1, checks.MAX_COLUMNS)
         if first.shape[1] != second.shape[1]:
-            raise ValueError(
-                f"positives have {first.shape[1]} column(s), but negatives have {second.shape[1]}"
-            )
+            raise ValueError(f"positives have {first.shape[1]} column(s), but negatives have {second.shape[1]}")
         tables = [np.ascontiguousarray(rows, np.float64) for rows in (first, second)]
         for name, rows in zip(Classes._fields, tables, strict=True):
             checks.all_finite(rows, names, name)
@@ -144,9 +138,7 @@ def _knots(z: Doubles) -> Doubles:
     margins = (inner[[1, -2]] - inner[[0, -1]]) * min(0.5, 3 * size / len(z))
     knots = np.vstack([inner[0] - margins[0], inner, inner[-1] - margins[1]]).T.astype(np.float32)
     for knot in range(1, size):
-        knots[:, knot] = np.maximum(
-            knots[:, knot], knots[:, knot - 1] + 1e-5 * (1 + np.abs(knots[:, knot - 1]))
-        )
+        knots[:, knot] = np.maximum(knots[:, knot], knots[:, knot - 1] + 1e-5 * (1 + np.abs(knots[:, knot - 1])))
     return np.stack([knots, 1 / np.diff(knots, append=np.inf)], axis=1)
 
 

@@ -39,9 +39,7 @@ class Population(NamedTuple):
 class Sampler:
     """`kind` is "auto", "importance" or "metropolis". `prefer_exact` makes "auto" try rejection first."""
 
-    def __init__(
-        self, kind: str, size: int, device: Device, rng: "np.random.Generator", prefer_exact: bool
-    ) -> None:
+    def __init__(self, kind: str, size: int, device: Device, rng: "np.random.Generator", prefer_exact: bool) -> None:
         self.kind, self.size, self.device, self.rng, self.prefer_exact = kind, size, device, rng, prefer_exact
         self._proposal: Mixture | None = None
 
@@ -59,18 +57,12 @@ class Sampler:
         if self.kind == "auto":
             log_z = log_mean(draws.log_weights)[0]
             if self.prefer_exact and sampling.acceptance(model, log_z) > 0.01:
-                return self._even(
-                    model, sampling.exact_draws(model, log_z, self.size, self.device, self.rng), True
-                )
+                return self._even(model, sampling.exact_draws(model, log_z, self.size, self.device, self.rng), True)
             if draws.efficiency < importance.DEGENERATE:
                 states = sampling.resampled(draws, self.size, self.device, self.rng)
                 run_chains(model, self.device, states, self.rng, n_steps=16, warmup=16, thin=17)
-                return self._even(model, states, False)._replace(
-                    effective_size=effective_size(draws.log_weights)
-                )
-        return Population(
-            draws, not model.networks and proposal is model.base, effective_size(draws.log_weights)
-        )
+                return self._even(model, states, False)._replace(effective_size=effective_size(draws.log_weights))
+        return Population(draws, not model.networks and proposal is model.base, effective_size(draws.log_weights))
 
     def after_round(self, population: Population, model: Tilted, change: Doubles) -> Population:
         """Draws of `model`, whose newest network added `change` to the tilt of each draw."""
@@ -86,13 +78,8 @@ class Sampler:
 
     def _paper_chains(self, model: Tilted) -> Population:
         n_chains = max(_PAPER_CHAINS, self.size // 50)
-        starts = np.clip(
-            self.device.download(draw_base(model.base, n_chains, self.device, self.rng)), *model.limits
-        )
-        states, n_steps = (
-            self.device.take(self.device.upload(starts), np.arange(n_chains)),
-            -(-self.size // n_chains),
-        )
+        starts = np.clip(self.device.download(draw_base(model.base, n_chains, self.device, self.rng)), *model.limits)
+        states, n_steps = (self.device.take(self.device.upload(starts), np.arange(n_chains)), -(-self.size // n_chains))
         chains = run_chains(
             model, self.device, states, self.rng,
             n_steps=n_steps * _PAPER_THIN, warmup=_PAPER_WARMUP, thin=_PAPER_THIN, jump_probability=0.0,

@@ -139,10 +139,7 @@ def fit_dequantiser(resolution: Any, rows: Doubles, names: checks.Names, limits:
             continue
         shares = counts[found] / len(rows)
         # A fine step, such as cents, would leave as sharp a spike as no step at all.
-        spread = (
-            _POINT_MASS_WIDTH
-            * robust_frame(rows[~np.isin(rows[:, column], values[found]), column, None]).scale[0]
-        )
+        spread = _POINT_MASS_WIDTH * robust_frame(rows[~np.isin(rows[:, column], values[found]), column, None]).scale[0]
         if resolution is not None and column not in given and spread > width:
             atoms[column], width = (values[found], spread), spread
         if shares[0] >= (_WORTH_A_WARNING if widths[column] else 0):

@@ -56,16 +56,12 @@ class Trial:
         ratios = np.exp(change - change.max())
         mean_rise, mean_ratio = dot(self.p, rise), max(dot(self.q, ratios), 1e-100)
         errors = self.p * (rise - mean_rise), self.q * (ratios / mean_ratio - 1)
-        return mean_rise - math.log(mean_ratio) - float(change.max()), math.sqrt(
-            sum(dot(e, e) for e in errors)
-        )
+        return mean_rise - math.log(mean_ratio) - float(change.max()), math.sqrt(sum(dot(e, e) for e in errors))
 
     def best_alpha(self) -> float:
         from scipy.optimize import minimize_scalar
 
-        found = minimize_scalar(
-            lambda a: -self.gain(a)[0], bounds=(0, _LARGEST_ALPHA), options={"xatol": 0.01}
-        )
+        found = minimize_scalar(lambda a: -self.gain(a)[0], bounds=(0, _LARGEST_ALPHA), options={"xatol": 0.01})
         return float(found.x)
 
     def report(self, alpha: float, n_rounds: int, is_fresh: bool) -> dict[str, Any]:
@@ -85,9 +81,7 @@ class Trial:
             "nu": self.nu,
             "c_star": self.c_star,
             "regime": "regular" if theory.is_regular(self.nu, self.c_star) else "clamped",
-            "promised_gain": theory.estimated_decrease(self.mu, self.nu, self.c_star)
-            if is_papers
-            else math.nan,
+            "promised_gain": theory.estimated_decrease(self.mu, self.nu, self.c_star) if is_papers else math.nan,
             "enough_samples": enough,
             "assumptions_met": enough and is_papers and is_sound and is_fresh and np.ptp(self.p) == 0,
             "ess": self.population.effective_size,
@@ -98,9 +92,7 @@ def check_step_size(step_size: Any) -> StepSize:
     if callable(step_size):
         return step_size
     if isinstance(step_size, str):
-        return checks.choice(
-            "step_size, unless it is a number or a function,", step_size, ("search", "adabode")
-        )
+        return checks.choice("step_size, unless it is a number or a function,", step_size, ("search", "adabode"))
     return checks.number("step_size", step_size, 0)
 
 

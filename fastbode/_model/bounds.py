@@ -32,14 +32,9 @@ def to_limits(bounds: Bounds | None, names: checks.Names, dim: int) -> Doubles:
     return checks.frozen(limits)
 
 
-def from_limits(
-    limits: Doubles, names: checks.Names
-) -> dict[checks.Column, tuple[float | None, float | None]]:
+def from_limits(limits: Doubles, names: checks.Names) -> dict[checks.Column, tuple[float | None, float | None]]:
     return {
-        names[column] if names else column: (
-            low if low > -math.inf else None,
-            high if high < math.inf else None,
-        )
+        names[column] if names else column: (low if low > -math.inf else None, high if high < math.inf else None)
         for column, (low, high) in enumerate(limits.T.tolist())
         if low > -math.inf or high < math.inf
     }

@@ -49,9 +49,7 @@ def generator(random_state: RandomState) -> "np.random.Generator":
         return np.random.default_rng(random_state)
     if isinstance(random_state, numbers.Integral) and random_state >= 0:
         return np.random.default_rng(int(random_state))
-    raise ValueError(
-        f"random_state must be an integer from 0, a Generator or a RandomState, not {random_state!r}"
-    )
+    raise ValueError(f"random_state must be an integer from 0, a Generator or a RandomState, not {random_state!r}")
 
 
 def new_seed(rng: "np.random.Generator") -> int:
@@ -65,9 +63,7 @@ def integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
     return int(value)
 
 
-def number(
-    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, ends: str = "()"
-) -> float:
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, ends: str = "()") -> float:
     """A real number in an interval. `ends` holds its brackets."""
     if not isinstance(value, bool) and isinstance(value, numbers.Real):
         x = float(value)
@@ -116,9 +112,7 @@ def column_index(column: Any, names: Names, dim: int) -> int:
         return names.index(column)
     if isinstance(column, numbers.Integral) and not isinstance(column, bool) and -dim <= int(column) < dim:
         return int(column) % dim
-    known = (
-        f"{', '.join(map(repr, names))} (or 0 to {dim - 1})" if names else f"0 to {dim - 1}, with no names"
-    )
+    known = f"{', '.join(map(repr, names))} (or 0 to {dim - 1})" if names else f"0 to {dim - 1}, with no names"
     raise ValueError(f"there is no column {column!r}; the columns are {known}")
 
 

@@ -37,9 +37,7 @@ class Slicer:
         self.free = [column for column in range(mixture.dim) if column not in fixed]
         order, split = self.fixed + self.free, len(fixed)
         matrices = mixture.scale_matrices[:, order][:, :, order]
-        self.marginal = Mixture(
-            mixture.weights, mixture.means[:, self.fixed], matrices[:, :split, :split], mixture.df
-        )
+        self.marginal = Mixture(mixture.weights, mixture.means[:, self.fixed], matrices[:, :split, :split], mixture.df)
         factors = np.linalg.cholesky(matrices)
         self._regression, residual = factors[:, split:, :split], factors[:, split:, split:]
         self._scales = residual @ residual.transpose(0, 2, 1)
@@ -51,9 +49,7 @@ class Slicer:
             distance = np.einsum("ki,ki->k", white, white)
         if not distance.max() < 1e200:
             raise ValueError(f"the values {values.tolist()} are too far from the density to condition on")
-        weights = normalised(
-            log_peak - np.where(inverse_df > 0, power * np.log1p(distance * inverse_df), distance / 2)
-        )
+        weights = normalised(log_peak - np.where(inverse_df > 0, power * np.log1p(distance * inverse_df), distance / 2))
         means = self.mixture.means[:, self.free] + np.einsum("kij,kj->ki", self._regression, white)
         stretch = (1 + distance * inverse_df) / (1 + len(self.fixed) * inverse_df)
         kept, df = weights > 1e-300, self.mixture.df + len(self.fixed)
@@ -62,9 +58,7 @@ class Slicer:
     def tilted(self, model: Tilted, values: Doubles) -> Tilted:
         given = dict(zip(self.fixed, values.tolist(), strict=True))
         networks = tuple(with_map(network, network._map.given(given)) for network in model.networks)
-        return model.but(
-            base=self.at(values), limits=checks.frozen(model.limits[:, self.free]), networks=networks
-        )
+        return model.but(base=self.at(values), limits=checks.frozen(model.limits[:, self.free]), networks=networks)
 
 
 def log_marginal(
@@ -82,9 +76,7 @@ def log_marginal(
 
     def integrate(index: int) -> tuple[float, float]:
         section, own_rng = slicer.tilted(model, rows[index]), np.random.default_rng([seed, index])
-        return log_mean(
-            good_draws(section, first_proposal(section), _DRAWS_PER_POINT, device, own_rng)[0].log_weights
-        )
+        return log_mean(good_draws(section, first_proposal(section), _DRAWS_PER_POINT, device, own_rng)[0].log_weights)
 
     log_means, errors[indices] = np.reshape(device.map(integrate, indices.tolist()), (-1, 2)).T
     values[indices] += log_means
@@ -109,10 +101,7 @@ def box_probability(
         return Estimate(value, math.sqrt(dot(weights**2, (hits - value) ** 2) + dot(weights, weights) ** 2))
     # A rare box gets a proposal of its own, so that its error stays small relative to its value.
     in_box = good_draws(model.but(limits=box), proposal, size, device, rng)[0]
-    (log_part, part_error), (log_whole, whole_error) = (
-        log_mean(in_box.log_weights),
-        log_mean(draws.log_weights),
-    )
+    (log_part, part_error), (log_whole, whole_error) = (log_mean(in_box.log_weights), log_mean(draws.log_weights))
     value = math.exp(min(log_part - log_whole, 0.0))
     return Estimate(value, value * math.hypot(part_error, whole_error) if value else 0.0)
 
@@ -128,14 +117,10 @@ def to_box(lower: object, upper: object, names: checks.Names, dim: int) -> Doubl
         else:
             columns, values = list(range(dim)), np.atleast_1d(np.asarray(corner, dtype=object)).tolist()
         if len(values) != len(columns):
-            raise ValueError(
-                f"{name} must be a dict, or hold one value for each of the {dim} columns, not {corner!r}"
-            )
+            raise ValueError(f"{name} must be a dict, or hold one value for each of the {dim} columns, not {corner!r}")
         for column, value in zip(columns, values, strict=True):
             if value is not None:
-                box[side, column] = checks.number(
-                    f"{name} for {checks.label(column, names)}", value, ends="[]"
-                )
+                box[side, column] = checks.number(f"{name} for {checks.label(column, names)}", value, ends="[]")
     if (box[0] > box[1]).any():
         raise ValueError(f"lower is above upper in {checks.label(int((box[0] > box[1]).argmax()), names)}")
     return box

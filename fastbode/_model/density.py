@@ -71,17 +71,13 @@ class Density:
             if not isinstance(network, Network):
                 raise TypeError(f"networks[{index}] must be a Network, not {type(network).__name__}")
             if network.dim != base.dim:
-                raise ValueError(
-                    f"networks[{index}] takes {network.dim} column(s), but the base has {base.dim}"
-                )
+                raise ValueError(f"networks[{index}] takes {network.dim} column(s), but the base has {base.dim}")
         names = checks.column_names(columns, base.dim)
         cap = math.inf if ceiling is None else checks.number("ceiling", ceiling, ends="(]")
         model = Tilted(base, to_limits(bounds, names, base.dim), networks, steps, cap)
         model.check_normalisable()
         size, rng = importance.default_size(base.dim), checks.generator(random_state)
-        self._assign(
-            files.Saved(model, importance.estimate_normalisers(model, size, open_device(), rng), names)
-        )
+        self._assign(files.Saved(model, importance.estimate_normalisers(model, size, open_device(), rng), names))
 
     def _assign(self, saved: files.Saved, device: str = "cpu", n_jobs: int | None = None) -> None:
         self._saved, self._placement, self._device = saved, (device, n_jobs), open_device(device, n_jobs)
@@ -143,9 +139,7 @@ class Density:
 
     def _evaluate(self, x: ArrayLike, part: int) -> Any:
         device = self._device
-        return at_points(
-            device, lambda rows: device.evaluate(self._packed, rows, part), x, self._dim, self._names
-        )
+        return at_points(device, lambda rows: device.evaluate(self._packed, rows, part), x, self._dim, self._names)
 
     def logpdf(self, x: ArrayLike) -> Any:
         """The log-density at points of shape (..., dim), as an array of shape (...).
@@ -184,21 +178,15 @@ class Density:
         if size == 0:
             return np.empty((0, self._dim))
         if self._acceptance >= sampling.MIN_ACCEPTANCE:
-            return self._device.download(
-                sampling.exact_draws(self._model, self.log_z, size, self._device, rng)
-            )
+            return self._device.download(sampling.exact_draws(self._model, self.log_z, size, self._device, rng))
         if self.ceiling is not None:
             checks.warn(
                 f"rejection would keep only {self._acceptance:.1e} of its proposals, so these draws "
                 "come from Metropolis chains and are not exact"
             )
-        return self._device.download(
-            sampling.chain_draws(self._model, self._proposal, size, self._device, rng)
-        )
+        return self._device.download(sampling.chain_draws(self._model, self._proposal, size, self._device, rng))
 
-    def _rows(
-        self, x: ArrayLike, name: str, columns: Sequence[int] | None = None
-    ) -> tuple[Doubles, tuple[int, ...]]:
+    def _rows(self, x: ArrayLike, name: str, columns: Sequence[int] | None = None) -> tuple[Doubles, tuple[int, ...]]:
         """Finite points of some columns as rows on the host, and the shape of one result for each."""
         columns = range(self._dim) if columns is None else columns
         names = self._names and tuple(self._names[column] for column in columns)
@@ -219,9 +207,7 @@ class Density:
         if len(rows) not in (1, n_chains):
             raise ValueError(f"start must be one point or {n_chains} points, not {len(rows)}")
         if not (within := inside(rows, model.limits)).all():
-            raise ValueError(
-                f"chain {within.argmin()} starts outside the bounds {self.bounds}, at zero density"
-            )
+            raise ValueError(f"chain {within.argmin()} starts outside the bounds {self.bounds}, at zero density")
         return device.take(device.upload(rows), np.arange(n_chains) % len(rows))
 
     def metropolis(
@@ -255,15 +241,10 @@ class Density:
         -------
         An object with `draws[chain, draw, column]`, and `acceptance`, the share of all proposals accepted.
         """
-        n_chains, n_steps = (
-            checks.integer("n_chains", n_chains, 1),
-            checks.integer("n_steps", n_steps, 1, MAX_STEPS),
-        )
+        n_chains, n_steps = (checks.integer("n_chains", n_chains, 1), checks.integer("n_steps", n_steps, 1, MAX_STEPS))
         thin, rng = checks.integer("thin", thin, 1, n_steps), checks.generator(random_state)
         checks.result_fits(n_chains, n_steps // thin, self._dim)
-        n_warmup = (
-            200 + 10 * self._dim if checks.is_auto(warmup) else checks.integer("warmup", warmup, 0, MAX_STEPS)
-        )
+        n_warmup = 200 + 10 * self._dim if checks.is_auto(warmup) else checks.integer("warmup", warmup, 0, MAX_STEPS)
         jumping = factor = None
         if not checks.is_auto(jump_probability):
             jumping = checks.number("jump_probability", jump_probability, 0, 1, ends="[]")
@@ -293,14 +274,10 @@ class Density:
             raise ValueError("every column is given, so none is left to have a density; use logpdf")
         values = np.array([checks.number(f"the value of {key!r}", value) for key, value in given.items()])
         if not inside(values, self._model.limits[:, fixed]):
-            raise ValueError(
-                f"{dict(given)} lies outside the bounds {self.bounds}, where the density is zero"
-            )
+            raise ValueError(f"{dict(given)} lies outside the bounds {self.bounds}, where the density is zero")
         slicer = conditioning.Slicer(self.base, fixed)
         model = slicer.tilted(self._model, values)
-        normalisers = importance.estimate_normalisers(
-            model, importance.default_size(self._dim), self._device, rng
-        )
+        normalisers = importance.estimate_normalisers(model, importance.default_size(self._dim), self._device, rng)
         names = self._names and tuple(self._names[column] for column in slicer.free)
         return restore(files.Saved(model, normalisers, names), *self._placement)
 
@@ -363,9 +340,7 @@ class Density:
     def to(self, device: str | None = None, n_jobs: int | None = None) -> "Density":
         """The same density on "cpu" or "cuda", or on `n_jobs` threads (-1 for all). None keeps a setting."""
         old_device, old_n_jobs = self._placement
-        return restore(
-            self._saved, old_device if device is None else device, old_n_jobs if n_jobs is None else n_jobs
-        )
+        return restore(self._saved, old_device if device is None else device, old_n_jobs if n_jobs is None else n_jobs)
 
     def save(self, path: files.PathLike) -> None:
         """Write a model file for `fastbode.load`. An existing file is replaced only by a complete one."""

@@ -26,9 +26,7 @@ def open_device(name: str = "cpu", n_jobs: int | None = None) -> Device:
     return open_gpu()
 
 
-def at_points(
-    device: Device, operation: Callable[[Buffer], Buffer], x: Any, dim: int, names: checks.Names
-) -> Any:
+def at_points(device: Device, operation: Callable[[Buffer], Buffer], x: Any, dim: int, names: checks.Names) -> Any:
     """Apply `operation` to points whose last axis is the variable. The result lives where `x` does."""
     resident = device.adopt(x)
     points = checks.real_array(checks.in_model_order(x, names), "x") if resident is None else resident

@@ -73,9 +73,7 @@ def _next_df(df: Doubles, dim: int, moments: Moments) -> Doubles:
     mass, depth, pull = moments.totals[:, 0], moments.totals[:, 1], moments.products[:, -1, -1]
     half, power = df / 2, (df + dim) / 2
     score = (mass * (digamma(power) - digamma(half) + 1) + depth / power - pull) / 2
-    information = (zeta(2, half) - zeta(2, power)) / 4 - dim * (df + dim + 4) / (
-        2 * df * (df + dim) * (df + dim + 2)
-    )
+    information = (zeta(2, half) - zeta(2, power)) / 4 - dim * (df + dim + 4) / (2 * df * (df + dim) * (df + dim + 2))
     step = -score / ((mass + 10) * information * df**2)
     return 1 / np.clip(1 / df + np.clip(step, -0.05, 0.05), 1 / MAX_DF, 1 / MIN_DF)
 
@@ -105,9 +103,7 @@ def _shrunk(scatter: Doubles, counts: Doubles) -> Doubles:
     """
     dim, shares = scatter.shape[1], counts / counts.sum()
     spread = np.sqrt(np.einsum("kii->ki", scatter))
-    pooled = np.einsum(
-        "k,kij->ij", shares, scatter / spread[:, :, None] / spread[:, None, :]
-    ) + 1e-9 * np.eye(dim)
+    pooled = np.einsum("k,kij->ij", shares, scatter / spread[:, :, None] / spread[:, None, :]) + 1e-9 * np.eye(dim)
     # Log scales shrink as in James and Stein: fully, if they differ by no more than sampling noise explains.
     logs, typical = np.log(spread), shares @ np.log(spread)
     between = shares @ (logs - typical) ** 2 - (len(counts) - 1) / (2 * counts.sum())

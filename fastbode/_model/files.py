@@ -147,8 +147,7 @@ def _read_arrays(file: BinaryIO) -> dict[str, NDArray[Any]]:
         version = int(_read_array(archive, "format_version", "<i8", 0))
         if version > FORMAT_VERSION:
             raise _NewerFormatError(
-                f"has format version {version}, and this fastbode reads up to {FORMAT_VERSION}: "
-                "upgrade fastbode"
+                f"has format version {version}, and this fastbode reads up to {FORMAT_VERSION}: upgrade fastbode"
             )
         _require(version >= 1, f"it has format version {version}")
         arrays = {name: _read_array(archive, name, *kind) for name, kind in _ARRAYS.items()}
@@ -166,15 +165,11 @@ def _rebuild(arrays: dict[str, NDArray[Any]]) -> Saved:
     _require(shapes == (9, (size, 2), 3), "its network tables have the wrong shape")
     _require((ensemble.networks >= 0).all(), "a network has a negative entry")
     starts = ensemble.networks[:, layout.WEIGHT_START].tolist()
-    networks = tuple(
-        _rebuild_network(ensemble, index, end, base.dim) for index, end in enumerate([*starts, None][1:])
-    )
+    networks = tuple(_rebuild_network(ensemble, index, end, base.dim) for index, end in enumerate([*starts, None][1:]))
     alphas = checks.finite_array("alphas", ensemble.gains[:, layout.ALPHA], 1)
     _require(limits.shape == (2, base.dim) and (limits[0] < limits[1]).all(), "its bounds are invalid")
     _require(ceiling > -math.inf, "its ceiling is invalid")
-    normalisers = Normalisers(
-        *(checks.finite_array(name, arrays[name], 1) for name in ("log_z", "log_z_error"))
-    )
+    normalisers = Normalisers(*(checks.finite_array(name, arrays[name], 1) for name in ("log_z", "log_z_error")))
     _require(all(len(column) == size + 1 for column in normalisers), "it lacks a log Z for some round")
     _require((normalisers.errors >= 0).all(), "a standard error is negative")
     names = json.loads(arrays["column_names"].tobytes())
@@ -202,9 +197,7 @@ def _rebuild_network(ensemble: Ensemble, index: int, weight_end: int | None, dim
     widths = ensemble.widths[width_start : width_start + n_layers + 1].tolist()
     _require(n_layers >= 1 and len(widths) == n_layers + 1, problem)
     weights, bound = ensemble.weights[weight_start:weight_end], float(ensemble.gains[index, layout.BOUND])
-    _require(
-        (widths[0], widths[-1], len(weights)) == (input_map.n_features, 1, count_weights(widths)), problem
-    )
+    _require((widths[0], widths[-1], len(weights)) == (input_map.n_features, 1, count_weights(widths)), problem)
     return assemble(
         input_map, widths, weights, layout.ACTIVATION_NAMES[activation], None if bound == math.inf else bound
     )

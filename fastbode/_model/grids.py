@@ -33,9 +33,7 @@ class Grids:
     def __init__(self, density: Density) -> None:
         self._density, model, device = density, density._model, density._device
         size = min(_FOR_RANGES if density.dim == 1 else _FOR_MARGINALS, _MOST_VALUES // density.dim)
-        draws, self._proposal = importance.good_draws(
-            model, density._proposal, size, device, np.random.default_rng(0)
-        )
+        draws, self._proposal = importance.good_draws(model, density._proposal, size, device, np.random.default_rng(0))
         self._points, self._weights = device.download(draws.points), normalised(draws.log_weights)
         self._spans: dict[int, tuple[float, float]] = {}
 
@@ -82,9 +80,7 @@ class Grids:
         # Where draws are few, the factor leans on a wider average, by about 10 draws' worth.
         factor: Doubles | float = 0.0
         for sigma, doubt in ((5 * _SMOOTHING * size, 1.0), (_SMOOTHING * size, 10.0)):
-            top, bottom = (
-                gaussian_filter(grid, sigma, mode="constant") for grid in (masses * n_draws, counts)
-            )
+            top, bottom = (gaussian_filter(grid, sigma, mode="constant") for grid in (masses * n_draws, counts))
             prior = doubt / (3.5 * sigma) ** len(columns)
             factor = (top + prior * factor) / (bottom + prior)
         values = np.exp(log_base(reference, device, device.upload(centres))).reshape(shape)

@@ -99,9 +99,7 @@ def fit_proposal(model: Tilted, proposal: Mixture, device: Device, rng: "np.rand
         frame, ones = em.robust_frame(points), np.ones(len(points))
         shape = em.start(points, ones, max(1, min(24, 200 // dim**2 + 32 // dim)), frame, rng)
         shape = em.improve(shape, device, device.upload(points), ones, frame, 20, 3e-3)
-        fitted = Mixture(
-            shape.weights, shape.means, 1.1 * shape.scale_matrices, np.minimum(shape.df, 8.0 + dim)
-        )
+        fitted = Mixture(shape.weights, shape.means, 1.1 * shape.scale_matrices, np.minimum(shape.df, 8.0 + dim))
         proposal = blend([fitted, _widened(shape), _widened(model.base)], [0.9, 0.05, 0.05])
     return best
 

@@ -38,10 +38,7 @@ class Mixture:
     def __init__(
         self, weights: ArrayLike, means: ArrayLike, scale_matrices: ArrayLike, df: ArrayLike = math.inf
     ) -> None:
-        shares, self._means = (
-            checks.finite_array("weights", weights, 1),
-            checks.finite_array("means", means, 2),
-        )
+        shares, self._means = (checks.finite_array("weights", weights, 1), checks.finite_array("means", means, 2))
         size, dim = self._means.shape
         checks.integer("the number of components", size, 1, checks.MAX_COMPONENTS)
         checks.integer("the number of columns", dim, 1, checks.MAX_COLUMNS)
@@ -83,9 +80,7 @@ class Mixture:
         dim, df = self.dim, self._df
         is_student = df < _GAUSSIAN_DF
         excess = [
-            math.lgamma((v + dim) / 2) - math.lgamma(v / 2) - dim / 2 * math.log(v / 2)
-            if v < _GAUSSIAN_DF
-            else 0.0
+            math.lgamma((v + dim) / 2) - math.lgamma(v / 2) - dim / 2 * math.log(v / 2) if v < _GAUSSIAN_DF else 0.0
             for v in df.tolist()
         ]
         log_volume = np.log(np.einsum("kii->ki", self._factors)).sum(axis=1) + dim / 2 * math.log(math.tau)
@@ -98,9 +93,7 @@ class Mixture:
         )
         offsets = -self._inverse_factors @ self._means[:, :, None]
         whiteners = np.concatenate([self._inverse_factors, offsets], axis=2)
-        return Base(
-            checks.frozen(components), self._means, checks.frozen(self._factors), checks.frozen(whiteners)
-        )
+        return Base(checks.frozen(components), self._means, checks.frozen(self._factors), checks.frozen(whiteners))
 
 
 def _factorise(matrices: Doubles) -> tuple[Doubles, Doubles]:

@@ -83,11 +83,7 @@ class Network:
     """
 
     def __init__(
-        self,
-        layers: Iterable[tuple[ArrayLike, ArrayLike]],
-        *,
-        activation: str = "relu",
-        bound: float | None = None,
+        self, layers: Iterable[tuple[ArrayLike, ArrayLike]], *, activation: str = "relu", bound: float | None = None
     ) -> None:
         widths, weights = _flatten(layers)
         dim = checks.integer("the number of columns", widths[0], 1, checks.MAX_COLUMNS)
@@ -95,12 +91,7 @@ class Network:
         self._assign(identity, widths, weights, activation, bound)
 
     def _assign(
-        self,
-        input_map: InputMap,
-        widths: Sequence[int],
-        weights: ArrayLike,
-        activation: str,
-        bound: float | None,
+        self, input_map: InputMap, widths: Sequence[int], weights: ArrayLike, activation: str, bound: float | None
     ) -> None:
         self._map, self._widths = input_map, tuple(widths)
         self._activation = checks.choice("activation", activation, ACTIVATION_NAMES)

@@ -29,9 +29,7 @@ def confirmed_acceptance(model: Tilted, log_z: float, device: Device) -> float:
     if claimed >= MIN_ACCEPTANCE:
         points = draw_base(model.base, math.ceil(_PILOT_DRAWS / claimed), device, np.random.default_rng(0))
         if not np.exp(np.minimum(model.tilt(device, points) - model.envelope, 0.0)).sum() > 0.01:
-            raise ValueError(
-                "the stored log Z does not fit this density, so it cannot be sampled; fit it again"
-            )
+            raise ValueError("the stored log Z does not fit this density, so it cannot be sampled; fit it again")
     return claimed
 
 
@@ -45,9 +43,7 @@ def resampled(draws: WeightedDraws, size: int, device: Device, rng: "np.random.G
     return device.take(draws.points, rng.permutation(resample(normalised(draws.log_weights), size, rng)))
 
 
-def starting_points(
-    model: Tilted, proposal: Mixture, size: int, device: Device, rng: "np.random.Generator"
-) -> Buffer:
+def starting_points(model: Tilted, proposal: Mixture, size: int, device: Device, rng: "np.random.Generator") -> Buffer:
     """Points that already follow the density closely, with each mode in its right share."""
     draws = weighted_draws(model, proposal, max(5000, 8 * size), device, rng)
     if draws.efficiency == 0:
@@ -55,9 +51,7 @@ def starting_points(
     return resampled(draws, size, device, rng)
 
 
-def chain_draws(
-    model: Tilted, proposal: Mixture, size: int, device: Device, rng: "np.random.Generator"
-) -> Buffer:
+def chain_draws(model: Tilted, proposal: Mixture, size: int, device: Device, rng: "np.random.Generator") -> Buffer:
     """Each draw is the end of a short chain of its own."""
     dim, parts = model.base.dim, []
     for first in range(0, size, _MOST_CHAINS):

@@ -39,9 +39,7 @@ LOG_PEAK, INVERSE_DF, POWER, CUMULATIVE_WEIGHT = range(4)
 
 # Columns of Ensemble.networks. Each *_START is an offset into the array of that name. Networks with the same
 # COLUMN_START have the same features.
-FEATURES, N_COLUMNS, COLUMN_START, TABLE_START, N_KNOTS, ACTIVATION, N_LAYERS, WIDTH_START, WEIGHT_START = (
-    range(9)
-)
+FEATURES, N_COLUMNS, COLUMN_START, TABLE_START, N_KNOTS, ACTIVATION, N_LAYERS, WIDTH_START, WEIGHT_START = range(9)
 
 # Columns of Ensemble.gains. An unbounded network's bound is inf.
 ALPHA, BOUND = range(2)

@@ -49,9 +49,7 @@ class Moments(NamedTuple):
 
     log_likelihood: float  # weighted sum
     totals: Doubles  # [k, 2]: the sums of r, and of r * (the component's log-density - LOG_PEAK)
-    products: (
-        Doubles  # [k, d + 1, d + 1]: the sum of r u v v', for v = (x - mean, 1), u = (df + d) / (df + q)
-    )
+    products: Doubles  # [k, d + 1, d + 1]: the sum of r u v v', for v = (x - mean, 1), u = (df + d) / (df + q)
 
 
 class Adam(NamedTuple):
@@ -104,19 +102,11 @@ class Device(Protocol):
         """The E step of weighted EM."""
 
     def train(
-        self,
-        network: Ensemble,
-        state: Floats,
-        positives: Buffer,
-        negatives: Buffer,
-        adam: Adam,
-        rates: Doubles,
+        self, network: Ensemble, state: Floats, positives: Buffer, negatives: Buffer, adam: Adam, rates: Doubles
     ) -> None:
         """Take one step for each learning rate. `state` is [3, n]: weights and both moments, updated in place."""
 
-    def metropolis(
-        self, model: Model, states: Buffer, factor: Doubles, moves: Moves
-    ) -> tuple[Buffer, Integers]:
+    def metropolis(self, model: Model, states: Buffer, factor: Doubles, moves: Moves) -> tuple[Buffer, Integers]:
         """Advance `states` in place. A walk adds `factor` (lower triangular) times a standard normal.
 
         Returns the draws, [chain, n_steps // thin, d], and the counts, [chain, 3].

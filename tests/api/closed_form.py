@@ -22,9 +22,7 @@ class Gaussians:
         return special.logsumexp(self._terms(x), axis=-1)
 
     def marginal(self, columns):
-        return Gaussians(
-            self.log_weights, self.means[:, columns], self.covariances[:, columns][:, :, columns]
-        )
+        return Gaussians(self.log_weights, self.means[:, columns], self.covariances[:, columns][:, :, columns])
 
     def conditional(self, given):
         fixed, values = list(given), np.array(list(given.values()))
@@ -39,9 +37,7 @@ class Gaussians:
 
     def between(self, column, low, high):
         normal = stats.norm(self.means[:, column], np.sqrt(self.covariances[:, column, column]))
-        masses = np.where(
-            low > normal.mean(), normal.sf(low) - normal.sf(high), normal.cdf(high) - normal.cdf(low)
-        )
+        masses = np.where(low > normal.mean(), normal.sf(low) - normal.sf(high), normal.cdf(high) - normal.cdf(low))
         return np.exp(self.log_weights) @ masses
 
     def rectangle(self, first, second):

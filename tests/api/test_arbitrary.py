@@ -28,10 +28,7 @@ SHAPES = {
 
 @st.composite
 def tables(draw):
-    n_rows, rng = (
-        draw(st.sampled_from([3, 4, 7, 20, 70, 200])),
-        np.random.default_rng(draw(st.integers(0, 9))),
-    )
+    n_rows, rng = (draw(st.sampled_from([3, 4, 7, 20, 70, 200])), np.random.default_rng(draw(st.integers(0, 9))))
     columns = [
         SHAPES[kind](rng.normal(size=n_rows)) * draw(st.sampled_from([1, 1e-40, 1e40]))
         + draw(st.sampled_from([0, 0, 1e6]))
@@ -60,19 +57,14 @@ def fit_or_explain(rows, weights=None, **options):
 
 @settings(max_examples=100)
 @given(
-    ANYTHING
-    | arrays.arrays(
-        float, st.tuples(st.integers(3, 12), st.integers(1, 3)), elements=st.floats(-1e100, 1e100)
-    )
+    ANYTHING | arrays.arrays(float, st.tuples(st.integers(3, 12), st.integers(1, 3)), elements=st.floats(-1e100, 1e100))
 )
 def test_fitting_anything(rows):
     fit_or_explain(rows)
 
 
 @settings(max_examples=120)
-@given(
-    tables(), st.sampled_from(["mixture", "mixture", "gaussian"]), st.sampled_from(["hats", "fourier", "raw"])
-)
+@given(tables(), st.sampled_from(["mixture", "mixture", "gaussian"]), st.sampled_from(["hats", "fourier", "raw"]))
 def test_fitting_awkward_tables(table, base, features):
     fit_or_explain(*table, n_rounds=1, base=base, learner=MLP((4,), features=features, n_steps=20))
 

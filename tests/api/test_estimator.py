@@ -18,7 +18,7 @@ SMALL = MLP((16, 16), n_steps=200, learning_rate=0.01)
 
 IMPOSSIBLE = {
     "check_sample_weight_equivalence_on_dense_data": "its rows are fewer than its columns, so they have no "
-    "density; and a random hold-out cannot treat a repeated row as a weighted one",
+    "density; and a random hold-out cannot treat a repeated row as a weighted one"
 }
 
 
@@ -58,16 +58,7 @@ def test_grid_search_in_two_processes():
 
 @pytest.mark.parametrize(
     "options",
-    [
-        {},
-        {
-            "base": "gaussian",
-            "learner": SMALL,
-            "sampler": "metropolis",
-            "step_size": "adabode",
-            "ceiling": None,
-        },
-    ],
+    [{}, {"base": "gaussian", "learner": SMALL, "sampler": "metropolis", "step_size": "adabode", "ceiling": None}],
     ids=["default", "paper"],
 )
 def test_one_seed_gives_one_model_on_any_number_of_threads(options, tmp_path):
@@ -90,9 +81,7 @@ def test_every_kind_of_random_state_repeats(varied, state):
 
 
 def test_history_progress_and_truncation_agree(capsys):
-    model = BoostedDensity(3, base="gaussian", learner=SMALL, step_size=0.4, verbose=1, random_state=0).fit(
-        RING
-    )
+    model = BoostedDensity(3, base="gaussian", learner=SMALL, step_size=0.4, verbose=1, random_state=0).fit(RING)
     density, history = model.density_, model.history_
     assert "3/3" in capsys.readouterr().err
     assert {len(column) for column in history.values()} == {3}

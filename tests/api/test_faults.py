@@ -45,9 +45,7 @@ def test_concurrent_calls_match_serial_ones(varied):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*")
-@pytest.mark.parametrize(
-    "method", [m for m in ("fork", "spawn") if m in multiprocessing.get_all_start_methods()]
-)
+@pytest.mark.parametrize("method", [m for m in ("fork", "spawn") if m in multiprocessing.get_all_start_methods()])
 def test_a_child_process_gives_the_same_results(varied, method):
     density = varied.to(n_jobs=2)
     expected = work(density)  # the parent's threads are running before the child starts

@@ -43,12 +43,7 @@ def reloaded(density, path):
 
 @pytest.mark.parametrize(
     "duplicate",
-    [
-        reloaded,
-        lambda d, _: pickle.loads(pickle.dumps(d)),
-        lambda d, _: copy.deepcopy(d),
-        lambda d, _: d.to("cpu", 1),
-    ],
+    [reloaded, lambda d, _: pickle.loads(pickle.dumps(d)), lambda d, _: copy.deepcopy(d), lambda d, _: d.to("cpu", 1)],
     ids=["file", "pickle", "deepcopy", "to"],
 )
 def test_a_copy_is_identical(varied, path, duplicate):
@@ -60,18 +55,11 @@ def test_a_copy_is_identical(varied, path, duplicate):
 
 
 def test_a_truncated_density_is_the_density_of_its_first_rounds(varied):
-    options = {
-        "ceiling": varied.ceiling,
-        "bounds": varied.bounds,
-        "columns": varied.columns,
-        "random_state": 1,
-    }
+    options = {"ceiling": varied.ceiling, "bounds": varied.bounds, "columns": varied.columns, "random_state": 1}
     for count in (0, 2):
         built = fastbode.Density(varied.base, varied.networks[:count], varied.alphas[:count], **options)
         error = np.hypot(built.log_z_error, varied.truncate(count).log_z_error)
-        np.testing.assert_allclose(
-            varied.truncate(count).logpdf(POINTS), built.logpdf(POINTS), atol=4 * error
-        )
+        np.testing.assert_allclose(varied.truncate(count).logpdf(POINTS), built.logpdf(POINTS), atol=4 * error)
     with pytest.raises(ValueError, match="from 0 to 6"):
         varied.truncate(7)
 
@@ -150,9 +138,7 @@ def test_damaged_bytes_give_the_same_model_or_an_error(path, start, length, new)
     except ValueError as error:
         assert DAMAGED in str(error)
     else:
-        np.testing.assert_array_equal(
-            density.logpdf(POINTS[:, :2]), fastbode.load(FIXTURE).logpdf(POINTS[:, :2])
-        )
+        np.testing.assert_array_equal(density.logpdf(POINTS[:, :2]), fastbode.load(FIXTURE).logpdf(POINTS[:, :2]))
 
 
 @st.composite
@@ -184,9 +170,7 @@ def test_edits_with_a_fresh_checksum_give_a_working_model_or_an_error(path, chan
     if all(np.abs(array).max(initial=0) < 1000 for array in changes.values()):
         with np.errstate(all="ignore"):
             expected = reference.log_unnormalised(density._model, points) - density.log_z
-        np.testing.assert_allclose(
-            scores, np.maximum(expected, scores.clip(max=-1e200)), rtol=1e-3, atol=1e-2
-        )
+        np.testing.assert_allclose(scores, np.maximum(expected, scores.clip(max=-1e200)), rtol=1e-3, atol=1e-2)
 
 
 def test_a_log_z_that_contradicts_the_model_cannot_hang_the_sampler(path):

@@ -13,12 +13,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 X, FRESH = np.split(np.random.default_rng(0).normal(size=(2500, 2)), [500])
 x = X[:, 0]
 BEST = stats.norm.logpdf(FRESH).sum(axis=1).mean()
-BOOSTED = {
-    "n_rounds": 2,
-    "base": "gaussian",
-    "step_size": 0.5,
-    "learner": MLP((8,), n_steps=100, learning_rate=0.01),
-}
+BOOSTED = {"n_rounds": 2, "base": "gaussian", "step_size": 0.5, "learner": MLP((8,), n_steps=100, learning_rate=0.01)}
 RECIPES = pytest.mark.parametrize("options", [{}, BOOSTED], ids=["default", "forced rounds"])
 
 
@@ -216,10 +211,7 @@ def test_x_val_decides_the_rounds_and_is_not_trained_on():
     assert not fit(FRESH + 1, X_val=X - 1, **options).history_["kept"].any()
     base = fit(X, X_val=FRESH + 5, n_rounds=0, base="gaussian").density_.base
     np.testing.assert_allclose(base.means[0], X.mean(axis=0))
-    for bad, message in (
-        (X[:, :1], "X_val has 1 column"),
-        (changed(X, (3, 1), np.inf), "X_val holds inf at row 3"),
-    ):
+    for bad, message in ((X[:, :1], "X_val has 1 column"), (changed(X, (3, 1), np.inf), "X_val holds inf at row 3")):
         with pytest.raises(ValueError, match=message):
             fit(X, X_val=bad)
 

@@ -88,9 +88,7 @@ def test_rounded_rows_on_a_bound_stay_inside():
     ids=["40% zeros", "zeros and cents", "4% zeros", "90% zeros", "clipped at both ends"],
 )
 def test_point_masses_warn_and_give_a_sane_fit(column, atoms):
-    message = (
-        f"column 'paid' has a point mass: {(column == atoms[0]).mean():.0%} of its values are {atoms[0]}"
-    )
+    message = f"column 'paid' has a point mass: {(column == atoms[0]).mean():.0%} of its values are {atoms[0]}"
     with pytest.warns(UserWarning, match=message):
         density = BoostedDensity(random_state=0).fit(pd.DataFrame({"age": OTHER, "paid": column})).density_
     draws, spread = density.rvs(20_000, random_state=0), column[~np.isin(column, atoms)].std()

@@ -89,11 +89,7 @@ def test_score_keeps_every_row_and_matches_names(run, model, tmp_path, monkeypat
     header, *rows = parsed(said.out)
     first, last = map(repr, fastbode.load(model).logpdf([[2, -0.5, 1.5], [0, 0.25, 0]]).tolist())
     assert header == ["c", "note", "b", "a", "log_density"]
-    expected = [
-        ["1,5", "'=1+1", "-0,5", "2", first],
-        ["", "gap", "1", "1", ""],
-        ["0", "ok", "0,25", "0", last],
-    ]
+    expected = [["1,5", "'=1+1", "-0,5", "2", first], ["", "gap", "1", "1", ""], ["0", "ok", "0,25", "0", last]]
     assert rows == expected * 10
     assert "scored 20 rows, left 10" in said.err
 
@@ -160,4 +156,4 @@ def test_demo_compares_three_methods(run, tmp_path, monkeypatch, has_matplotlib)
     assert list(losses) == ["fastbode", "Gaussian mixture", "KDE"]
     assert min(losses, key=lambda name: float(losses[name])) == "fastbode"
     assert (tmp_path / "fastbode-demo.png").exists() == has_matplotlib
-    assert ("fastbode[plot]" in said.err) != has_matplotlib
+    assert ("pip install matplotlib" in said.err) != has_matplotlib

@@ -61,8 +61,7 @@ SAME_TABLE = {
     "padded title": "Earthquakes,,\n,,\n" + CLEAN,
     "comments": "# made by a, b, c\n" + CLEAN + "# one, two, three, four\n",
     "numpy header": "# " + CLEAN.replace(",", " "),
-    "r row names": "lat depth mag\n"
-    + "".join(f'"r{i}" {x}\n' for i, x in enumerate(LINES[1:])).replace(",", " "),
+    "r row names": "lat depth mag\n" + "".join(f'"r{i}" {x}\n' for i, x in enumerate(LINES[1:])).replace(",", " "),
     "empty rows": CLEAN.replace("\n", "\n\n,,\n"),
     "trailing delimiter": each_line("{line},"),
     "trailing delimiter in rows only": HEADER + BODY.replace("\n", ",\n"),

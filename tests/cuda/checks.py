@@ -122,14 +122,8 @@ class Checks:
         rows = gpu.upload(x)
         found = gpu.download(gpu.evaluate(model.packed, rows, LOG_DENSITY))
         assert_allclose(found, reference.log_unnormalised(model, x), 2e-5, 2e-5)
-        assert_allclose(
-            gpu.download(gpu.gradient(model.packed, rows)), cpu.gradient(model.packed, x), 1e-3, 1e-4
-        )
-        state, adam, rates = (
-            np.float32([[1], [0], [0]]) * network._weights,
-            Adam(1, 0, 0, 0, 5, 0),
-            np.ones(1),
-        )
+        assert_allclose(gpu.download(gpu.gradient(model.packed, rows)), cpu.gradient(model.packed, x), 1e-3, 1e-4)
+        state, adam, rates = (np.float32([[1], [0], [0]]) * network._weights, Adam(1, 0, 0, 0, 5, 0), np.ones(1))
         gpu.train(network._alone.ensemble, state, rows, rows, adam, rates)
         assert_allclose(state[1], reference.train(network, x, x, adam, rates)[1], 1e-3, 1e-6)
 
@@ -172,9 +166,7 @@ class Checks:
         assert device.download(device.evaluate(model, rows, LOG_DENSITY)).shape == (0,)
         assert device.download(device.draw(model, 0, 1)).shape == (0, 2)
         assert not device.expect(model.base, rows, np.zeros(0)).products.any()
-        draws, counts = device.metropolis(
-            model, device.upload(np.zeros((2, 2))), np.eye(2), Moves(1, 2, 1, 0, 0)
-        )
+        draws, counts = device.metropolis(model, device.upload(np.zeros((2, 2))), np.eye(2), Moves(1, 2, 1, 0, 0))
         assert (device.download(draws).shape, counts[:, 2].tolist()) == ((2, 0, 2), [1, 1])
         with pytest.raises(IndexError, match="from 0 to 1"):
             device.take(device.upload(np.zeros((2, 2))), np.array([2]))

@@ -100,10 +100,7 @@ def launches_for(model):
         device.expect(model.base._packed, rows, np.ones(1000))
         for network in model.networks[:3]:
             for batch_size in (1, 128, 10_000):
-                state, adam = (
-                    np.zeros((3, len(network._weights)), np.float32),
-                    Adam(batch_size, 0, 0.9, 0, 1, 0),
-                )
+                state, adam = (np.zeros((3, len(network._weights)), np.float32), Adam(batch_size, 0, 0.9, 0, 1, 0))
                 device.train(network._alone.ensemble, state, rows, rows, adam, np.ones(2))
     return launches
 
@@ -185,9 +182,7 @@ def main():
         for kernel, launch in {launch.kernel: launch for launch in launches}.items():
             cubins = [build(launch, cc) for cc in ARCHITECTURES]
             shared = max(other.grid[2] for other in launches if other.kernel is kernel)
-            used = [
-                " / ".join(map(str, pair)) for pair in zip(*(cubin[2:5] for cubin in cubins), strict=True)
-            ]
+            used = [" / ".join(map(str, pair)) for pair in zip(*(cubin[2:5] for cubin in cubins), strict=True)]
             print(name, kernel.__name__, *used, shared + cubins[-1].static_shared, sep=" | ", flush=True)
 
 

@@ -9,15 +9,7 @@ import numpy as np
 import pytest
 
 from .checks import Foreign
-from .cubins import (
-    ARCHITECTURES,
-    benchmark_model,
-    build,
-    default_model,
-    device_function_ptx,
-    launches_for,
-    recording,
-)
+from .cubins import ARCHITECTURES, benchmark_model, build, default_model, device_function_ptx, launches_for, recording
 
 pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("numba_cuda") is None or os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0",

@@ -25,10 +25,8 @@ def test_importing_and_scoring_load_no_cuda():
 
 def test_without_the_extra_the_error_names_it(monkeypatch):
     density, find = Density(Mixture([1], [[0]], [[[1]]]), [], []), importlib.util.find_spec
-    monkeypatch.setattr(
-        importlib.util, "find_spec", lambda name: None if name == "numba_cuda" else find(name)
-    )
-    with pytest.raises(RuntimeError, match=r"pip install \"fastbode\[cu12\]\""):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "numba_cuda" else find(name))
+    with pytest.raises(RuntimeError, match=r"pip install \"\.\[cu12\]\""):
         density.to("cuda")
 
 

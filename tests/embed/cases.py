@@ -13,23 +13,14 @@ def _capped(model, bounds=None):
     x = points(model.dim)
     tilts = sum(alpha * network(x) for alpha, network in zip(model.alphas, model.networks, strict=True))
     return Density(
-        model.base,
-        model.networks,
-        model.alphas,
-        ceiling=np.quantile(tilts, 0.75),
-        bounds=bounds,
-        random_state=0,
+        model.base, model.networks, model.alphas, ceiling=np.quantile(tilts, 0.75), bounds=bounds, random_state=0
     )
 
 
 def _wide():
     """Ragged widths on both sides of each block size, many components, and neighbours that share features."""
     rng = np.random.default_rng(1)
-    shapes = [
-        ((64, 64), "relu", "fourier"),
-        ((131, 17, 49), "relu", "hats"),
-        ((9, 33, 1), "selu", "whitened"),
-    ]
+    shapes = [((64, 64), "relu", "fourier"), ((131, 17, 49), "relu", "hats"), ((9, 33, 1), "selu", "whitened")]
     shapes += [((), "relu", "fourier"), ((70,), "tanh", "raw"), ((16, 8), "relu", "raw")]
     networks = [random_network(rng, 9, *shape) for shape in shapes]
     alphas = [0.3, -0.4, 0.3, 0.2, 0.3, 0.3, 0.1]

@@ -25,19 +25,7 @@ def build(compiler, folder, *arguments):
 
 def library(model, folder, optimisation="-O2"):
     (folder / "model.c").write_text(embed.to_c(model, "model"), encoding="ascii")
-    build(
-        "cc",
-        folder,
-        "-std=c99",
-        *STRICT,
-        optimisation,
-        "-shared",
-        "-fPIC",
-        "model.c",
-        "-o",
-        "model.so",
-        "-lm",
-    )
+    build("cc", folder, "-std=c99", *STRICT, optimisation, "-shared", "-fPIC", "model.c", "-o", "model.so", "-lm")
     loaded, doubles = ctypes.CDLL(str(folder / "model.so")), np.ctypeslib.ndpointer(np.float64, flags="C")
     loaded.model_logpdf.argtypes, loaded.model_grad_logpdf.argtypes = [doubles], [doubles, doubles]
     loaded.model_logpdf.restype = loaded.model_grad_logpdf.restype = ctypes.c_double
@@ -69,9 +57,7 @@ def test_column_names_stay_inside_their_comment(tmp_path):
     named = Density(base, [], [], columns=names)
     bodies = [embed.to_c(model).split("*/", 1)[1] for model in (named, Density(base, [], []))]
     assert bodies[0] == bodies[1]
-    assert library(named, tmp_path, "-O0").model_logpdf(np.zeros(5)) == pytest.approx(
-        -2.5 * np.log(2 * np.pi)
-    )
+    assert library(named, tmp_path, "-O0").model_logpdf(np.zeros(5)) == pytest.approx(-2.5 * np.log(2 * np.pi))
 
 
 @pytest.mark.parametrize("name", ["", "1a", "_a", "a b", "a\n", "a();", "é", "a" * 51, None])
@@ -90,20 +76,9 @@ def test_the_example_programs_print_the_density(compiler, standard, source, tmp_
     (tmp_path / "other.c").write_text(embed.to_c(density("unbounded"), "other"))
     build("cc", tmp_path, "-std=c99", *STRICT, "-c", "model.c", "other.c")
     build(
-        compiler,
-        tmp_path,
-        f"-std={standard}",
-        *STRICT,
-        EXAMPLES / source,
-        "model.o",
-        "other.o",
-        "-o",
-        "score",
-        "-lm",
+        compiler, tmp_path, f"-std={standard}", *STRICT, EXAMPLES / source, "model.o", "other.o", "-o", "score", "-lm"
     )
-    printed = subprocess.run(
-        [tmp_path / "score"], input="0.5 -1\n1 1.5\n", capture_output=True, text=True, check=True
-    )
+    printed = subprocess.run([tmp_path / "score"], input="0.5 -1\n1 1.5\n", capture_output=True, text=True, check=True)
     found = np.array(re.findall(r"\S+", printed.stdout), float).reshape(2, 3)
     assert_matches(model, [[0.5, -1], [1, 1.5]], found[:, 0], found[:, 1:])
 

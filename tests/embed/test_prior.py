@@ -23,9 +23,7 @@ def test_the_sampler_finds_the_posterior(tmp_path):
     found = np.load(tmp_path / "found.npz")
     grid = np.stack(np.meshgrid(np.linspace(-32, -8, 300), np.linspace(170, 194, 300)), -1).reshape(-1, 2)
     errors = np.linalg.norm(grid[:, None] - found["STATIONS"], axis=2) - found["measured"]
-    weights = fastbode.load(tmp_path / "prior.npz").pdf(grid) * np.exp(
-        -0.5 * (errors**2).sum(1) / found["NOISE"] ** 2
-    )
+    weights = fastbode.load(tmp_path / "prior.npz").pdf(grid) * np.exp(-0.5 * (errors**2).sum(1) / found["NOISE"] ** 2)
     mean = np.average(grid, axis=0, weights=weights)
     spread = np.sqrt(np.average((grid - mean) ** 2, axis=0, weights=weights))
     assert (np.abs(found["draws"].mean(axis=0) - mean) < 4 * spread / np.sqrt(len(found["draws"]))).all()

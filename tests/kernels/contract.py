@@ -87,9 +87,7 @@ def contract(device_name, *, examples=40, max_rows=300, max_dim=64, max_width=70
             assume(inside.any())
             x, found = x[inside], found[inside]
             for direction in rng.normal(size=(2, *x.shape)):
-                low, centre, high = (
-                    reference.log_unnormalised(model, x + h * direction) for h in (-2e-6, 0, 2e-6)
-                )
+                low, centre, high = (reference.log_unnormalised(model, x + h * direction) for h in (-2e-6, 0, 2e-6))
                 smooth = np.abs(high - 2 * centre + low) < 1e-9  # not across a kink or a bound
                 slopes = (found * direction).sum(1)[smooth]
                 assert_allclose(slopes, ((high - low) / 4e-6)[smooth], 1e-3, 1e-3)
@@ -143,13 +141,7 @@ def contract(device_name, *, examples=40, max_rows=300, max_dim=64, max_width=70
             found = device.download(device.draw(model.packed, len(expected), seed))
             assert_allclose(found, expected, 1e-3, 1e-4)
 
-        @each(
-            models(),
-            st.integers(1, min(max_rows, 150)),
-            st.sampled_from([0.0, 0.5, 1.0]),
-            st.integers(1, 3),
-            seeds,
-        )
+        @each(models(), st.integers(1, min(max_rows, 150)), st.sampled_from([0.0, 0.5, 1.0]), st.integers(1, 3), seeds)
         def test_metropolis(self, case, n, jump_probability, thin, seed):
             (model, rng), device = case, open_device(device_name)
             dim, moves = model.base.dim, Moves(5, thin, jump_probability, seed, 7)

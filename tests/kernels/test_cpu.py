@@ -20,9 +20,7 @@ TestCpu = contract("cpu")
 
 def test_the_contract_holds_on_a_generic_processor():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"{__file__}::TestCpu"]
-    result = subprocess.run(
-        command, env={**os.environ, "NUMBA_CPU_NAME": "generic"}, capture_output=True, text=True
-    )
+    result = subprocess.run(command, env={**os.environ, "NUMBA_CPU_NAME": "generic"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:]
 
 
@@ -36,12 +34,7 @@ def test_the_reference_generator_gives_the_published_philox_words():
 def elementary(inputs, out):
     for at in loop(inputs.shape[1], step=LANES):
         x, positive, turns = (inputs.lanes(row, at) for row in range(3))
-        results = [
-            maths.exp(x.to(F32)),
-            maths.expm1(x.to(F32)),
-            maths.log(positive),
-            *maths.sincos(turns.to(F32)),
-        ]
+        results = [maths.exp(x.to(F32)), maths.expm1(x.to(F32)), maths.log(positive), *maths.sincos(turns.to(F32))]
         for row, result in enumerate(results):
             out[row, at] = result.to(F64)
 
@@ -62,13 +55,8 @@ def test_results_do_not_depend_on_how_the_work_is_cut(monkeypatch, n_threads):
     model, x = random_model(rng, 3, [network], ceiling=0.5), rng.normal(size=(9000, 3))
 
     def everything(device):
-        state, states = (
-            np.stack([network._weights, 0 * network._weights, 0 * network._weights]),
-            x[:300].copy(),
-        )
-        device.train(
-            network._alone.ensemble, state, x, x + 1, Adam(50, 0.9, 0.99, 0.1, 1, 0), np.full(30, 0.01)
-        )
+        state, states = (np.stack([network._weights, 0 * network._weights, 0 * network._weights]), x[:300].copy())
+        device.train(network._alone.ensemble, state, x, x + 1, Adam(50, 0.9, 0.99, 0.1, 1, 0), np.full(30, 0.01))
         return [
             state,
             device.evaluate(model.packed, x, LOG_DENSITY),

@@ -77,9 +77,7 @@ def test_ewla_size_is_twice_the_printed_one(gamma, c_star, printed):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    ("gamma", "c_star"), [(0.1, 200), (0.1, 500), (1e-200, 1), (0, 1), (-0.1, 1), (1, 0)]
-)
+@pytest.mark.parametrize(("gamma", "c_star"), [(0.1, 200), (0.1, 500), (1e-200, 1), (0, 1), (-0.1, 1), (1, 0)])
 def test_ewla_size_is_infinite_when_none_is_enough(gamma, c_star):
     assert theory.ewla_sample_size(np.float64(gamma), np.float64(c_star), 10) == math.inf
 

@@ -97,9 +97,7 @@ def test_each_kde_is_normalised_and_covers_95_percent_of_itself(kernel):
     scores = model.logpdf(points)
     masses = np.exp(scores) * cell
     assert masses.sum() == approx(1, abs=0.005)
-    assert coverage(model, rng.choice(scores, 10_000, p=masses / masses.sum()), rng) == approx(
-        0.95, abs=0.015
-    )
+    assert coverage(model, rng.choice(scores, 10_000, p=masses / masses.sum()), rng) == approx(0.95, abs=0.015)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("absent.npz", "No such file"), ("other.npz", "array 'test'")])

@@ -292,9 +292,7 @@ def test_lemma_20_on_draws(case, kappa):
     rng, truth, misses = np.random.default_rng(0), np.array(case.edges), 0
     m_p, m_q = (int(theory.edge_sample_size(kappa * edge, 1, 0.2)) for edge in truth)
     for _ in range(100):
-        found = theory.edges(
-            case.c, case.c, case.s, rng.multinomial(m_p, case.p), rng.multinomial(m_q, case.q)
-        )
+        found = theory.edges(case.c, case.c, case.s, rng.multinomial(m_p, case.p), rng.multinomial(m_q, case.q))
         misses += (np.abs(found - truth) > kappa * truth).any()
     assert misses <= 20
 

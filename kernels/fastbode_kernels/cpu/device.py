@@ -52,9 +52,7 @@ class Cpu:
         size = max(min(size, _LONGEST_CHUNK // cost, _MOST_ROWS) // TILE, 1) * TILE
         return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
-    def _for_rows(
-        self, rows: Buffer, cost: int, out: Doubles, fill: Callable[[Doubles, Doubles], int]
-    ) -> Buffer:
+    def _for_rows(self, rows: Buffer, cost: int, out: Doubles, fill: Callable[[Doubles, Doubles], int]) -> Buffer:
         if len(rows) <= TILE:
             chunks, failed = [slice(0, TILE)], [fill(_contiguous(rows), out)]
         else:
@@ -62,9 +60,7 @@ class Cpu:
             failed = self.map(lambda chunk: fill(_contiguous(rows[chunk]), out[chunk]), chunks)
         if any(failed):
             chunk = chunks[failed.index(1)]
-            raise NonFiniteError(
-                chunk.start + int(np.isfinite(_contiguous(rows[chunk])).all(axis=1).argmin())
-            )
+            raise NonFiniteError(chunk.start + int(np.isfinite(_contiguous(rows[chunk])).all(axis=1).argmin()))
         return out
 
     def evaluate(self, model: Model, rows: Buffer, part: int) -> Buffer:
@@ -109,28 +105,17 @@ class Cpu:
         def sum_chunk(start: int) -> Doubles:
             sums, chunk = np.zeros(size * (4 + (dim + 1) ** 2) + 3), slice(start, start + _EM_ROWS)
             totals = sums[: 4 * size].reshape(size, 4)
-            mixture.expect(
-                base, _contiguous(rows[chunk]), _contiguous(weights[chunk]), totals, sums[4 * size :]
-            )
+            mixture.expect(base, _contiguous(rows[chunk]), _contiguous(weights[chunk]), totals, sums[4 * size :])
             return sums
 
         first, *others = self.map(sum_chunk, range(0, len(rows), _EM_ROWS))
         sums = sum(others, first)
-        totals, products = (
-            sums[: 4 * size].reshape(size, 4),
-            sums[4 * size : -3].reshape(size, dim + 1, dim + 1),
-        )
+        totals, products = (sums[: 4 * size].reshape(size, 4), sums[4 * size : -3].reshape(size, dim + 1, dim + 1))
         symmetric = np.where(np.tri(dim + 1, dtype=bool), products, products.transpose(0, 2, 1))
         return Moments(float(totals[:, 2].sum()), totals[:, :2], symmetric)
 
     def train(
-        self,
-        network: Ensemble,
-        state: Floats,
-        positives: Buffer,
-        negatives: Buffer,
-        adam: Adam,
-        rates: Doubles,
+        self, network: Ensemble, state: Floats, positives: Buffer, negatives: Buffer, adam: Adam, rates: Doubles
     ) -> None:
         positives, negatives = _contiguous(positives), _contiguous(negatives)
         stretch = max(1, 2 * _LONGEST_CHUNK // (6 * adam.batch_size * (state.shape[1] + 100)))
@@ -139,14 +124,9 @@ class Cpu:
             later = adam._replace(first_step=adam.first_step + start)
             training.train(network, state, positives, negatives, later, rates[start : start + stretch])
 
-    def metropolis(
-        self, model: Model, states: Buffer, factor: Doubles, moves: Moves
-    ) -> tuple[Buffer, Integers]:
+    def metropolis(self, model: Model, states: Buffer, factor: Doubles, moves: Moves) -> tuple[Buffer, Integers]:
         n_chains, dim = states.shape
-        draws, counts = (
-            np.empty((n_chains, moves.n_steps // moves.thin, dim)),
-            np.zeros((n_chains, 3), np.int64),
-        )
+        draws, counts = (np.empty((n_chains, moves.n_steps // moves.thin, dim)), np.zeros((n_chains, 3), np.int64))
         cost, factor = row_cost(model) + 100 * dim, _contiguous(factor)
         # Few chains are shared out in parts of a tile, so that every thread gets some.
         share = 32 * math.ceil(n_chains / (32 * self.n_threads))
@@ -157,9 +137,7 @@ class Cpu:
             stretch = max(4, 4 * _LONGEST_CHUNK // (cost * (chunk.stop - chunk.start)))
             for done in range(0, moves.n_steps, stretch):
                 threads.check_cancelled()
-                part = moves._replace(
-                    n_steps=min(stretch, moves.n_steps - done), first_step=moves.first_step + done
-                )
+                part = moves._replace(n_steps=min(stretch, moves.n_steps - done), first_step=moves.first_step + done)
                 metropolis.metropolis(
                     model, states[chunk], factor, part, chunk.start, done, draws[chunk], counts[chunk]
                 )

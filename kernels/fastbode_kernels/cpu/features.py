@@ -115,17 +115,13 @@ class InputMap:
                     for octave in range(OCTAVES if kind == FOURIER else 0):
                         row = self._wave_row(column, octave)
                         sine, cosine = features.lanes(row, at), features.lanes(row + 1, at)
-                        slope.add(
-                            (slopes.lanes(row, at) * cosine - slopes.lanes(row + 1, at) * sine) * 2**octave
-                        )
+                        slope.add((slopes.lanes(row, at) * cosine - slopes.lanes(row + 1, at) * sine) * 2**octave)
                     slope.set(slope * _clip_slope(features.lanes(column, at)))
                     for other in loop(self.dim):
                         slope.add(slopes.lanes(self.dim + other, at) * self.whitening[column, other])
                 source = self.columns[column, layout.SOURCE]
                 with when(source >= 0.0):
-                    gradient.add(
-                        (source.to(I64), at), slope.to(F64) * self.columns[column, layout.INVERSE_SCALE]
-                    )
+                    gradient.add((source.to(I64), at), slope.to(F64) * self.columns[column, layout.INVERSE_SCALE])
 
     def _hat_slope(self, slopes: Array, column: Value, at: Value) -> Value:
         z, hats, slope = self.z.lanes(column, at), slopes.skip(column * self.n_knots), Variable(zeros(F32))

@@ -5,22 +5,7 @@ from typing import Any
 from numba import int64
 
 from ..seam import JUMP_BLOCK, JUMPS_ACCEPTED, JUMPS_PROPOSED, WALKS_ACCEPTED
-from ..simd import (
-    F32,
-    F64,
-    I32,
-    I64,
-    LANES,
-    Array,
-    Value,
-    Variable,
-    cases,
-    constant,
-    kernel,
-    loop,
-    select,
-    when,
-)
+from ..simd import F32, F64, I32, I64, LANES, Array, Value, Variable, cases, constant, kernel, loop, select, when
 from .ensemble import Tilt
 from .mixture import Mixture, Sampler
 from .random import Streams, draw_noise, noise_height, uniform
@@ -91,18 +76,14 @@ def metropolis(
             tilt.evaluate(proposal.x, count, proposal.tilt)
             for at in each_vector(count):
                 # A jump is proposed by the base, so the base cancels from its ratio.
-                base_gain = select(
-                    move.equals(_JUMP), 0.0, proposal.log_base.lanes(at) - state.log_base.lanes(at)
-                )
+                base_gain = select(move.equals(_JUMP), 0.0, proposal.log_base.lanes(at) - state.log_base.lanes(at))
                 gain = proposal.tilt.lanes(at) - state.tilt.lanes(at) + base_gain
                 accept = (thresholds.lanes(at) < gain.to(F32)) | (step < 0)
                 accepted.add((move, at), accept.to(I32))
                 for new, old in ((proposal.log_base, state.log_base), (proposal.tilt, state.tilt)):
                     old[at] = select(accept, new.lanes(at), old.lanes(at))
                 for column in loop(dim):
-                    state.x[column, at] = select(
-                        accept, proposal.x.lanes(column, at), state.x.lanes(column, at)
-                    )
+                    state.x[column, at] = select(accept, proposal.x.lanes(column, at), state.x.lanes(column, at))
             taken = steps_done + step + 1
             with when((step >= 0) & (taken % moves.thin).equals(0)):
                 kept = draws.skip(first)

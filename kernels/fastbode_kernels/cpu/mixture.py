@@ -72,9 +72,7 @@ class Mixture:
         for is_student in either(inverse_df > 0.0):
             for at in each_vector(count):
                 distance = out.lanes(at)
-                out[at] = peak - (
-                    power * log1p(distance * inverse_df).to(F64) if is_student else 0.5 * distance
-                )
+                out[at] = peak - (power * log1p(distance * inverse_df).to(F64) if is_student else 0.5 * distance)
 
     def log_density(self, points: Array, count: Value, out: Array, keep: Array | None = None) -> None:
         """A running log-sum-exp over the components. `keep` receives each one's terms."""
@@ -95,16 +93,11 @@ class Mixture:
             for at in each_vector(count):
                 out.add(at, log(self._sums.lanes(at)).to(F64))
 
-    def add_gradient(
-        self, points: Array, count: Value, log_density: Array, gradient: Array, spare: Array
-    ) -> None:
+    def add_gradient(self, points: Array, count: Value, log_density: Array, gradient: Array, spare: Array) -> None:
         """`spare` is a tile of d rows."""
         for component in loop(self.size):
             self._log_terms(component, points, count, self._terms)
-            inverse_df, whitener = (
-                self.base.components[component, INVERSE_DF],
-                self.base.whiteners.row(component),
-            )
+            inverse_df, whitener = (self.base.components[component, INVERSE_DF], self.base.whiteners.row(component))
             for at in each_vector(count):
                 distance = self._distance(component, points, at, keep=spare)
                 share = exp((self._terms.lanes(at) - log_density.lanes(at)).to(F32)).to(F64)
@@ -121,11 +114,7 @@ class Sampler:
 
     def __init__(self, base: Any) -> None:
         self.base = base
-        self._picks, self._inverse_df, self._stretch = (
-            scratch(I64, LANES),
-            scratch(F32, LANES),
-            scratch(F32, LANES),
-        )
+        self._picks, self._inverse_df, self._stretch = (scratch(I64, LANES), scratch(F32, LANES), scratch(F32, LANES))
         self._words = scratch(I32, LANES)
 
     def draw(self, streams: Streams, word: Value, noise: Array, at: Value, points: Array) -> None:
@@ -144,9 +133,7 @@ class Sampler:
                     for i, total in enumerate(sums):
                         total.add(factors[i][row, column] * noise[column, at + lane + i].to(F64))
                 for i, total in enumerate(sums):
-                    points[row, at + lane + i] = base.means[picks[i], row] + total * self._stretch[
-                        lane + i
-                    ].to(F64)
+                    points[row, at + lane + i] = base.means[picks[i], row] + total * self._stretch[lane + i].to(F64)
 
     def _pick(self, lanes: list[Value]) -> None:
         """Binary searches without branches, side by side, for the first cumulative weight above a uniform."""
@@ -187,9 +174,7 @@ def expect(base: Any, rows: Array, weights: Array, totals: Array, flat_products:
             for at in each_vector(count):
                 log_share = (terms.lanes(component, at) - log_density.lanes(at)).to(F32)
                 with when(any_lane(log_share > LOG_NEGLIGIBLE)):
-                    share = select(log_share > LOG_NEGLIGIBLE, exp(log_share), 0.0).to(
-                        F64
-                    ) * row_weights.lanes(at)
+                    share = select(log_share > LOG_NEGLIGIBLE, exp(log_share), 0.0).to(F64) * row_weights.lanes(at)
                     below_peak = terms.lanes(component, at) - peak
                     mass.add(share)
                     depth.add(share * below_peak)

@@ -61,9 +61,7 @@ class Network:
         self.activation, self.n_layers = row[layout.ACTIVATION], row[layout.N_LAYERS]
         self.widths = ensemble.widths.skip(row[layout.WIDTH_START])
         self.weights = weights or ensemble.weights.skip(row[layout.WEIGHT_START])
-        self.alpha, self.bound = (
-            ensemble.gains[index, field].to(F32) for field in (layout.ALPHA, layout.BOUND)
-        )
+        self.alpha, self.bound = (ensemble.gains[index, field].to(F32) for field in (layout.ALPHA, layout.BOUND))
 
     def _floor(self, is_hidden: Value) -> Value:
         return select(is_hidden & self.activation.equals(RELU), constant(0, F32), -math.inf)
@@ -83,9 +81,7 @@ class Network:
             self._dense(layer, count, stack.skip(row), is_hidden=index + 1 < self.n_layers)
         if not keep:
             with when(fused):
-                layer = Layer(
-                    self.widths[n_stored], self.widths[n_stored + 1], weight_start.get(), stack.skip(row)
-                )
+                layer = Layer(self.widths[n_stored], self.widths[n_stored + 1], weight_start.get(), stack.skip(row))
                 row.add(layer.n_in + 1)
                 self._last_two(layer, count, stack.row(row))
         return stack.row(row)
@@ -97,9 +93,7 @@ class Network:
             for unit, total in zip(units, sums, strict=True):
                 out[unit, at] = maximum(total, floor)
 
-        product(
-            layer.inputs, (layer.n_in, layer.n_out), count, lambda i, j: matrix[i, j], finish, biased=True
-        )
+        product(layer.inputs, (layer.n_in, layer.n_out), count, lambda i, j: matrix[i, j], finish, biased=True)
         for activation in cases(select(is_hidden, self.activation, RELU), _ACTIVATIONS):
             for unit in loop(layer.n_out):
                 for at in each_vector(count):
@@ -119,9 +113,7 @@ class Network:
                 output = output + maximum(total, -0.0) * last[unit]
             out[at] = output
 
-        product(
-            layer.inputs, (layer.n_in, layer.n_out), count, lambda i, j: matrix[i, j], finish, biased=True
-        )
+        product(layer.inputs, (layer.n_in, layer.n_out), count, lambda i, j: matrix[i, j], finish, biased=True)
 
     def squash(self, outputs: Array, count: Value) -> None:
         """Apply the bound, if there is one, in place."""
@@ -190,12 +182,8 @@ class Network:
                     for at in each_vector(count):
                         finish([unit], at, [later.lanes(0, at) * weight])
             else:
-                product(
-                    later, (layer.n_out, layer.n_in), count, lambda j, i: matrix[i, j], finish, biased=False
-                )
+                product(later, (layer.n_out, layer.n_in), count, lambda j, i: matrix[i, j], finish, biased=False)
         for activation in cases(select(is_hidden, self.activation, RELU), _SLOPES):
             for unit in loop(layer.n_in):
                 for at in each_vector(count):
-                    earlier[unit, at] = earlier.lanes(unit, at) * _SLOPES[activation](
-                        layer.inputs.lanes(unit, at)
-                    )
+                    earlier[unit, at] = earlier.lanes(unit, at) * _SLOPES[activation](layer.inputs.lanes(unit, at))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..seam import Device
 
-_INSTALL = 'pip install "fastbode[cu12]", or "fastbode[cu13]" for a driver from r580 on'
+_INSTALL = 'pip install ".[cu12]" in a checkout of fastbode, or ".[cu13]" for a driver from r580 on'
 
 
 def open_gpu() -> Device:

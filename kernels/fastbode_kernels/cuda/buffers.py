@@ -134,9 +134,7 @@ def adopt(array: Any, budget: Budget) -> DeviceArray | None:
     _check_same_gpu(array)
     dense = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     pointer, strides = int(interface["data"][0]), interface.get("strides") or dense
-    axes = [
-        (n, int(stride), packed) for n, stride, packed in zip(shape, strides, dense, strict=True) if n > 1
-    ]
+    axes = [(n, int(stride), packed) for n, stride, packed in zip(shape, strides, dense, strict=True) if n > 1]
     if pointer % dtype.itemsize or any(stride % dtype.itemsize for _, stride, _ in axes):
         raise ValueError("an array on the GPU must be aligned to its items; pass a contiguous copy")
     steps = [(n, stride // dtype.itemsize) for n, stride, _ in reversed(axes)] or [(1, 0)]

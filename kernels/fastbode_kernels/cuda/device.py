@@ -57,14 +57,10 @@ class Gpu:
     def _rows_in_launch(self, cost: int) -> int:
         return max(self._budget.launch_work // cost, self._budget.fewest_rows)
 
-    def _for_rows(
-        self, kernel: Any, model: Model, rows: Buffer, cost: int, out: Buffer, *options: int
-    ) -> Buffer:
+    def _for_rows(self, kernel: Any, model: Model, rows: Buffer, cost: int, out: Buffer, *options: int) -> Buffer:
         placed, failed = self._residents.model(model), to_device([len(rows)], np.int64)
         for first, last in _ranges(len(rows), self._rows_in_launch(cost)):
-            launch(
-                kernel, self._grid(last - first), placed, rows.flat, first, last, out.flat, failed, *options
-            )
+            launch(kernel, self._grid(last - first), placed, rows.flat, first, last, out.flat, failed, *options)
         if (row := int(failed.copy_to_host()[0])) < len(rows):
             raise NonFiniteError(row)
         return out
@@ -81,9 +77,7 @@ class Gpu:
         size, dim = int(size), model.limits.shape[1]
         kernel, placed = ensemble.propose_kernel(dim, stack_height(model)), self._residents.model(model)
         acceptance = math.exp(min(model.log_z - model.ceiling, 0.0))
-        most = min(
-            self._rows_in_launch(500 + 20 * dim * dim + model.ensemble.weights.size), _MOST_PROPOSED // dim
-        )
+        most = min(self._rows_in_launch(500 + 20 * dim * dim + model.ensemble.weights.size), _MOST_PROPOSED // dim)
 
         def batch_for(missing: int) -> int:
             return min(math.ceil((missing + 2 * math.sqrt(missing * (1 - acceptance))) / acceptance), most)
@@ -109,28 +103,18 @@ class Gpu:
         slabs, sums = empty(n_slabs * n_sums), empty(n_sums)
         # Even without rows there is one launch, which clears the sums.
         for first, last in [*_ranges(len(rows), self._rows_in_launch(10 * n_sums + 200 * size))] or [(0, 0)]:
-            launch(
-                mixture.log_densities, self._grid(last - first), placed, rows.flat, dim, first, last, levels
-            )
+            launch(mixture.log_densities, self._grid(last - first), placed, rows.flat, dim, first, last, levels)
             launch(mixture.expect, grid, placed, rows.flat, levels, shares, tiling, first, last, slabs)
         launch(buffers.sum_slabs, self._grid(n_sums), slabs, sums)
         return mixture.to_moments(sums.copy_to_host(), dim)
 
     def train(
-        self,
-        network: Ensemble,
-        state: Floats,
-        positives: Buffer,
-        negatives: Buffer,
-        adam: Adam,
-        rates: Doubles,
+        self, network: Ensemble, state: Floats, positives: Buffer, negatives: Buffer, adam: Adam, rates: Doubles
     ) -> None:
         placed = self._residents.ensemble(network)
         training.train(network, placed, state, (positives, negatives), adam, rates, self._budget)
 
-    def metropolis(
-        self, model: Model, states: Buffer, factor: Doubles, moves: Moves
-    ) -> tuple[Buffer, Integers]:
+    def metropolis(self, model: Model, states: Buffer, factor: Doubles, moves: Moves) -> tuple[Buffer, Integers]:
         (n_chains, dim), budget = states.shape, self._budget
         kernel, placed = metropolis.metropolis_kernel(dim, stack_height(model)), self._residents.model(model)
         n_steps, thin = int(moves.n_steps), int(moves.thin)
@@ -142,16 +126,5 @@ class Gpu:
             count = chains[1] - chains[0]
             stretch = max(1, min(budget.thread_work, budget.launch_work // count) // cost)
             for steps in _ranges(n_steps, stretch) if n_steps else [(0, 0)]:
-                launch(
-                    kernel,
-                    self._grid(count),
-                    placed,
-                    states.flat,
-                    walk,
-                    moves,
-                    chains,
-                    steps,
-                    draws.flat,
-                    counts,
-                )
+                launch(kernel, self._grid(count), placed, states.flat, walk, moves, chains, steps, draws.flat, counts)
         return draws, counts.copy_to_host()[: 3 * n_chains].reshape(n_chains, 3)

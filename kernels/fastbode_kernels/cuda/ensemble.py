@@ -31,15 +31,10 @@ def _is_inside(limits: Array, x: Array) -> bool:
 def _run_network(ensemble: Any, index: int, x: Array, stack: Array) -> tuple[int, int]:
     """Networks run in order, so one with its neighbour's input map finds its features in the stack."""
     input_map = features.input_map_of(ensemble.networks, index)
-    if (
-        index == 0
-        or input_map.column_start != features.input_map_of(ensemble.networks, index - 1).column_start
-    ):
+    if index == 0 or input_map.column_start != features.input_map_of(ensemble.networks, index - 1).column_start:
         z_at = network.n_stored_features(ensemble, index)
         for column in range(input_map.dim):
-            stack[z_at + column] = features.standardise(
-                ensemble.columns, input_map.column_start + column, x, 0
-            )
+            stack[z_at + column] = features.standardise(ensemble.columns, input_map.column_start + column, x, 0)
         features.expand_all(input_map, ensemble.tables, stack, z_at)
     return network.forward(ensemble, index, stack)
 
@@ -84,9 +79,7 @@ def _clear(values: Array) -> None:
 
 @functools.cache
 def evaluate_kernel(dim: int, height: int) -> Any:
-    def evaluate(
-        model: Resident, rows: Array, first: int, last: int, out: Array, failed: Array, part: int
-    ) -> None:
+    def evaluate(model: Resident, rows: Array, first: int, last: int, out: Array, failed: Array, part: int) -> None:
         """Lower failed[0] to the first row that is not finite."""
         x, stack = cuda.local.array(dim, float64), cuda.local.array(height, float32)
         for index in range(first + cuda.grid(1), last, cuda.gridsize(1)):

@@ -84,9 +84,7 @@ def log_density(base: Any, x: Array) -> float:
     """A running log-sum-exp over the components."""
     largest, total = -math.inf, 0.0
     for component in range(base.components.shape[0]):
-        term = base.components[component, LOG_PEAK] + _below_peak(
-            base, component, _distance(base, component, x)
-        )
+        term = base.components[component, LOG_PEAK] + _below_peak(base, component, _distance(base, component, x))
         ratio = _share(-abs(term - largest))
         total = total * ratio + 1.0 if term > largest else total + ratio
         largest = max(term, largest)
@@ -147,9 +145,7 @@ def to_moments(sums: Any, dim: int) -> Moments:
 
 
 @inline
-def _stage_row(
-    base: Any, component: int, x: Array, level: float, weight: float, tile: Array, at: int
-) -> None:
+def _stage_row(base: Any, component: int, x: Array, level: float, weight: float, tile: Array, at: int) -> None:
     dim, distance = len(x), _distance(base, component, x)
     below_peak = _below_peak(base, component, distance)
     gap = base.components[component, LOG_PEAK] + below_peak - level

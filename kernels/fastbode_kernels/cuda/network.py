@@ -60,9 +60,7 @@ def squash(output: Single, bound: Single) -> tuple[Single, Single]:
 
 
 @inline
-def dot(
-    left: Array, left_at: int, left_step: int, right: Array, right_at: int, right_step: int, n: int
-) -> Single:
+def dot(left: Array, left_at: int, left_step: int, right: Array, right_at: int, right_step: int, n: int) -> Single:
     total = ZERO
     for i in range(n):
         # An unsigned index spares the check for a negative one.
@@ -105,9 +103,7 @@ def _dense(layer: Layer, weights: Array, stack: Array, floor: Single) -> None:
     for unit in range(n_wide, layer.stride, 4):
         a = load_quad(weights, biases + unit)
         for i in range(layer.n_in):
-            a = _add_scaled(
-                a, weights, layer.start + i * layer.stride + unit, stack[uint32(layer.source + i)]
-            )
+            a = _add_scaled(a, weights, layer.start + i * layer.stride + unit, stack[uint32(layer.source + i)])
         _store(stack, layer.target + unit, a, floor)
 
 

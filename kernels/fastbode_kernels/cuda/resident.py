@@ -77,9 +77,7 @@ def _place_ensemble(ensemble: Ensemble) -> Ensemble:
             matrices.append(matrix)
             size += len(matrix)
     if size >= 1 << 32:
-        raise ValueError(
-            f"the networks have {size:,} weights, and the CUDA kernels' limit is {(1 << 32) - 1:,}"
-        )
+        raise ValueError(f"the networks have {size:,} weights, and the CUDA kernels' limit is {(1 << 32) - 1:,}")
     return Ensemble(
         to_device(networks, np.int64),
         to_device(ensemble.gains, np.float32),

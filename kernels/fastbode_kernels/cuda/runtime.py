@@ -118,9 +118,7 @@ def _vector_load() -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         address = builder.gep(data, [arguments[1]])
-        vector = builder.load(
-            builder.bitcast(address, ir.VectorType(ir.FloatType(), 4).as_pointer()), align=16
-        )
+        vector = builder.load(builder.bitcast(address, ir.VectorType(ir.FloatType(), 4).as_pointer()), align=16)
         lanes = [builder.extract_element(vector, ir.IntType(32)(lane)) for lane in range(4)]
         return context.make_tuple(builder, result, lanes)
 

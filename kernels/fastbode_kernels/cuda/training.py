@@ -92,9 +92,7 @@ def _load_tile(learner: Learner, batches: Batches, step: int, first: int, count:
     for item in range(cuda.threadIdx.x, count * input_map.dim, cuda.blockDim.x):
         sample, column = split(item, input_map.dim)
         row, is_positive = input_map.column_start + column, first + sample < batches.size
-        pick = _pick(
-            batches, step, first + sample, batches.n_positives if is_positive else batches.n_negatives
-        )
+        pick = _pick(batches, step, first + sample, batches.n_positives if is_positive else batches.n_negatives)
         if is_positive:
             z = features.standardise(learner.columns, row, batches.positives, pick * batches.dim)
         else:
@@ -120,9 +118,7 @@ def _expand_tile(learner: Learner, count: int, tile: Array) -> None:
 
 
 @inline
-def _forward(
-    learner: Learner, weights: Array, count: int, n_positive: int, scale: Single, tile: Array
-) -> int:
+def _forward(learner: Learner, weights: Array, count: int, n_positive: int, scale: Single, tile: Array) -> int:
     """Leave the loss's derivative in each sample's output, and return that output's place."""
     n_layers, source, start = len(learner.widths) - 1, 0, 0
     for depth in range(n_layers):
@@ -130,9 +126,7 @@ def _forward(
         for item in range(cuda.threadIdx.x, count * n_out, cuda.blockDim.x):
             sample, unit = split(item, n_out)
             at = sample * learner.stride + source
-            total = weights[start + n_in * n_out + unit] + dot(
-                weights, start + unit, n_out, tile, at, 1, n_in
-            )
+            total = weights[start + n_in * n_out + unit] + dot(weights, start + unit, n_out, tile, at, 1, n_in)
             if depth + 1 < n_layers:
                 tile[at + n_in + unit] = activate(learner.activation, total)
             else:
@@ -176,14 +170,7 @@ def _backward(
 
 @inline
 def _sum_gradients(
-    learner: Learner,
-    batches: Batches,
-    state: Array,
-    gradients: Array,
-    step: int,
-    first: int,
-    last: int,
-    tile: Array,
+    learner: Learner, batches: Batches, state: Array, gradients: Array, step: int, first: int, last: int, tile: Array
 ) -> None:
     """This block's share of the samples from `first` up to `last`. The first tile of a step overwrites."""
     length, scale = learner.tile_length, ONE / float32(2 * batches.size)
@@ -208,13 +195,7 @@ def _update(optimiser: Optimiser, state: Array, n_weights: int, at: int, gradien
 
 @kernel
 def train_in_block(
-    learner: Learner,
-    batches: Batches,
-    optimiser: Optimiser,
-    state: Array,
-    gradients: Array,
-    first: int,
-    last: int,
+    learner: Learner, batches: Batches, optimiser: Optimiser, state: Array, gradients: Array, first: int, last: int
 ) -> None:
     tile = cuda.shared.array(0, types.float32)
     for step in range(first, last):
@@ -291,10 +272,7 @@ def train(
             last = min(first + stretch, len(rates))
             launch(train_in_block, grid, learner, batches, optimiser, on_device, gradients, first, last)
     else:
-        summing, updating = (
-            (learner, batches, on_device, gradients),
-            (optimiser, on_device, gradients, n_weights),
-        )
+        summing, updating = ((learner, batches, on_device, gradients), (optimiser, on_device, gradients, n_weights))
         add = prepare(spread_gradients, grid, *summing, 0, 0, 0)
         update = prepare(spread_update, row_grid(n_weights, budget), *updating, 0)
         allowed = min(budget.launch_work, budget.thread_work * grid.blocks * grid.threads)

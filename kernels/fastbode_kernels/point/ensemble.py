@@ -56,12 +56,7 @@ def _dot(weights: Array, padded: Array, size: Value) -> Value:
 def _multiply(inputs: Units, matrix: Array, out: Array) -> None:
     """out = inputs @ matrix + bias, with as many running sums in registers as the layer has use for."""
     (bias, n_out), at = (matrix.shape[0] - 1, matrix.shape[1]), Variable(0)
-    for width, least in (
-        (OVERRUN, OVERRUN - 2 * WIDTH),
-        (4 * WIDTH, 2 * WIDTH),
-        (2 * WIDTH, WIDTH),
-        (WIDTH, 0),
-    ):
+    for width, least in ((OVERRUN, OVERRUN - 2 * WIDTH), (4 * WIDTH, 2 * WIDTH), (2 * WIDTH, WIDTH), (WIDTH, 0)):
         with repeat(lambda least=least: n_out - at > least):  # type: ignore[misc]
             total = Variable(matrix.lanes(bias, at, width=width))
             for position in loop(inputs.n_listed):
@@ -95,9 +90,7 @@ class Network:
         for kind in cases(self.activation, _ACTIVATIONS):
             for at in loop(size, step=WIDTH):
                 inside = lane_numbers(WIDTH).to(I32) < (size - at).to(I32)
-                units.values[at] = select(
-                    inside, _ACTIVATIONS[kind](units.values.lanes(at, width=WIDTH)), 0.0
-                )
+                units.values[at] = select(inside, _ACTIVATIONS[kind](units.values.lanes(at, width=WIDTH)), 0.0)
         for is_sparse in either(self.activation.equals(RELU) & ~is_last):
             if not is_sparse:
                 units.list_all(size)
@@ -117,11 +110,7 @@ class Network:
             outputs = self._stack.skip(self._first_unit)
             _multiply(inputs, matrix, outputs.values)
             self._activate(outputs, matrix.shape[1], (layer + 1).equals(last) & ~keep)
-        inputs, weights, size = (
-            self._layer(last)[0],
-            self._weights.skip(self._first_weight),
-            self.widths[last],
-        )
+        inputs, weights, size = (self._layer(last)[0], self._weights.skip(self._first_weight), self.widths[last])
         for is_additive in either(last.equals(0)):
             if not is_additive:
                 output.set(_dot(weights, inputs.values, size))
@@ -146,9 +135,7 @@ class Network:
             with when(layer > 0):
                 for kind in cases(self.activation, _SLOPES):
                     for at in loop(self.widths[layer], step=WIDTH):
-                        below[at] = below.lanes(at, width=WIDTH) * _SLOPES[kind](
-                            inputs.values.lanes(at, width=WIDTH)
-                        )
+                        below[at] = below.lanes(at, width=WIDTH) * _SLOPES[kind](inputs.values.lanes(at, width=WIDTH))
                 self._move(layer - 1, -1)
         return spare[0].unless((self.n_layers & 1).equals(1), spare[1])
 
@@ -161,10 +148,7 @@ def uncapped_tilt(memory: Memory, scratch: Memory, x: Array, gradient: Array) ->
     z, *spare = (scratch.take(F32, memory[WIDEST]) for _ in range(3))
     total, features_held, wants_gradient = Variable(constant(0, F64)), Variable(-1), gradient.shape[0] > 0
     for index in loop(memory[N_NETWORKS]):
-        network, input_map = (
-            Network(memory, networks.row(index), stack),
-            InputMap(memory, networks.row(index), z),
-        )
+        network, input_map = (Network(memory, networks.row(index), stack), InputMap(memory, networks.row(index), z))
         with when(~input_map.identity.equals(features_held)):
             input_map.apply(x, network.widths[0], stack)
             features_held.set(input_map.identity)
@@ -176,7 +160,5 @@ def uncapped_tilt(memory: Memory, scratch: Memory, x: Array, gradient: Array) ->
             slope.set(1.0 - squashed * squashed)
         total.add(alpha * output.to(F64))
         with when(wants_gradient):
-            input_map.add_gradient(
-                stack, network.backward(slope * alpha.to(F32), (spare[0], spare[1])), gradient
-            )
+            input_map.add_gradient(stack, network.backward(slope * alpha.to(F32), (spare[0], spare[1])), gradient)
     return total.get()

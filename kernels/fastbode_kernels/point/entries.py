@@ -52,12 +52,7 @@ def _entry(*signature: Any) -> Callable[[Callable[..., Any]], Callable[[], Any]]
 
 @helper
 def _dim(memory: Integers) -> int:
-    if (
-        len(memory) <= DIM
-        or memory[STAMP] != FORMAT
-        or memory[LENGTH] != len(memory)
-        or memory[DIM] > MAX_DIM
-    ):
+    if len(memory) <= DIM or memory[STAMP] != FORMAT or memory[LENGTH] != len(memory) or memory[DIM] > MAX_DIM:
         raise ValueError("packed is from another version of fastbode: pack again, and clear Numba's cache")
     return memory[DIM]
 

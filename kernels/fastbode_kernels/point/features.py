@@ -146,9 +146,7 @@ class InputMap:
                 unit = features.number(2 * column)
                 z, knot = self.z[column], unit - column * self.n_knots
                 between = (z >= self.knots[column, 0, knot]) & (z < self.knots[column, 0, knot + 1])
-                slope.set(
-                    select(between, (slopes[unit + 1] - slopes[unit]) * self.knots[column, 1, knot], 0.0)
-                )
+                slope.set(select(between, (slopes[unit + 1] - slopes[unit]) * self.knots[column, 1, knot], 0.0))
             source = self.columns[column, layout.SOURCE]
             with when(source >= 0.0):
                 gradient.add(source.to(I64), slope.to(F64) * self.columns[column, layout.INVERSE_SCALE])

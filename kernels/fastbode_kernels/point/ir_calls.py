@@ -42,8 +42,7 @@ def routine(function: Callable[[Memory, Memory, Array, Array], Value]) -> Any:
     def emit(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
         current.context, current.builder = context, builder
         memory, scratch, *vectors = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(call.args, arguments, strict=True)
+            context.make_array(kind)(context, builder, value) for kind, value in zip(call.args, arguments, strict=True)
         )
         x, gradient = (Array(vector.data, F64, (Value(vector.nitems),)) for vector in vectors)
         return function(Memory(memory.data), Memory(scratch.data), x, gradient).ir
@@ -66,10 +65,7 @@ def on_stack(typing_context: Any, size: Any) -> Any:
             context.make_array(kind)(context, builder),
         )
         data.align = 64
-        shape, step = (
-            [context.get_constant(types.intp, size.literal_value)],
-            context.get_constant(types.intp, 8),
-        )
+        shape, step = ([context.get_constant(types.intp, size.literal_value)], context.get_constant(types.intp, 8))
         populate_array(array, data=data, shape=shape, strides=[step], itemsize=step, meminfo=None)
         return array._getvalue()
 

@@ -68,9 +68,7 @@ def _student_stretch(seed: int, item: int, step: int, inverse_df: float) -> floa
 
 
 @helper
-def draw_base(
-    base: tuple[Doubles, ...], seed: int, item: int, step: int, noise: Doubles, out: Doubles
-) -> float:
+def draw_base(base: tuple[Doubles, ...], seed: int, item: int, step: int, noise: Doubles, out: Doubles) -> float:
     """Write a draw of the base, and return a log-uniform to accept it by."""
     components, means, factors = base
     log_uniform, pick = draw_noise(seed, item, step, len(out), noise)

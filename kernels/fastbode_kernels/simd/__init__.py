@@ -29,6 +29,6 @@ from .ir_values import (
 
 __all__ = [
     "F32", "F64", "I32", "I64", "LANES", "REGISTER", "Array", "Operand", "Value", "Variable", "any_lane", "cases",
-    "constant", "either", "kernel", "lane_numbers", "loop", "loop_at_least_once", "maximum", "minimum", "repeat", "scratch", "select",
-    "sqrt", "sum_each", "when",
+    "constant", "either", "kernel", "lane_numbers", "loop", "loop_at_least_once", "maximum", "minimum",
+    "repeat", "scratch", "select", "sqrt", "sum_each", "when",
 ]  # fmt: skip

@@ -46,9 +46,7 @@ class Array:
 
     def add(self, index: Any, value: Value) -> None:
         """`a[index] += value`, for a scalar or a vector."""
-        self[index] = (
-            self.lanes(*(index if isinstance(index, tuple) else (index,)), width=value.width) + value
-        )
+        self[index] = self.lanes(*(index if isinstance(index, tuple) else (index,)), width=value.width) + value
 
     def row(self, index: Operand) -> Array:
         """`a[index]`, with one axis fewer."""
@@ -60,9 +58,7 @@ class Array:
 
     def unless(self, condition: Value, other: Array) -> Array:
         """`other if condition else self`, for arrays whose rows have the same shape."""
-        return Array(
-            current.builder.select(condition.ir, other._pointer, self._pointer), self.dtype, self.shape
-        )
+        return Array(current.builder.select(condition.ir, other._pointer, self._pointer), self.dtype, self.shape)
 
 
 def item_size(dtype: ir.Type) -> int:

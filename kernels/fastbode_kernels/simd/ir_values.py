@@ -194,9 +194,7 @@ def sum_each(vectors: Sequence[Value]) -> Value:
 
     def add_neighbours(*pair: Value) -> Value:
         groups = range(0, pair[0].width or 0, 4)
-        even = [
-            group + lane + side * 4 * len(groups) for group in groups for side in (0, 1) for lane in (0, 2)
-        ]
+        even = [group + lane + side * 4 * len(groups) for group in groups for side in (0, 1) for lane in (0, 2)]
         return _shuffle(pair, even) + _shuffle(pair, [lane + 1 for lane in even])
 
     a, b, c, d = vectors

@@ -13,13 +13,7 @@ _LOG1P_OVER_X = (  # 1 + x from sqrt(1/2) to sqrt(2)
     1.0, -0.499999964, 0.333341933, -0.250013522, 0.199559334, -0.165779929, 0.149774013, -0.142692582,
     0.0853331305,
 )  # fmt: skip
-_SINE_OVER_TURNS = (
-    6.28318528,
-    -41.3416806,
-    81.6024764,
-    -76.5811726,
-    39.7598271,
-)  # in turns^2, up to a quarter
+_SINE_OVER_TURNS = (6.28318528, -41.3416806, 81.6024764, -76.5811726, 39.7598271)  # in turns^2, up to a quarter
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LOG2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
 
