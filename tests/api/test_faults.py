@@ -1,6 +1,7 @@
 """Threads, processes, Ctrl-C and limits."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -89,17 +90,21 @@ def stops_on_ctrl_c(delay=0.2):
     clock, pressed = time.pthread_getcpuclockid(threading.get_ident()), []
 
     def press():
-        pressed.append(time.clock_gettime(clock))
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        # Pressing again ends an endless call that lost the first signal, and the test then fails on the time.
+        while not over.wait(10 if pressed else delay):
+            pressed.append(time.clock_gettime(clock))
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     # A shell's background jobs start with the signal ignored.
-    previous, timer = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Timer(delay, press)
+    previous, over = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Event()
+    gc.disable()  # Hypothesis has a callback in the collector, and Python drops an interrupt that lands there
     try:
         with pytest.raises(KeyboardInterrupt):
-            timer.start()
+            threading.Thread(target=press).start()
             yield
     finally:
-        timer.cancel()
+        over.set()
+        gc.enable()
         signal.signal(signal.SIGINT, previous)
     assert time.clock_gettime(clock) - pressed[0] < 1
 
