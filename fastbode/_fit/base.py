@@ -1,161 +1,88 @@
 """Fit the base density: one Gaussian, or an average of Student-t mixtures."""
 
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.seam import Buffer, Device
+from fastbode_kernels.seam import Device
 
-from .._model import em
+from .._model.bounds import inside
 from .._model.mixture import Mixture
-from .._model.tilted import log_base
-from .._model.weights import dot
-from .data import Sample
+from .._model.network import no_limits
+from .._model.tilted import draw_base
+from .data import Data, Sample
+from .mixtures import MixtureSearch
+from .warp import Warp, fit_warp
 
-_LARGEST = 256  # components in one mixture
-_BAG_COMPONENTS = 512  # in all the mixtures that are fitted to subsets
-_BAG_SHARE = 0.8
-_SEARCH_ROWS = 40_000  # more rows than these only polish the result
-_ITERATIONS, _POLISHING_ITERATIONS, _TOLERANCE = 30, 8, 2e-3
-_LEAST_GAIN = 0.002  # nats
-_MIRROR_DEPTH = 1.5  # standard deviations
+_TAUGHT_ROWS = range(50, 8000)  # fewer cannot judge a teacher, and more teach the mixtures as well as it would
+_LEAST_SKEW, _LEAST_LEAD = 0.05, 0.0  # nats
+_LESSON_FACTOR, _LONGEST_LESSON = 20, 30_000  # draws for each row, and in all
 
 
-def fit_gaussian(sample: Sample) -> Mixture:
+def fit_base(
+    kind: str | Mixture, data: Data, device: Device, rng: "np.random.Generator"
+) -> tuple[Mixture, Callable[[Sample], Mixture]]:
+    """The base, and the way to refit it on more rows."""
+    if isinstance(kind, Mixture):
+        return kind, lambda _: kind
+    if kind == "gaussian":
+        return _fit_gaussian(data.training), _fit_gaussian
+    search = MixtureSearch(data.training, data.held_out, data.dequantiser.limits, device, rng)
+    teacher = _find_teacher(data, search.merit, device, rng)
+    search.average(teacher.lesson(data.training) if teacher else None)
+
+    def refit(sample: Sample) -> Mixture:
+        if teacher and search.has_pupils:
+            teacher.search.refit(teacher.warp.apply(sample))
+            return search.refit(sample, teacher.lesson(sample))
+        return search.refit(sample)
+
+    return search.mixture, refit
+
+
+def _fit_gaussian(sample: Sample) -> Mixture:
     shares = sample.weights / sample.weights.sum()
     mean = np.einsum("n,ni->i", shares, sample.rows)
     covariance = np.einsum("n,ni,nj->ij", shares, sample.rows - mean, sample.rows - mean)
     return Mixture([1], [mean], [covariance + np.diag(1e-12 * np.diag(covariance))])
 
 
-class _Member(NamedTuple):
-    mixture: Mixture
-    share: float  # of the rows that it is fitted to
-    scores: Doubles  # of the held-out rows
+@dataclasses.dataclass
+class _Teacher:
+    """A mixture of warped columns, whose draws other mixtures are fitted to.
+
+    Skewed columns take many components, which few rows cannot pin down. Once warped they take a few. Copying
+    that model by way of its draws keeps the base a plain mixture in the data's units.
+    """
+
+    warp: Warp
+    search: MixtureSearch
+    limits: Doubles
+    device: Device
+    rng: "np.random.Generator"
+
+    def lesson(self, sample: Sample) -> Sample:
+        """The rows, then draws. Undoing the warp would blow up their tails, so those are cut just past the rows."""
+        warped = self.warp.apply(sample).rows
+        margin = np.minimum(warped.std(axis=0), 1.0)
+        size = min(_LESSON_FACTOR * len(warped), _LONGEST_LESSON)
+        draws = self.device.download(draw_base(self.search.mixture, size, self.device, self.rng))
+        rows = self.warp.undo(draws[inside(draws, np.stack([warped.min(0) - margin, warped.max(0) + margin]))])
+        rows = rows[inside(rows, self.limits)]
+        return Sample(np.r_[sample.rows, rows], np.r_[sample.weights, np.ones(len(rows))])
 
 
-class _Rows(NamedTuple):
-    sample: Sample
-    buffer: Buffer
-
-    def subset(self, share: float, device: Device, rng: "np.random.Generator") -> "_Rows":
-        size = len(self.sample.rows)
-        if share == 1:
-            return self
-        picks = np.sort(rng.choice(size, math.ceil(share * size), replace=False))
-        return _Rows(Sample(self.sample.rows[picks], self.sample.weights[picks]), device.take(self.buffer, picks))
-
-
-def _mirrored(sample: Sample, limits: Doubles, scale: Doubles) -> Sample:
-    """Add the mirror images of the rows near each bound. EM then sees no edge, and the base does not sag there."""
-    sides, columns = np.nonzero(np.isfinite(limits))
-    if not len(columns):
-        return sample
-    depths = np.abs(sample.rows[:, columns] - limits[sides, columns]) / scale[columns]
-    # Images cost time, and so do the draws that follow them outside, so there are no more of them than rows.
-    rows, bounds = np.nonzero(depths <= min(_MIRROR_DEPTH, np.quantile(depths, 1 / len(columns))))
-    images, flipped = sample.rows[rows], (np.arange(len(rows)), columns[bounds])
-    images[flipped] = 2 * limits[sides, columns][bounds] - images[flipped]
-    return Sample(np.r_[sample.rows, images], np.r_[sample.weights, sample.weights[rows]])
-
-
-def _stack(groups: Sequence[Sequence[_Member]], row_weights: Doubles) -> tuple[Doubles, float]:
-    """The weights of the groups that maximise the held-out likelihood under a light prior, and that likelihood."""
-    sizes = np.array([len(group) for group in groups], float)
-    scores = np.stack([np.logaddexp.reduce([member.scores for member in group]) for group in groups])
-    likelihoods, weights = np.exp(scores - scores.max(axis=0)) / sizes[:, None], sizes / sizes.sum()
-    for _ in range(50):
-        totals = np.einsum("g,gn->n", weights, likelihoods)
-        weights = weights * np.einsum("gn,n->g", likelihoods, row_weights / totals) + sizes / 2
-        weights /= weights.sum()
-    return weights, dot(row_weights, np.log(totals) + scores.max(axis=0)) / row_weights.sum()
-
-
-def _choose(bag: list[_Member], others: list[_Member], row_weights: Doubles) -> tuple[list[_Member], list[float]]:
-    """The members of the average and their weights: the bag, and those others that earn their scoring time."""
-    groups = [bag]
-    weights, likelihood = _stack(groups, row_weights)
-    for member in others:
-        new_weights, new_likelihood = _stack([*groups, [member]], row_weights)
-        if new_likelihood > likelihood + _LEAST_GAIN:
-            groups, weights, likelihood = [*groups, [member]], new_weights, new_likelihood
-    shares = [weight / len(group) for group, weight in zip(groups, weights, strict=True) for _ in group]
-    return [member for group in groups for member in group], shares
-
-
-class MixtureFit:
-    """Double the mixture's size while that helps, bag the best size, and average as the held-out rows prefer."""
-
-    def __init__(
-        self, training: Sample, held_out: Sample, limits: Doubles, device: Device, rng: "np.random.Generator"
-    ) -> None:
-        self._device, self._rng, self._frame = device, rng, em.robust_frame(training.rows)
-        self._limits = limits
-        held_out = _mirrored(held_out, limits, self._frame.scale)
-        self._held_out, self._held_weights = device.upload(held_out.rows), held_out.weights
-        searched = Sample(*(column[:_SEARCH_ROWS] for column in training))
-        rows = self._arrange(searched)
-        dim = training.rows.shape[1]
-        largest = max(1, int(min(_LARGEST, 2**17 / dim**2, searched.weights.sum() / (1.5 * (dim + 1)))))
-        ladder = self._climb(rows, largest)
-        best = int(np.argmax([self._merit(member) for member in ladder]))
-        # An average tolerates larger members than a single fit does.
-        sizes = [min(2**best * (1 + index % 2), largest) for index in range(6)]
-        sizes = sizes[: max(2, int((np.cumsum(sizes) <= _BAG_COMPONENTS).sum())) // 2 * 2]
-        jobs = list(zip(sorted(sizes, reverse=True), rng.integers(2**63, size=len(sizes)), strict=True))
-        bag = device.map(lambda job: self._fit(rows, job[0], _BAG_SHARE, np.random.default_rng(job[1])), jobs)
-        others = sorted(ladder[max(best - 1, 0) : best + 2], key=self._merit, reverse=True)
-        self._members, self._weights = _choose(bag, others, self._held_weights)
-        if len(training.rows) > _SEARCH_ROWS:
-            self.refit(training)
-
-    @property
-    def mixture(self) -> Mixture:
-        return em.average([member.mixture for member in self._members], self._weights)
-
-    def _arrange(self, sample: Sample) -> _Rows:
-        """Put neighbours side by side: EM skips the runs of rows that a component has no share in."""
-        from scipy.spatial import KDTree
-
-        rows, weights = _mirrored(sample, self._limits, self._frame.scale)
-        order = KDTree((rows - self._frame.centre) / self._frame.scale, leafsize=16).indices
-        ordered = Sample(rows[order], weights[order])
-        return _Rows(ordered, self._device.upload(ordered.rows))
-
-    def _merit(self, member: _Member) -> float:
-        return dot(self._held_weights, member.scores) / self._held_weights.sum()
-
-    def _fit(self, rows: _Rows, size: int, share: float, rng: "np.random.Generator") -> _Member:
-        (host, weights), buffer = rows.subset(share, self._device, rng)
-        mixture = em.start(host, weights, size, self._frame, rng)
-        mixture = em.improve(mixture, self._device, buffer, weights, self._frame, _ITERATIONS, _TOLERANCE)
-        return _Member(mixture, share, log_base(mixture, self._device, self._held_out))
-
-    def _climb(self, rows: _Rows, largest: int) -> list[_Member]:
-        """Mixtures of 1, 2, 4, ... components. Small ones can all miss a pattern, so 16 is always reached."""
-        ladder: list[_Member] = []
-        for rung in range(math.ceil(math.log2(largest / 1.4)) + 1):
-            ladder.append(self._fit(rows, min(2**rung, largest), 1.0, self._rng))
-            misses = rung - np.argmax([self._merit(member) for member in ladder])
-            if rung >= 4 and misses >= (2 if rung < 6 else 1):
-                break
-        return ladder
-
-    def refit(self, sample: Sample) -> Mixture:
-        """Carry on each member's EM on more rows. The components stay close to where they were."""
-        rows = self._arrange(sample)
-
-        def polish(job: tuple[_Member, int]) -> _Member:
-            member, seed = job
-            (_, weights), buffer = rows.subset(member.share, self._device, np.random.default_rng(seed))
-            mixture = em.improve(
-                member.mixture, self._device, buffer, weights, self._frame, _POLISHING_ITERATIONS, _TOLERANCE / 4
-            )
-            return member._replace(mixture=mixture)
-
-        seeds = self._rng.integers(2**63, size=len(self._members))
-        self._members = self._device.map(polish, list(zip(self._members, seeds, strict=True)))
-        return self.mixture
+def _find_teacher(data: Data, to_beat: float, device: Device, rng: "np.random.Generator") -> _Teacher | None:
+    if len(data.training.rows) not in _TAUGHT_ROWS:
+        return None
+    warp, skew = fit_warp(data.training, rng)
+    if not skew > _LEAST_SKEW:
+        return None
+    limits = no_limits(len(warp.centre))
+    search = MixtureSearch(warp.apply(data.training), warp.apply(data.held_out), limits, device, rng)
+    if search.merit + warp.log_slope(data.held_out) < to_beat + _LEAST_LEAD:
+        return None
+    search.average()
+    return _Teacher(warp, search, data.dequantiser.limits, device, rng)

@@ -17,7 +17,7 @@ from .._model.files import Saved
 from .._model.mixture import Mixture
 from .._model.tilted import INFINITE_Z, Tilted
 from . import recipe
-from .base import MixtureFit, fit_gaussian
+from .base import fit_base
 from .boosting import Plan, Round, Trainer, boost
 from .ceiling import choose_ceiling
 from .data import Data, Sample
@@ -135,7 +135,7 @@ def fit(
     n_rows, dim = data.training.weights.sum(), data.training.rows.shape[1]
     plan, n_draws = _plan(options, n_rows, dim), options.n_draws or recipe.default_draws(n_rows, dim)
     with _progress(options) as progress:
-        base, refit_base = _fit_base(options.base, data, device, rng)
+        base, refit_base = fit_base(options.base, data, device, rng)
         model, rounds = _start(base, data.dequantiser.limits, options, plan), list[Round]()
         if plan.n_rounds != 0:
             # The two work side by side, so each has its own generator.
@@ -157,15 +157,3 @@ def _best_ceiling(model: Tilted, held_out: Sample, n_draws: int, device: Device,
         return 0.0
     draws, _ = importance.good_draws(model, importance.first_proposal(model), n_draws, device, rng)
     return choose_ceiling(draws, model.tilt(device, device.upload(held_out.rows)), held_out.weights)
-
-
-def _fit_base(
-    kind: str | Mixture, data: Data, device: Device, rng: "np.random.Generator"
-) -> tuple[Mixture, Callable[[Sample], Mixture]]:
-    """The base, and the way to refit it on more rows."""
-    if isinstance(kind, Mixture):
-        return kind, lambda _: kind
-    if kind == "gaussian":
-        return fit_gaussian(data.training), fit_gaussian
-    search = MixtureFit(data.training, data.held_out, data.dequantiser.limits, device, rng)
-    return search.mixture, search.refit
