@@ -17,7 +17,7 @@ from .mixtures import MixtureSearch
 from .warp import Warp, fit_warp
 
 _TAUGHT_ROWS = range(50, 8000)  # fewer cannot judge a teacher, and more teach the mixtures as well as it would
-_LEAST_SKEW, _LEAST_LEAD = 0.05, 0.0  # nats
+_LEAST_SKEW = 0.05  # nats
 _LESSON_FACTOR, _LONGEST_LESSON = 20, 30_000  # draws for each row, and in all
 
 
@@ -82,7 +82,7 @@ def _find_teacher(data: Data, to_beat: float, device: Device, rng: "np.random.Ge
         return None
     limits = no_limits(len(warp.centre))
     search = MixtureSearch(warp.apply(data.training), warp.apply(data.held_out), limits, device, rng)
-    if search.merit + warp.log_slope(data.held_out) < to_beat + _LEAST_LEAD:
+    if search.merit + warp.log_slope(data.held_out) < to_beat:
         return None
     search.average()
     return _Teacher(warp, search, data.dequantiser.limits, device, rng)

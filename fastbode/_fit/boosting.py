@@ -60,7 +60,7 @@ class Trainer:
         if learner.features not in self._maps:
             self._maps[learner.features] = fit_input_map(learner.features, self.data.training.rows)
         negatives, held_negatives = population.split(self._held_share, self.device, self.rng)
-        training, held_out = (Classes(self._positives, negatives), Classes(self._held_positives, held_negatives))
+        training, held_out = Classes(self._positives, negatives), Classes(self._held_positives, held_negatives)
         previous = self._last.get(learner) if learner.warm_start else None
         network = train_network(
             learner, self._maps[learner.features], self.device, training, held_out, self.rng, previous

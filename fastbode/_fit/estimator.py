@@ -31,7 +31,7 @@ class BoostedDensity(DensityMixin, BaseEstimator):
     learner : "auto", an MLP, or a sequence of them that is cycled
         Only "auto" then refits the base on all rows, the held-out ones included.
     step_size : "search", "adabode", a number, or a function of the round (from 1)
-        "search" maximises the held-out likelihood, and rejects a round that gains less than 1.2 standard
+        "search" maximises the held-out likelihood, and rejects a round that gains less than 1.5 standard
         errors. "adabode" is the paper's rule, and stops once the classifier has no edge.
     sampler : "auto", "importance" or "metropolis"
         How each round's negatives are drawn. "auto" adds Metropolis moves when importance weights degenerate.

@@ -79,7 +79,7 @@ class Sampler:
     def _paper_chains(self, model: Tilted) -> Population:
         n_chains = max(_PAPER_CHAINS, self.size // 50)
         starts = np.clip(self.device.download(draw_base(model.base, n_chains, self.device, self.rng)), *model.limits)
-        states, n_steps = (self.device.take(self.device.upload(starts), np.arange(n_chains)), -(-self.size // n_chains))
+        states, n_steps = self.device.take(self.device.upload(starts), np.arange(n_chains)), -(-self.size // n_chains)
         chains = run_chains(
             model, self.device, states, self.rng,
             n_steps=n_steps * _PAPER_THIN, warmup=_PAPER_WARMUP, thin=_PAPER_THIN, jump_probability=0.0,

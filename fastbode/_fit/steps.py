@@ -16,7 +16,7 @@ from .population import Population
 StepSize: TypeAlias = str | float | Callable[[int], float]
 
 _LARGEST_ALPHA = 1.5
-_SIGNIFICANCE = 1.2  # standard errors; over 1, as the same rows also picked alpha and the checkpoint
+_SIGNIFICANCE = 1.5  # standard errors; over 1, as the same rows also picked alpha and the checkpoint
 
 
 class Step(NamedTuple):

@@ -101,7 +101,7 @@ def box_probability(
         return Estimate(value, math.sqrt(dot(weights**2, (hits - value) ** 2) + dot(weights, weights) ** 2))
     # A rare box gets a proposal of its own, so that its error stays small relative to its value.
     in_box = good_draws(model.but(limits=box), proposal, size, device, rng)[0]
-    (log_part, part_error), (log_whole, whole_error) = (log_mean(in_box.log_weights), log_mean(draws.log_weights))
+    (log_part, part_error), (log_whole, whole_error) = log_mean(in_box.log_weights), log_mean(draws.log_weights)
     value = math.exp(min(log_part - log_whole, 0.0))
     return Estimate(value, value * math.hypot(part_error, whole_error) if value else 0.0)
 

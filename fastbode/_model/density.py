@@ -241,7 +241,7 @@ class Density:
         -------
         An object with `draws[chain, draw, column]`, and `acceptance`, the share of all proposals accepted.
         """
-        n_chains, n_steps = (checks.integer("n_chains", n_chains, 1), checks.integer("n_steps", n_steps, 1, MAX_STEPS))
+        n_chains, n_steps = checks.integer("n_chains", n_chains, 1), checks.integer("n_steps", n_steps, 1, MAX_STEPS)
         thin, rng = checks.integer("thin", thin, 1, n_steps), checks.generator(random_state)
         checks.result_fits(n_chains, n_steps // thin, self._dim)
         n_warmup = 200 + 10 * self._dim if checks.is_auto(warmup) else checks.integer("warmup", warmup, 0, MAX_STEPS)

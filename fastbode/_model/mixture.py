@@ -38,7 +38,7 @@ class Mixture:
     def __init__(
         self, weights: ArrayLike, means: ArrayLike, scale_matrices: ArrayLike, df: ArrayLike = math.inf
     ) -> None:
-        shares, self._means = (checks.finite_array("weights", weights, 1), checks.finite_array("means", means, 2))
+        shares, self._means = checks.finite_array("weights", weights, 1), checks.finite_array("means", means, 2)
         size, dim = self._means.shape
         checks.integer("the number of components", size, 1, checks.MAX_COMPONENTS)
         checks.integer("the number of columns", dim, 1, checks.MAX_COLUMNS)

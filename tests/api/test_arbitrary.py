@@ -28,7 +28,7 @@ SHAPES = {
 
 @st.composite
 def tables(draw):
-    n_rows, rng = (draw(st.sampled_from([3, 4, 7, 20, 70, 200])), np.random.default_rng(draw(st.integers(0, 9))))
+    n_rows, rng = draw(st.sampled_from([3, 4, 7, 20, 70, 200])), np.random.default_rng(draw(st.integers(0, 9)))
     columns = [
         SHAPES[kind](rng.normal(size=n_rows)) * draw(st.sampled_from([1, 1e-40, 1e40]))
         + draw(st.sampled_from([0, 0, 1e6]))

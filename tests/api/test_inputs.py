@@ -247,3 +247,16 @@ def test_a_table_too_large_to_hold_is_sampled_evenly(monkeypatch):
     rows = np.sort(np.random.default_rng(0).normal(size=(30_000, 1)), axis=0)
     draws = fit(rows, **BOOSTED).sample(10_000, random_state=0)
     np.testing.assert_allclose([draws.mean(), draws.std()], [0, 1], atol=0.1)
+
+
+@pytest.mark.parametrize("bounds", [None, {0: (0, None)}])
+def test_few_rows_of_skewed_columns_gain_from_the_warped_teacher(monkeypatch, bounds):
+    rng = np.random.default_rng(0)
+    rows = np.exp(rng.normal(size=(4600, 5)) + rng.normal(size=(4600, 1)))
+
+    def score():
+        return BoostedDensity(0, bounds=bounds, random_state=0).fit(rows[:600]).score(rows[600:])
+
+    taught = score()
+    monkeypatch.setattr("fastbode._fit.base._TAUGHT_ROWS", ())
+    assert taught > score() + 0.1

@@ -123,7 +123,7 @@ class Checks:
         found = gpu.download(gpu.evaluate(model.packed, rows, LOG_DENSITY))
         assert_allclose(found, reference.log_unnormalised(model, x), 2e-5, 2e-5)
         assert_allclose(gpu.download(gpu.gradient(model.packed, rows)), cpu.gradient(model.packed, x), 1e-3, 1e-4)
-        state, adam, rates = (np.float32([[1], [0], [0]]) * network._weights, Adam(1, 0, 0, 0, 5, 0), np.ones(1))
+        state, adam, rates = np.float32([[1], [0], [0]]) * network._weights, Adam(1, 0, 0, 0, 5, 0), np.ones(1)
         gpu.train(network._alone.ensemble, state, rows, rows, adam, rates)
         assert_allclose(state[1], reference.train(network, x, x, adam, rates)[1], 1e-3, 1e-6)
 

@@ -100,7 +100,7 @@ def launches_for(model):
         device.expect(model.base._packed, rows, np.ones(1000))
         for network in model.networks[:3]:
             for batch_size in (1, 128, 10_000):
-                state, adam = (np.zeros((3, len(network._weights)), np.float32), Adam(batch_size, 0, 0.9, 0, 1, 0))
+                state, adam = np.zeros((3, len(network._weights)), np.float32), Adam(batch_size, 0, 0.9, 0, 1, 0)
                 device.train(network._alone.ensemble, state, rows, rows, adam, np.ones(2))
     return launches
 

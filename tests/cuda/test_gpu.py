@@ -51,7 +51,7 @@ def test_sizes_that_fill_the_gpu(densities):  # noqa: F811
 def test_training_is_right_and_repeats_exactly(batch_size):
     rng, device = np.random.default_rng(0), open_device("cuda")
     network = random_network(rng, 8, (64, 64), "tanh", "fourier")
-    classes, adam, rates = (rng.normal(size=(2, 999, 8)), Adam(batch_size, 0.9, 0.99, 0, 1, 0), np.full(5, 1e-4))
+    classes, adam, rates = rng.normal(size=(2, 999, 8)), Adam(batch_size, 0.9, 0.99, 0, 1, 0), np.full(5, 1e-4)
     states = [np.float32([[1], [0], [0]]) * network._weights for _ in range(3)]
     for state in states:
         device.train(network._alone.ensemble, state, *map(device.upload, classes), adam, rates)

@@ -64,7 +64,7 @@ def test_any_form_of_a_point_gives_the_same_value():
     @numba.njit
     def forms(packed, line, grid):
         one = embed.logpdf(packed, (1, 2.0)), embed.logpdf(packed, grid[:, 0])
-        return (*one, embed.logpdf(packed, grid[:, 0].astype(np.float32)), embed.logpdf(line, 1))
+        return *one, embed.logpdf(packed, grid[:, 0].astype(np.float32)), embed.logpdf(line, 1)
 
     packed, line = embed.pack(density("bounded")), embed.pack(density("unbounded"))
     expected = (embed.logpdf(packed, [1, 2]),) * 3 + (embed.logpdf(line, 1.0),)

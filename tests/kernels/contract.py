@@ -57,7 +57,6 @@ def contract(device_name, *, examples=40, max_rows=300, max_dim=64, max_width=70
 
         @pytest.mark.parametrize("activation", ACTIVATION_NAMES)
         def test_activations_over_their_whole_range(self, activation):
-
             network = Network([([[1.0]], [0.0]), ([[1.0]], [0.0])], activation=activation)
             half = np.float32(np.geomspace(1e-6, 1e4, max_rows)).astype(float)
             x = np.r_[-half, 0, half][:, None]
@@ -71,8 +70,19 @@ def contract(device_name, *, examples=40, max_rows=300, max_dim=64, max_width=70
                 evaluate(model.packed, x[picks], LOG_DENSITY), evaluate(model.packed, x, LOG_DENSITY)[picks]
             )
 
-        def test_far_and_narrow_components_keep_their_accuracy(self):
+        @each(seeds, dims, st.integers(2, 6), st.sampled_from([None, np.inf, 1e4]), row_counts)
+        def test_rows_near_and_far_side_by_side(self, seed, dim, size, df, n):
+            rng, device = np.random.default_rng(seed), open_device(device_name)
+            base, weights = random_mixture(rng, dim, size, df), np.ones(n)
+            x = rng.normal(size=(n, dim)) * rng.choice([0.01, 1, 5, 15, 1e3, 1e17, 1e30], (n, 1))
+            found = log_base(base, device, device.upload(x))
+            assert_allclose(found, reference.log_base(base, x), 1e-6, 1e-5)
+            assert_array_equal(log_base(base, device, device.upload(x[-1:])), found[-1:])
+            x = np.clip(x, -15, 15)
+            totals = device.expect(base._packed, device.upload(x), weights).totals
+            assert_allclose(totals, reference.moments(base, x, weights)[1], 1e-3, 1e-4 * n)
 
+        def test_far_and_narrow_components_keep_their_accuracy(self):
             base = Mixture([1, 1], [[0.0], [1e7]], [[[1.0]], [[1e-4]]], df=[3, np.inf])
             x, device = np.array([[1e7 + 0.013], [1e7 - 0.02], [1e60], [-0.5]]), open_device(device_name)
             assert_allclose(log_base(base, device, device.upload(x)), reference.log_base(base, x), 1e-6, 1e-5)

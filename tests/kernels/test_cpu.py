@@ -35,6 +35,7 @@ def elementary(inputs, out):
     for at in loop(inputs.shape[1], step=LANES):
         x, positive, turns = (inputs.lanes(row, at) for row in range(3))
         results = [maths.exp(x.to(F32)), maths.expm1(x.to(F32)), maths.log(positive), *maths.sincos(turns.to(F32))]
+        results += [maths.exp2(x.to(F32), 9), maths.log2_1p(abs(x * x * x).to(F32))]
         for row, result in enumerate(results):
             out[row, at] = result.to(F64)
 
@@ -42,10 +43,11 @@ def elementary(inputs, out):
 def test_elementary_functions():
     half = np.geomspace(1e-8, 87, 4096)
     x, turns = np.float32([np.r_[-half, half], np.linspace(-30, 30, 8192)]).astype(float)
-    positive, out = np.r_[np.geomspace(1e-300, 1e300, 4096), 1 + half], np.empty((5, 8192))
+    positive, out = np.r_[np.geomspace(1e-300, 1e300, 4096), 1 + half], np.empty((7, 8192))
     elementary(np.stack([x, positive, turns]), out)
     assert_allclose(out[:3], [np.exp(x), np.expm1(x), np.log(positive)], rtol=3e-7)
-    assert_allclose(out[3:], [np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)], atol=3e-7)
+    assert_allclose(out[3:5], [np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)], atol=3e-7)
+    assert_allclose(out[5:], [2 ** (x + 9), np.log1p(np.abs(x) ** 3) / np.log(2)], rtol=3e-7)
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])
@@ -55,7 +57,7 @@ def test_results_do_not_depend_on_how_the_work_is_cut(monkeypatch, n_threads):
     model, x = random_model(rng, 3, [network], ceiling=0.5), rng.normal(size=(9000, 3))
 
     def everything(device):
-        state, states = (np.stack([network._weights, 0 * network._weights, 0 * network._weights]), x[:300].copy())
+        state, states = np.stack([network._weights, 0 * network._weights, 0 * network._weights]), x[:300].copy()
         device.train(network._alone.ensemble, state, x, x + 1, Adam(50, 0.9, 0.99, 0.1, 1, 0), np.full(30, 0.01))
         return [
             state,

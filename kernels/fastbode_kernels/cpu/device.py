@@ -14,7 +14,7 @@ from .tiles import TILE
 _LONGEST_CHUNK = 400_000_000  # multiply-adds: about 10 ms
 _SHORTEST_CHUNK = 8_000_000  # below this, waking a thread costs more than it saves
 _MOST_ROWS = 1 << 16  # bounds the copy made of rows that are not contiguous float64
-_EM_ROWS = 4096  # fixed, so that sums do not depend on the number of threads
+_EM_ROWS = 4096  # at most; the cut depends only on the number of rows, so sums do not depend on the threads
 
 
 def _contiguous(rows: Any) -> Doubles:
@@ -101,16 +101,18 @@ class Cpu:
 
     def expect(self, base: Base, rows: Buffer, weights: Doubles) -> Moments:
         size, dim = base.means.shape
+        n_chunks = 1 << ((len(rows) - 1) // _EM_ROWS).bit_length()  # a power of two shares out evenly
+        length = TILE * math.ceil(len(rows) / (n_chunks * TILE))
 
         def sum_chunk(start: int) -> Doubles:
-            sums, chunk = np.zeros(size * (4 + (dim + 1) ** 2) + 3), slice(start, start + _EM_ROWS)
+            sums, chunk = np.zeros(size * (4 + (dim + 1) ** 2) + 3), slice(start, start + length)
             totals = sums[: 4 * size].reshape(size, 4)
             mixture.expect(base, _contiguous(rows[chunk]), _contiguous(weights[chunk]), totals, sums[4 * size :])
             return sums
 
-        first, *others = self.map(sum_chunk, range(0, len(rows), _EM_ROWS))
+        first, *others = self.map(sum_chunk, range(0, len(rows), length))
         sums = sum(others, first)
-        totals, products = (sums[: 4 * size].reshape(size, 4), sums[4 * size : -3].reshape(size, dim + 1, dim + 1))
+        totals, products = sums[: 4 * size].reshape(size, 4), sums[4 * size : -3].reshape(size, dim + 1, dim + 1)
         symmetric = np.where(np.tri(dim + 1, dtype=bool), products, products.transpose(0, 2, 1))
         return Moments(float(totals[:, 2].sum()), totals[:, :2], symmetric)
 
@@ -126,7 +128,7 @@ class Cpu:
 
     def metropolis(self, model: Model, states: Buffer, factor: Doubles, moves: Moves) -> tuple[Buffer, Integers]:
         n_chains, dim = states.shape
-        draws, counts = (np.empty((n_chains, moves.n_steps // moves.thin, dim)), np.zeros((n_chains, 3), np.int64))
+        draws, counts = np.empty((n_chains, moves.n_steps // moves.thin, dim)), np.zeros((n_chains, 3), np.int64)
         cost, factor = row_cost(model) + 100 * dim, _contiguous(factor)
         # Few chains are shared out in parts of a tile, so that every thread gets some.
         share = 32 * math.ceil(n_chains / (32 * self.n_threads))

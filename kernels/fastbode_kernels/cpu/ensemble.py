@@ -20,7 +20,7 @@ class Tilt:
 
     def __init__(self, model: Any) -> None:
         self.model, self.sizes = model, measure(model.ensemble)
-        self._z, self._stack, self._total = (tile(F32, self.sizes.columns), tile(F32, self.sizes.stack), strip(F32))
+        self._z, self._stack, self._total = tile(F32, self.sizes.columns), tile(F32, self.sizes.stack), strip(F32)
 
     def _inside(self, points: Array, at: Value) -> Value:
         limits, inside = self.model.limits, Variable(constant(0, F64, LANES).equals(0.0))
@@ -83,7 +83,7 @@ def gradient(model: Any, rows: Array, out: Array) -> Value:
     """Return 1 if a row is not finite."""
     mixture, tilt, failed = Mixture(model.base), Tilt(model), Variable(0)
     dim = mixture.dim
-    points, slopes, spare, log_base, tilts = (tile(F64, dim), tile(F64, dim), tile(F64, dim), strip(F64), strip(F64))
+    points, slopes, spare, log_base, tilts = tile(F64, dim), tile(F64, dim), tile(F64, dim), strip(F64), strip(F64)
     deltas = tile(F32, tilt.sizes.widest), tile(F32, tilt.sizes.widest)
 
     def keep_slopes_where(count: Value, wanted: Any) -> None:

@@ -3,6 +3,7 @@
 Distances are float64, so narrow components, far-off means and nearly collinear columns lose nothing.
 """
 
+import math
 from typing import Any
 
 from ..layout import CUMULATIVE_WEIGHT, DISTANCE_LIMIT, INVERSE_DF, LOG_PEAK, POWER
@@ -23,16 +24,26 @@ from ..simd import (
     loop,
     loop_at_least_once,
     maximum,
+    minimum,
     repeat,
     scratch,
     select,
     sum_each,
     when,
 )
-from ..simd.maths import exp, log, log1p
+from ..simd.maths import exp, exp2, log, log1p, log2_1p
 from .random import Streams, student_stretch
 from .signatures import BASE, reads, writes
 from .tiles import GROUP, add_dot_products, each_tile, each_vector, fill, load_rows, strip, tile, zeros
+
+# The quick sum holds each term as a base-2 logarithm between _LOWEST and _HIGHEST, and adds up 2^(term + _SHIFT).
+_LOWEST, _HIGHEST, _SHIFT = -200.0, 40.0, 80
+_TRUSTED = 2.0**-85, 2.0**119  # a sum between these owes nothing to a term that was clamped
+_LN2 = math.log(2)
+
+
+def _limited(distance: Value) -> Value:
+    return select(distance < DISTANCE_LIMIT, distance, DISTANCE_LIMIT)
 
 
 class Mixture:
@@ -41,7 +52,11 @@ class Mixture:
     def __init__(self, base: Any) -> None:
         self.base = base
         self.size, self.dim = base.means.shape
-        self._terms, self._sums = strip(F64), strip(F32)
+        self._terms, self._distances, self._quick_sums, self._sums = strip(F64), strip(F32), strip(F32), strip(F32)
+        top = Variable(base.components[0, LOG_PEAK])
+        for component in loop(self.size):
+            top.set(maximum(top, base.components[component, LOG_PEAK]))
+        self._level = top - 0.5 * self.dim.to(F64)  # of a typical row of the tallest component
 
     def _distance(self, component: Value, points: Array, at: Value, keep: Array | None = None) -> Value:
         """The squared Mahalanobis distance. `keep` receives the whitened coordinates."""
@@ -62,22 +77,72 @@ class Mixture:
             whiten([constant(0, I64)])
         for row in loop(self.dim, start=self.dim & 1, step=2):
             whiten([row, row + 1])
-        return select(total < DISTANCE_LIMIT, total, DISTANCE_LIMIT)
+        return total.get()
 
     def _log_terms(self, component: Value, points: Array, count: Value, out: Array) -> None:
         """One component's log-density, weight included."""
         peak, inverse_df, power = (self.base.components[component, i] for i in (LOG_PEAK, INVERSE_DF, POWER))
         for at in each_vector(count):
-            out[at] = self._distance(component, points, at)
+            out[at] = _limited(self._distance(component, points, at))
         for is_student in either(inverse_df > 0.0):
             for at in each_vector(count):
                 distance = out.lanes(at)
                 out[at] = peak - (power * log1p(distance * inverse_df).to(F64) if is_student else 0.5 * distance)
 
-    def log_density(self, points: Array, count: Value, out: Array, keep: Array | None = None) -> None:
-        """A running log-sum-exp over the components. `keep` receives each one's terms."""
+    def _quick_sum(self, points: Array, count: Value, keep: Array | None) -> None:
+        """Add up the components' densities in float32, relative to one level for all rows."""
+        fill(self._quick_sums, count, 0.0)
         for component in loop(self.size):
-            terms = keep.row(component) if keep else self._terms
+            peak, inverse_df, power = (self.base.components[component, i] for i in (LOG_PEAK, INVERSE_DF, POWER))
+            height, terms = ((peak - self._level) * (1 / _LN2)).to(F32), keep.row(component) if keep else self._sums
+            for at in each_vector(count):
+                self._distances[at] = self._distance(component, points, at).to(F32)
+            for is_student in either(inverse_df > 0.0):
+                for at in each_vector(count):
+                    distance = self._distances.lanes(at)
+                    fall = (
+                        power.to(F32) * log2_1p(distance * inverse_df.to(F32))
+                        if is_student
+                        else distance * (0.5 / _LN2)
+                    )
+                    terms[at] = select(distance < 1e36, height - fall, _HIGHEST)
+            for at in each_vector(count):
+                self._quick_sums.add(at, exp2(minimum(maximum(terms.lanes(at), _LOWEST), _HIGHEST), _SHIFT))
+
+    def _is_trusted(self, at: Value) -> Value:
+        total = self._quick_sums.lanes(at)
+        return (total > _TRUSTED[0]) & (total < _TRUSTED[1])
+
+    def log_density(self, points: Array, count: Value, out: Array, keep: Array | None = None) -> None:
+        """Rows too far out for the quick sum get the careful one.
+
+        `keep` has a row for each component, and one more. Minus the last, they become log2 of each one's share.
+        """
+        needs_care = Variable(self.size.equals(1))
+        with when(~needs_care):
+            self._quick_sum(points, count, keep)
+            for at in each_vector(count):
+                needs_care.set(needs_care | any_lane(~self._is_trusted(at)))
+        with when(needs_care):
+            self._careful_sum(points, count, out)
+        with when(self.size > 1):
+            for at in each_vector(count):
+                relative = log(self._quick_sums.lanes(at).to(F64) * 2.0**-_SHIFT)
+                out[at] = select(self._is_trusted(at), relative.to(F64) + self._level, out.lanes(at))
+                if keep:
+                    keep[self.size, at] = relative * (1 / _LN2)
+        if keep:
+            with when(needs_care):
+                fill(keep.row(self.size), count, 0.0)
+                for component in loop(self.size):
+                    self._log_terms(component, points, count, self._terms)
+                    for at in each_vector(count):
+                        keep[component, at] = ((self._terms.lanes(at) - out.lanes(at)) * (1 / _LN2)).to(F32)
+
+    def _careful_sum(self, points: Array, count: Value, out: Array) -> None:
+        """A running log-sum-exp over the components."""
+        terms = self._terms
+        for component in loop(self.size):
             self._log_terms(component, points, count, terms)
             for is_first in either(component.equals(0)):
                 for at in each_vector(count):
@@ -97,9 +162,9 @@ class Mixture:
         """`spare` is a tile of d rows."""
         for component in loop(self.size):
             self._log_terms(component, points, count, self._terms)
-            inverse_df, whitener = (self.base.components[component, INVERSE_DF], self.base.whiteners.row(component))
+            inverse_df, whitener = self.base.components[component, INVERSE_DF], self.base.whiteners.row(component)
             for at in each_vector(count):
-                distance = self._distance(component, points, at, keep=spare)
+                distance = _limited(self._distance(component, points, at, keep=spare))
                 share = exp((self._terms.lanes(at) - log_density.lanes(at)).to(F32)).to(F64)
                 pull = share * (1.0 + self.dim.to(F64) * inverse_df) / (1.0 + distance * inverse_df)
                 for column in loop(self.dim):
@@ -114,7 +179,7 @@ class Sampler:
 
     def __init__(self, base: Any) -> None:
         self.base = base
-        self._picks, self._inverse_df, self._stretch = (scratch(I64, LANES), scratch(F32, LANES), scratch(F32, LANES))
+        self._picks, self._inverse_df, self._stretch = scratch(I64, LANES), scratch(F32, LANES), scratch(F32, LANES)
         self._words = scratch(I32, LANES)
 
     def draw(self, streams: Streams, word: Value, noise: Array, at: Value, points: Array) -> None:
@@ -157,7 +222,7 @@ def expect(base: Any, rows: Array, weights: Array, totals: Array, flat_products:
     """
     mixture = Mixture(base)
     dim = mixture.dim
-    points, terms, log_density, row_weights = tile(F64, dim), tile(F64, mixture.size), strip(F64), strip(F64)
+    points, terms, log_density, row_weights = tile(F64, dim), tile(F32, mixture.size + 1), strip(F64), strip(F64)
     plain, scaled = tile(F64, dim + 1), tile(F64, dim + 1)
     products = flat_products.skip(0, (mixture.size, dim + 1, dim + 1))
     for first, count in each_tile(rows.shape[0]):
@@ -172,10 +237,12 @@ def expect(base: Any, rows: Array, weights: Array, totals: Array, flat_products:
             largest_pull = 1.0 + dim.to(F64) * inverse_df
             mass, depth, likelihood, used = *(Variable(zeros(F64)) for _ in range(3)), Variable(0)
             for at in each_vector(count):
-                log_share = (terms.lanes(component, at) - log_density.lanes(at)).to(F32)
+                log_share = (terms.lanes(component, at) - terms.lanes(mixture.size, at)) * _LN2
                 with when(any_lane(log_share > LOG_NEGLIGIBLE)):
                     share = select(log_share > LOG_NEGLIGIBLE, exp(log_share), 0.0).to(F64) * row_weights.lanes(at)
-                    below_peak = terms.lanes(component, at) - peak
+                    below_peak = (
+                        select(log_share > LOG_NEGLIGIBLE, log_share, 0.0).to(F64) + log_density.lanes(at) - peak
+                    )
                     mass.add(share)
                     depth.add(share * below_peak)
                     likelihood.add(share * log_density.lanes(at))

@@ -39,7 +39,7 @@ class Streams(NamedTuple):
         c, d = (Variable(word).to(I32).spread() for word in (self.step, block))
         low_key, high_key = self.seed.to(I32), (self.seed >> 32).to(I32)
         for _ in range(10):
-            high_a, high_c = (((a.to(I64) * 0xD2511F53) >> 32).to(I32), ((c.to(I64) * 0xCD9E8D57) >> 32).to(I32))
+            high_a, high_c = ((a.to(I64) * 0xD2511F53) >> 32).to(I32), ((c.to(I64) * 0xCD9E8D57) >> 32).to(I32)
             a, b, c, d = high_c ^ b ^ low_key, c * 0xCD9E8D57, high_a ^ d ^ high_key, a * 0xD2511F53
             low_key, high_key = low_key + 0x9E3779B9, high_key + 0xBB67AE85
         return [a, b, c, d]

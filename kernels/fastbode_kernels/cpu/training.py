@@ -110,10 +110,10 @@ class _Batches:
 
 @kernel(ENSEMBLE, writes(2, float32), reads(2), reads(2), ADAM, reads(1))
 def train(ensemble: Any, state: Array, positives: Array, negatives: Array, adam: Any, rates: Array) -> None:
-    sizes, optimiser, batches = (measure(ensemble), _Optimiser(state, adam), _Batches(positives, negatives, adam))
+    sizes, optimiser, batches = measure(ensemble), _Optimiser(state, adam), _Batches(positives, negatives, adam)
     network = Network(ensemble, 0, optimiser.weights)
     input_map = InputMap(ensemble, 0, tile(F32, sizes.columns, _TILE))
-    stack, deltas = (tile(F32, sizes.stack, _TILE), (tile(F32, sizes.widest, _TILE), tile(F32, sizes.widest, _TILE)))
+    stack, deltas = tile(F32, sizes.stack, _TILE), (tile(F32, sizes.widest, _TILE), tile(F32, sizes.widest, _TILE))
     network.set_bias_rows(stack, constant(_TILE, I64))
     n_samples = 2 * adam.batch_size
 

@@ -272,7 +272,7 @@ def train(
             last = min(first + stretch, len(rates))
             launch(train_in_block, grid, learner, batches, optimiser, on_device, gradients, first, last)
     else:
-        summing, updating = ((learner, batches, on_device, gradients), (optimiser, on_device, gradients, n_weights))
+        summing, updating = (learner, batches, on_device, gradients), (optimiser, on_device, gradients, n_weights)
         add = prepare(spread_gradients, grid, *summing, 0, 0, 0)
         update = prepare(spread_update, row_grid(n_weights, budget), *updating, 0)
         allowed = min(budget.launch_work, budget.thread_work * grid.blocks * grid.threads)

@@ -110,7 +110,7 @@ class Network:
             outputs = self._stack.skip(self._first_unit)
             _multiply(inputs, matrix, outputs.values)
             self._activate(outputs, matrix.shape[1], (layer + 1).equals(last) & ~keep)
-        inputs, weights, size = (self._layer(last)[0], self._weights.skip(self._first_weight), self.widths[last])
+        inputs, weights, size = self._layer(last)[0], self._weights.skip(self._first_weight), self.widths[last]
         for is_additive in either(last.equals(0)):
             if not is_additive:
                 output.set(_dot(weights, inputs.values, size))
@@ -148,7 +148,7 @@ def uncapped_tilt(memory: Memory, scratch: Memory, x: Array, gradient: Array) ->
     z, *spare = (scratch.take(F32, memory[WIDEST]) for _ in range(3))
     total, features_held, wants_gradient = Variable(constant(0, F64)), Variable(-1), gradient.shape[0] > 0
     for index in loop(memory[N_NETWORKS]):
-        network, input_map = (Network(memory, networks.row(index), stack), InputMap(memory, networks.row(index), z))
+        network, input_map = Network(memory, networks.row(index), stack), InputMap(memory, networks.row(index), z)
         with when(~input_map.identity.equals(features_held)):
             input_map.apply(x, network.widths[0], stack)
             features_held.set(input_map.identity)

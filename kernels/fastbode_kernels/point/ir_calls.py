@@ -65,7 +65,7 @@ def on_stack(typing_context: Any, size: Any) -> Any:
             context.make_array(kind)(context, builder),
         )
         data.align = 64
-        shape, step = ([context.get_constant(types.intp, size.literal_value)], context.get_constant(types.intp, 8))
+        shape, step = [context.get_constant(types.intp, size.literal_value)], context.get_constant(types.intp, 8)
         populate_array(array, data=data, shape=shape, strides=[step], itemsize=step, meminfo=None)
         return array._getvalue()
 

@@ -13,6 +13,7 @@ _LOG1P_OVER_X = (  # 1 + x from sqrt(1/2) to sqrt(2)
     1.0, -0.499999964, 0.333341933, -0.250013522, 0.199559334, -0.165779929, 0.149774013, -0.142692582,
     0.0853331305,
 )  # fmt: skip
+_EXP2 = (1.00000008, 0.693147188, 0.240221075, 0.0555035711, 0.00967603192, 0.00133908634)  # |x| <= 1/2
 _SINE_OVER_TURNS = (6.28318528, -41.3416806, 81.6024764, -76.5811726, 39.7598271)  # in turns^2, up to a quarter
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LOG2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
@@ -59,6 +60,21 @@ def log(x: Value) -> Value:
 
 def log1p(x: Value) -> Value:
     return log(x.to(F64) + 1.0)
+
+
+def exp2(x: Value, shift: int) -> Value:
+    """2^(x + shift), for x + shift from -126 to 127. The shift costs no digits of x."""
+    rounded = x + (_ROUNDER + 127 + shift)
+    return (rounded.view(I32) << 23).view(F32) * _polynomial(x - (rounded - (_ROUNDER + 127 + shift)), _EXP2)
+
+
+def log2_1p(x: Value) -> Value:
+    """log2(1 + x), for x from 0 to 1e37. It never rounds 1 + x into the result, so a tiny x keeps its digits."""
+    exponent = ((x + 1.0).view(I32) + int((2 - math.sqrt(2)) * 2**23)) & (0xFF << 23)
+    shrink = ((254 << 23) - exponent).view(F32)
+    reduced = x * shrink + (shrink - 1.0)
+    whole = (exponent - (127 << 23)).to(F32)
+    return whole * 2.0**-23 + reduced * _polynomial(reduced, [c / math.log(2) for c in _LOG1P_OVER_X])
 
 
 def tanh(x: Value) -> Value:
