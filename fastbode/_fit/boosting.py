@@ -109,4 +109,6 @@ def boost(
         if step.kept:
             model = model.with_round(network, step.alpha)
             population = sampler.after_round(population, model, step.alpha * on_draws)
+        if population.is_spent and plan.n_rounds is None:
+            break
     return model, rounds

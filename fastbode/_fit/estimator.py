@@ -34,7 +34,8 @@ class BoostedDensity(DensityMixin, BaseEstimator):
         "search" maximises the held-out likelihood, and rejects a round that gains less than 1.5 standard
         errors. "adabode" is the paper's rule, and stops once the classifier has no edge.
     sampler : "auto", "importance" or "metropolis"
-        How each round's negatives are drawn. "auto" adds Metropolis moves when importance weights degenerate.
+        How each round's negatives are drawn. When importance weights degenerate, "auto" thins more draws by
+        rejection under the default recipe, and adds Metropolis moves under any other.
     n_draws : int or "auto"
         Draws of the model for each round.
     ceiling : number, "auto" or None

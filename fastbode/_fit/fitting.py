@@ -16,6 +16,7 @@ from .._model import checks, importance
 from .._model.files import Saved
 from .._model.mixture import Mixture
 from .._model.tilted import INFINITE_Z, Tilted
+from .._model.weights import cap_for_acceptance
 from . import recipe
 from .base import fit_base
 from .boosting import Plan, Round, Trainer, boost
@@ -27,6 +28,7 @@ from .steps import StepSize, check_step_size
 
 _MOST_ROUNDS = 50  # with the user's own learners, when n_rounds is None
 _PROVISIONAL_CEILING = 12.0  # keeps Z finite while unbounded learners tilt a Student-t base
+_LEAST_ACCEPTANCE = 1e-3  # keeps the default's draws exact, and the weights behind its log Z bounded
 _HISTORY = {
     "kept": bool, "alpha": float, "gain": float, "gain_error": float, "accuracy": float, "mu": float, "nu": float,
     "c_star": float, "regime": str, "promised_gain": float, "enough_samples": bool, "assumptions_met": bool,
@@ -46,6 +48,16 @@ class Options:
     n_draws: int | None
     ceiling: float | None
     verbose: bool
+
+    @property
+    def stays_on_base(self) -> bool:
+        """Whether the base is the only proposal.
+
+        The default recipe moves the model towards the data, and no mixture fits those better than the base
+        does. So a refitted proposal cannot help, and the fit keeps within reach of the base's draws instead.
+        """
+        choices = (self.base, self.learners, self.step_size, self.sampler, self.ceiling)
+        return choices == ("mixture", None, "search", "auto", None)
 
 
 def check_options(given: Any, dim: int) -> Options:
@@ -140,20 +152,28 @@ def fit(
         if plan.n_rounds != 0:
             # The two work side by side, so each has its own generator.
             trainer = Trainer(data, device, np.random.default_rng(checks.new_seed(rng)))
-            sampler = Sampler(options.sampler, n_draws, device, rng, prefer_exact=options.step_size == "adabode")
+            kind = "thinning" if options.stays_on_base else options.sampler
+            sampler = Sampler(kind, n_draws, device, rng, prefer_exact=options.step_size == "adabode")
             model, rounds = boost(model, plan, trainer, sampler, progress)
         if options.ceiling is None:
-            model = model.but(ceiling=_best_ceiling(model, data.held_out, n_draws, device, rng))
+            model = model.but(ceiling=_best_ceiling(model, data.held_out, n_draws, options.stays_on_base, device, rng))
         if options.learners is None and data.everything is not None:
             # The networks stay as validated. Retraining them with no rows held out overfits badly.
             model = model.but(base=refit_base(data.everything))
         size = min(8 * n_draws, max(n_draws, importance.default_size(dim)))
-        normalisers = importance.estimate_normalisers(model, size, device, rng)
+        normalisers = importance.estimate_normalisers(model, size, device, rng, base_only=options.stays_on_base)
     return Saved(model, normalisers, names), _history(rounds, normalisers)
 
 
-def _best_ceiling(model: Tilted, held_out: Sample, n_draws: int, device: Device, rng: "np.random.Generator") -> float:
+def _best_ceiling(
+    model: Tilted, held_out: Sample, n_draws: int, base_only: bool, device: Device, rng: "np.random.Generator"
+) -> float:
     if not model.networks:
         return 0.0
-    draws, _ = importance.good_draws(model, importance.first_proposal(model), n_draws, device, rng)
-    return choose_ceiling(draws, model.tilt(device, device.upload(held_out.rows)), held_out.weights)
+    if base_only:
+        draws = importance.weighted_draws(model, model.base, n_draws, device, rng)
+        highest = cap_for_acceptance(draws.log_weights, _LEAST_ACCEPTANCE)
+    else:
+        draws, _ = importance.good_draws(model, importance.first_proposal(model), n_draws, device, rng)
+        highest = math.inf
+    return min(choose_ceiling(draws, model.tilt(device, device.upload(held_out.rows)), held_out.weights), highest)

@@ -17,12 +17,15 @@ from .._model.weights import effective_size, log_mean, normalised, resample
 
 # The paper's sampler: random-walk chains, started from the base.
 _PAPER_CHAINS, _PAPER_WARMUP, _PAPER_THIN = 20, 1000, 10
+_THINNED_SHARE = 1 / 16
+_SPENT = 0.002  # the effective share of the base's draws under which further gains cannot be measured
 
 
 class Population(NamedTuple):
     draws: WeightedDraws
     is_independent: bool  # i.i.d. from the model, as the theory assumes
     effective_size: float
+    is_spent: bool = False  # the model has moved as far from the base as its draws can follow
 
     def split(self, held_share: float, device: Device, rng: "np.random.Generator") -> tuple[Buffer, Buffer]:
         """Equally weighted draws to train on and to hold out. No draw is in both."""
@@ -37,7 +40,10 @@ class Population(NamedTuple):
 
 
 class Sampler:
-    """`kind` is "auto", "importance" or "metropolis". `prefer_exact` makes "auto" try rejection first."""
+    """`kind` is "auto", "importance", "metropolis" or "thinning". `prefer_exact` makes "auto" try rejection first.
+
+    When weights degenerate, "auto" refits its proposal and runs chains, and "thinning" draws more of the base.
+    """
 
     def __init__(self, kind: str, size: int, device: Device, rng: "np.random.Generator", prefer_exact: bool) -> None:
         self.kind, self.size, self.device, self.rng, self.prefer_exact = kind, size, device, rng, prefer_exact
@@ -47,13 +53,16 @@ class Sampler:
         if self.kind == "metropolis":
             return self._paper_chains(model)
         proposal = self._proposal or model.base
-        if self.kind == "importance":
+        if self.kind in ("importance", "thinning"):
             draws = importance.weighted_draws(model, proposal, self.size, self.device, self.rng)
         else:
             draws, proposal = importance.good_draws(model, proposal, self.size, self.device, self.rng)
             self._proposal = None if proposal is model.base else proposal
         if np.isfinite(draws.log_weights).sum() < 2:
             raise ValueError("almost no draw of the base lies inside the bounds; widen them or raise n_draws")
+        if self.kind == "thinning" and draws.efficiency < importance.DEGENERATE:
+            kept = sampling.thinned_draws(model, draws, _THINNED_SHARE, self.size // 2, self.device, self.rng)
+            return Population(kept, False, effective_size(kept.log_weights), is_spent=draws.efficiency < _SPENT)
         if self.kind == "auto":
             log_z = log_mean(draws.log_weights)[0]
             if self.prefer_exact and sampling.acceptance(model, log_z) > 0.01:
@@ -67,7 +76,7 @@ class Sampler:
     def after_round(self, population: Population, model: Tilted, change: Doubles) -> Population:
         """Draws of `model`, whose newest network added `change` to the tilt of each draw."""
         draws = population.draws._replace(tilts=population.draws.tilts + change)
-        if self.kind == "metropolis" or (self.kind == "auto" and draws.efficiency < importance.DEGENERATE):
+        if self.kind == "metropolis" or (self.kind != "importance" and draws.efficiency < importance.DEGENERATE):
             return self.draw(model)
         return Population(draws, False, effective_size(draws.log_weights))
 

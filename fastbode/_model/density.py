@@ -161,7 +161,7 @@ class Density:
     def _proposal(self) -> Mixture:
         """Not saved, so it has a fixed seed: a loaded density then draws as the original does."""
         model, rng = self._model, np.random.default_rng(0)
-        return importance.good_draws(model, importance.first_proposal(model), 20_000, self._device, rng)[1]
+        return importance.good_draws(model, importance.first_proposal(model, self.log_z), 20_000, self._device, rng)[1]
 
     @lazy
     def _acceptance(self) -> float:

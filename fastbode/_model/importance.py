@@ -53,9 +53,9 @@ def _widened(mixture: Mixture) -> Mixture:
     return Mixture([2, 1], [centre] * 2, [4 * scale, 64 * scale], df=3.0)
 
 
-def first_proposal(model: Tilted) -> Mixture:
+def first_proposal(model: Tilted, log_z: float = 0.0) -> Mixture:
     """A tall tilt can put mass where the base never goes, and only wider draws would show it."""
-    if model.envelope <= _SAFE_ENVELOPE or len(model.base.weights) > checks.MAX_COMPONENTS - 2:
+    if model.envelope - max(log_z, 0.0) <= _SAFE_ENVELOPE or len(model.base.weights) > checks.MAX_COMPONENTS - 2:
         return model.base
     return blend([model.base, _widened(model.base)], [0.85, 0.15])
 
@@ -87,6 +87,11 @@ def fit_proposal(model: Tilted, proposal: Mixture, device: Device, rng: "np.rand
     for attempt in range(_ATTEMPTS + 1):
         draws = weighted_draws(model, proposal, _PILOT, device, rng)
         efficiency = draws.efficiency
+        if attempt == 0:
+            # Draws that reach the envelope have seen the largest weights, however uneven those are.
+            is_dependable = log_mean(draws.log_weights)[0] > model.envelope - math.log(_PILOT / 2)
+        elif is_dependable and efficiency < max(best_efficiency, _COLLAPSED / _PILOT):
+            break
         has_stalled = best_efficiency > 0.01 and efficiency < 1.2 * best_efficiency
         # A collapsed estimate of efficiency is noise, and the later proposal has seen more of the model.
         if efficiency > best_efficiency or best_efficiency < 0.002:
@@ -115,13 +120,18 @@ def good_draws(
     return draws, proposal
 
 
-def estimate_normalisers(model: Tilted, size: int, device: Device, rng: "np.random.Generator") -> Normalisers:
-    """Estimate log Z for every prefix of the rounds, from draws that played no part in fitting them."""
+def estimate_normalisers(
+    model: Tilted, size: int, device: Device, rng: "np.random.Generator", base_only: bool = False
+) -> Normalisers:
+    """Estimate log Z for every prefix of the rounds, from draws that played no part in fitting them.
+
+    `base_only` is for a ceiling so low that the base's draws cannot miss any of the mass.
+    """
     values, errors = np.zeros((2, len(model.networks) + 1))
     values[0] = min(0.0, model.ceiling)
     if not model.networks and not model.is_bounded:
         return Normalisers(values, errors)
-    proposal, threshold = first_proposal(model), DEGENERATE
+    proposal, threshold = (model.base, 0.0) if base_only else (first_proposal(model), DEGENERATE)
     draws = weighted_draws(model.prefix(0), proposal, size, device, rng)
     for count in range(0 if model.is_bounded else 1, len(values)):
         if count:

@@ -11,7 +11,7 @@ from .chains import run_chains
 from .importance import WeightedDraws, weighted_draws
 from .mixture import Mixture
 from .tilted import Tilted, draw_base
-from .weights import normalised, resample
+from .weights import cap_for_acceptance, log_mean, normalised, resample
 
 MIN_ACCEPTANCE = 1e-4
 _MOST_CHAINS = 50_000
@@ -36,6 +36,19 @@ def confirmed_acceptance(model: Tilted, log_z: float, device: Device) -> float:
 def exact_draws(model: Tilted, log_z: float, size: int, device: Device, rng: "np.random.Generator") -> Buffer:
     packed = model.packed._replace(ceiling=float(model.envelope), log_z=float(log_z))
     return device.draw(packed, size, checks.new_seed(rng))
+
+
+def thinned_draws(
+    model: Tilted, pilot: WeightedDraws, share: float, size: int, device: Device, rng: "np.random.Generator"
+) -> WeightedDraws:
+    """Draws of the base, of which rejection keeps about `share`. Their weights hold the rest of the tilt.
+
+    `pilot` is plain draws of the base. The weights are right only up to a common factor.
+    """
+    cap = min(cap_for_acceptance(pilot.log_weights, share), model.envelope)
+    points = exact_draws(model.but(ceiling=cap), log_mean(np.minimum(pilot.log_weights, cap))[0], size, device, rng)
+    tilts = model.but(ceiling=math.inf).tilt(device, points)
+    return WeightedDraws(points, -np.minimum(tilts, cap), tilts, model.ceiling)
 
 
 def resampled(draws: WeightedDraws, size: int, device: Device, rng: "np.random.Generator") -> Buffer:

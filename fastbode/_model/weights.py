@@ -35,6 +35,18 @@ def log_mean(log_weights: Doubles) -> tuple[float, float]:
     return top + math.log(mean), float(weights.std()) / mean / math.sqrt(len(weights))
 
 
+def cap_for_acceptance(log_weights: Doubles, share: float) -> float:
+    """The cap at which rejection keeps `share` of the draws that have any weight."""
+    from scipy.optimize import brentq
+
+    finite = log_weights[np.isfinite(log_weights)]
+
+    def surplus(cap: float) -> float:
+        return float(np.exp(np.minimum(finite - cap, 0.0)).mean()) - share
+
+    return float(brentq(surplus, finite.min(), finite.max() - math.log(share) + 1, xtol=0.01))
+
+
 def resample(weights: Doubles, size: int, rng: "np.random.Generator") -> Integers:
     """Systematic resampling: ascending indices, each within one of its expected count."""
     cumulative = np.cumsum(weights)
