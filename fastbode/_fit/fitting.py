@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -148,18 +150,27 @@ def fit(
     plan, n_draws = _plan(options, n_rows, dim), options.n_draws or recipe.default_draws(n_rows, dim)
     with _progress(options) as progress:
         base, refit_base = fit_base(options.base, data, device, rng)
-        model, rounds = _start(base, data.dequantiser.limits, options, plan), list[Round]()
-        if plan.n_rounds != 0:
-            # The two work side by side, so each has its own generator.
-            trainer = Trainer(data, device, np.random.default_rng(checks.new_seed(rng)))
+        start = _start(base, data.dequantiser.limits, options, plan)
+        # Training, drawing and the refit work side by side, so each has its own generator.
+        seeds = [checks.new_seed(rng) for _ in range(2)]
+
+        def run_rounds() -> tuple[Tilted, list[Round]]:
+            if plan.n_rounds == 0:
+                return start, []
+            for_training, for_draws = map(np.random.default_rng, seeds)
             kind = "thinning" if options.stays_on_base else options.sampler
-            sampler = Sampler(kind, n_draws, device, rng, prefer_exact=options.step_size == "adabode")
-            model, rounds = boost(model, plan, trainer, sampler, progress)
-        if options.ceiling is None:
-            model = model.but(ceiling=_best_ceiling(model, data.held_out, n_draws, options.stays_on_base, device, rng))
+            sampler = Sampler(kind, n_draws, device, for_draws, prefer_exact=options.step_size == "adabode")
+            return boost(start, plan, Trainer(data, device, for_training), sampler, progress)
+
         if options.learners is None and data.everything is not None:
             # The networks stay as validated. Retraining them with no rows held out overfits badly.
-            model = model.but(base=refit_base(data.everything))
+            jobs: list[Callable[[], Any]] = [run_rounds, partial(refit_base, data.everything)]
+            (model, rounds), base = device.map(operator.call, jobs)
+        else:
+            model, rounds = run_rounds()
+        if options.ceiling is None:
+            model = model.but(ceiling=_best_ceiling(model, data.held_out, n_draws, options.stays_on_base, device, rng))
+        model = model.but(base=base)
         size = min(8 * n_draws, max(n_draws, importance.default_size(dim)))
         normalisers = importance.estimate_normalisers(model, size, device, rng, base_only=options.stays_on_base)
     return Saved(model, normalisers, names), _history(rounds, normalisers)

@@ -155,6 +155,39 @@ def test_ctrl_c_stops_a_long_call(slow, varied, call):
     np.testing.assert_array_equal(varied.to(n_jobs=2).logpdf(POINTS), before)
 
 
+def test_a_nested_run_takes_a_thread_only_when_one_is_idle():
+    both_busy, both_nested = threading.Barrier(2, timeout=30), threading.Barrier(2, timeout=30)
+
+    def nested_threads(_):
+        both_busy.wait()
+        names = threads.run(lambda _: (time.sleep(0.01), threading.get_ident()), range(4), 2)
+        both_busy.wait()
+        return len(set(names))
+
+    assert threads.run(nested_threads, [0, 1], 2) == [1, 1]
+    # The third thread is idle from the start, and the barrier opens only if the nested run gets it.
+    jobs = [lambda: sorted(threads.run(lambda _: both_nested.wait(), [0, 1], 3)), lambda: None]
+    assert threads.run(lambda job: job(), jobs, 3) == [[0, 1], None]
+
+
+def test_a_failure_stops_runs_nested_in_other_jobs():
+    done, has_begun = [], threading.Event()
+
+    def step(_):
+        has_begun.set()
+        done.append(time.sleep(0.001))
+
+    def job(index):
+        if index:
+            return threads.run(step, range(5000), 2)
+        has_begun.wait(30)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        threads.run(job, [0, 1], 2)
+    assert 0 < len(done) < 5000
+
+
 def test_a_failed_job_stops_the_others():
     def job(index):
         started.append(index)

@@ -58,7 +58,7 @@ CASES = {
     "fixed": (LINE, {"step_size": 0.5, "sampler": "importance"}),
     "fixed by Metropolis": (PLANE, {"step_size": 0.5, "sampler": "metropolis"}),
     "scheduled": (LINE, {"step_size": lambda t: 1 / (2 * t)}),
-    "searched": (PLANE, {"step_size": "search", "learner": learner(4.0), "n_rounds": 4}),
+    "searched": (PLANE, {"step_size": "search", "learner": learner(4.0), "n_rounds": 8}),
     "searched under a ceiling": (LINE, {"step_size": "search", "learner": learner(4.0), "ceiling": 0.5}),
 }
 UNCAPPED = [case for case in CASES if "ceiling" not in case]
@@ -156,7 +156,7 @@ def test_search_finds_the_best_step_and_rejects_rounds_within_the_noise():
         gains = [a * truth.p @ r.c - theory.tilt(r.q, r.c, a)[1] for a in np.linspace(0, 1.5, 31)]
         assert r.decrease > max(gains) - 0.005
     history = model.history_
-    assert (history["kept"] == (history["gain"] > history["gain_error"])).all()
+    assert (history["kept"] == (history["gain"] > 1.5 * history["gain_error"])).all()
     assert not history["kept"].all()
     rejected = np.flatnonzero(~history["kept"])
     assert (history["log_z"][rejected] == history["log_z"][rejected - 1]).all()
