@@ -89,12 +89,19 @@ _TABLES: dict[str, tuple[str, str, Any]] = {
     "wages": ("AER", "CPS1988", {"wage": 25, "education": 1, "experience": 1}),
     "rain": ("crch", "RainIbk", {f"rainfc.{member}": 0.01 for member in range(1, 9)}),
     "emissions": ("robustbase", "NOxEmissions", {"LNOx": 0.01}),
+    "loans": (
+        "openintro",
+        "loans_full_schema",
+        {"annual_income": 5000, "debt_to_income": 0.01, "total_credit_limit": 100, "total_credit_utilized": 1},
+    ),
+    "credit": ("modeldata", "credit_data", {"Age": 1, "Income": 10, "Amount": 50, "Price": 1}),
+    "births": ("openintro", "births14", {"mage": 1, "fage": 1, "weeks": 1, "gained": 1, "weight": 0.0625}),
 }
 
 REAL = ("quakes", "storms", "flights", "weather", "diamonds", "chicago")
-ADDED = ("cells", "budgets", "returns", "demand", "pitches", "countries", "movies", "wells", "serum", "houses")
+ADDED = ("cells", "budgets", "returns", "demand", "pitches", "countries", "movies", "wells", "serum", "houses", "rain")
 # These check the defaults, and take no part in choosing them.
-UNSEEN = ("radar", "texas", "race", "wages", "rain", "emissions")
+UNSEEN = ("radar", "texas", "race", "wages", "emissions", "loans", "credit", "births")
 SYNTHETIC = ("ring", "mix8d", "checker", "gauss1", "gauss5", "gauss20")
 ALL = REAL + ADDED + UNSEEN + SYNTHETIC
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbode_kernels.layout import Doubles
+from fastbode_kernels.layout import Doubles, Integers
 from fastbode_kernels.seam import Buffer, Device, Moments
 
 from .mixture import Mixture, blend
@@ -15,6 +15,8 @@ from .weights import resample
 MIN_DF, MAX_DF = 2.5, 200.0
 _BACKGROUND_DF = 2.0  # heavier than any other component, so that it is the one that explains an outlier
 _START_ROWS = 4000
+_MOST_CLUSTERS = 16  # a mixture this small looks for separate modes, whose gaps ranks would hide
+_START_WIDTH = 0.2  # in normal scores
 _STRENGTHS = 4.0 ** np.arange(-4, 6)
 _PRIOR_SHARE = 0.2  # fits are averaged, which regularises too, so each takes only part of its prior
 
@@ -42,8 +44,8 @@ def robust_frame(rows: Doubles) -> Frame:
     return Frame(centre + shift * spread, np.sqrt(np.diag(covariance)), covariance)
 
 
-def _seeds(z: Doubles, size: int, rng: "np.random.Generator") -> Doubles:
-    """Greedy k-means++."""
+def _seeds(z: Doubles, size: int, rng: "np.random.Generator") -> Integers:
+    """The indices of well-spread rows, by greedy k-means++."""
     norms = np.einsum("ni,ni->n", z, z)
     chosen, nearest = [], np.full(len(z), 1e30)
     for picks in rng.random((size, 6 if size <= 32 else 3)):
@@ -53,16 +55,40 @@ def _seeds(z: Doubles, size: int, rng: "np.random.Generator") -> Doubles:
         best = distances.sum(axis=1).argmin()
         chosen.append(candidates[best])
         nearest = distances[best]
-    return z[chosen]
+    return np.array(chosen)
+
+
+def _seeds_by_rank(rows: Doubles, size: int, frame: Frame, rng: "np.random.Generator") -> tuple[Doubles, Doubles]:
+    """Rows that are well spread in normal scores, and the width of each one's neighbourhood in every column.
+
+    Plain distances would spend the seeds on a skewed column's tail, and EM does not bring them back to its peak.
+    A column with lighter tails than a Gaussian's keeps its plain distances, since scores would stretch its ends.
+    """
+    from scipy.special import ndtri
+
+    normal, columns = ndtri((np.arange(len(rows)) + 0.5) / len(rows)), np.sort(rows.T)
+    plain, ends = ((columns.T - frame.centre) / frame.scale).T, [len(rows) // 100, -1 - len(rows) // 100]
+    has_tail = np.abs(plain[:, ends]).max(axis=1) > normal[ends[1]]
+    grids = np.where(has_tail[:, None], normal, plain)
+    scores = np.transpose([np.interp(*column) for column in zip(rows.T, columns, grids, strict=True)])
+    chosen = _seeds(scores, size, rng)
+    around = scores[chosen].T[:, :, None] + [-_START_WIDTH, _START_WIDTH]
+    low, high = np.transpose([np.interp(*column) for column in zip(around, grids, columns, strict=True)])
+    return rows[chosen], (high - low) / 2
 
 
 def start(rows: Doubles, weights: Doubles, size: int, frame: Frame, rng: "np.random.Generator") -> Mixture:
-    """Small round components on well-spread rows, and the background as the last component."""
+    """Small components on well-spread rows, and the background as the last component."""
     picked = rows[resample(weights, min(len(rows), _START_ROWS, 200 + 30 * size), rng)]
-    z = (picked - frame.centre) / frame.scale
-    seeds = _seeds(z, size, rng) if size > 1 else np.zeros((1, z.shape[1]))
-    round_ = np.diag(frame.scale**2) * (0.02 if size > 1 else 1.0)
-    bulk = Mixture(np.ones(size), frame.centre + seeds * frame.scale, [round_] * size, 15.0)
+    if size == 1:
+        means, widths = frame.centre[None], frame.scale[None]
+    elif size <= _MOST_CLUSTERS:
+        means = picked[_seeds((picked - frame.centre) / frame.scale, size, rng)]
+        widths = np.tile(frame.scale * 0.02**0.5, (size, 1))
+    else:
+        means, widths = _seeds_by_rank(picked, size, frame, rng)
+    variances = np.maximum(widths, 1e-6 * frame.scale) ** 2  # tied values leave no width
+    bulk = Mixture(np.ones(size), means, [np.diag(row) for row in variances], 15.0)
     return blend([bulk, Mixture([1], [frame.centre], [2 * frame.covariance], _BACKGROUND_DF)], [1, 1e-30])
 
 

@@ -260,3 +260,10 @@ def test_few_rows_of_skewed_columns_gain_from_the_warped_teacher(monkeypatch, bo
     taught = score()
     monkeypatch.setattr("fastbode._fit.base._TAUGHT_ROWS", ())
     assert taught > score() + 0.1
+
+
+def test_the_base_resolves_the_peak_of_a_column_that_spans_many_orders_of_magnitude():
+    logs = np.random.default_rng(0).normal(size=(16_000, 3)) * 2.5
+    rows, truth = np.exp(logs), (stats.norm(scale=2.5).logpdf(logs) - logs).sum(axis=1)
+    score = BoostedDensity(0, random_state=0).fit(rows[:12_000]).score(rows[12_000:])
+    assert score > truth[12_000:].mean() - 0.45  # seeds chosen by plain distance lose 0.6
