@@ -1,14 +1,30 @@
 """The `fastbode` command: run a subcommand, and turn whatever goes wrong into one line."""
 
 import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from .arguments import build_parser
 from .output import note
 
 __all__ = ["main"]
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Leave by an exception, so that a partly written file is removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _unwinding_on_sigterm():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
             arguments.run(arguments)
         sys.stdout.flush()

@@ -58,19 +58,21 @@ class _Converter:
         self.doubts: dict[int, str] = {}
         self._marks: dict[int, str] = {}
         self._missing = {cell.strip() for cell in table.options.missing}
-        self._sentinels = [value for cell in self._missing if (value := parse_number(cell, ".")) is not None]
 
     def __call__(self, block: Block) -> np.ndarray:
         cells = [list(column) for column in zip(*block.rows, strict=True)]
         for j, column in enumerate(cells):
             for i in block.remarks:
                 column[i] = ""
-            if not self.table.options.decimal and j not in self._marks and (mark := evident_mark(column)):
+            is_open = not (self.table.options.decimal or j in self._marks or j in self.table.typed)
+            if is_open and (mark := evident_mark(column)):
                 self._marks[j] = mark
         values = np.empty((len(block.rows), len(self.columns)))
         for k, j in enumerate(self.columns):
             values[:, k] = self._parse(j, cells[j], block.positions)
-        values[np.isin(values, self._sentinels)] = np.nan
+            if self._missing:
+                mark = self.table.options.decimal or self._marks.get(j, ".")
+                values[np.isin(values[:, k], self._sentinels(mark)), k] = np.nan
         return values
 
     def describe_text(self, j: int) -> str:
@@ -78,22 +80,36 @@ class _Converter:
         return f"{self.table.unit} {position} has {cell[:40]!r} in column {self.table.names[j]!r}"
 
     def _mark(self, j: int, cells: Sequence[str], positions: Sequence[int]) -> str:
+        if j in self.table.typed:
+            return "."
         if mark := self.table.options.decimal or self._marks.get(j):
             return mark
         unclear = next((i for i, cell in enumerate(cells) if not cell.isdecimal() and is_ambiguous(cell)), None)
         if unclear is None:
             return "."
         cell, elsewhere = cells[unclear], set(self._marks.values())
-        # Three decimals in every cell are ordinary. Beside whole numbers, 1.013 may well be a thousand.
-        plain = "." in cell and self.table.options.delimiter != ";" and not any(map(str.isdecimal, cells))
-        if len(elsewhere) != 1 and not plain:
+        usual = "," if self.table.options.delimiter == ";" else "."
+        mark = self._marks[j] = next(iter(elsewhere)) if len(elsewhere) == 1 else "."
+        if mark in cell:
+            # Three decimals in every cell are ordinary. Beside whole numbers, 1.013 may well be a thousand.
+            is_settled = len(elsewhere) == 1 or (mark == usual and not any(map(str.isdecimal, cells)))
+        else:
+            # One odd cell elsewhere, such as a list "3,4", must not multiply this column by a thousand.
+            is_settled = elsewhere == {usual}
+        place = f"{self.table.label}: {cell!r} at {self.table.unit} {positions[unclear]}"
+        if not is_settled:
             self.doubts.setdefault(
-                j,
-                f"{self.table.label}: {cell!r} at {self.table.unit} {positions[unclear]} has a decimal mark "
-                "or a thousands separator; say which with --decimal . or --decimal ,",
+                j, f"{place} has a decimal mark or a thousands separator; say which with --decimal . or --decimal ,"
             )
-        self._marks[j] = elsewhere.pop() if len(elsewhere) == 1 else "."
-        return self._marks[j]
+        elif mark not in cell:
+            note(f"{place} is read as {parse_number(cell, mark):g}; --decimal changes that")
+        return mark
+
+    def _sentinels(self, mark: str) -> np.ndarray:
+        """The values of --missing, also as a float32 column would hold them."""
+        values = np.array([parse_number(cell, mark) or parse_number(cell, ".") for cell in self._missing], float)
+        with np.errstate(over="ignore"):
+            return np.r_[values, values.astype(np.float32)]
 
     def _parse(self, j: int, cells: Sequence[str], positions: Sequence[int]) -> np.ndarray:
         joined = "".join(cells)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .columns import find_column, find_columns, match_columns, read_numbers, stream_numbers
 from .output import check_output, note, open_output, printable, write_csv
-from .sources import ReadOptions, default_names, open_table
+from .sources import ReadOptions, Table, default_names, open_table
 
 if TYPE_CHECKING:
     from fastbode import Density
@@ -31,11 +31,6 @@ def column_names(density: "Density") -> list[str]:
     return list(density.columns or default_names(density.dim))
 
 
-def read_matching(path: str, names: Sequence[str] | None, dim: int, options: ReadOptions) -> np.ndarray:
-    with open_table(path, options) as table:
-        return read_numbers(*match_columns(table, names, dim)).values
-
-
 def _by_position(settings: Sequence[tuple[str, Any]], names: Sequence[str], flag: str) -> dict[int, Any]:
     found = {find_column(names, key, f"{flag}: the model"): value for key, value in settings}
     if len(found) < len(settings):
@@ -53,12 +48,12 @@ def _resolution(settings: list[Any] | None, names: Sequence[str]) -> Any:
     return _by_position(settings, names, "--resolution")
 
 
-def _read_training(arguments: Namespace) -> tuple[np.ndarray, list[str], bool, np.ndarray | None]:
-    """Return the rows, their columns' names, whether those came from the file, and the weights."""
+def _read_training(arguments: Namespace) -> tuple[np.ndarray, list[str], Table, np.ndarray | None]:
+    """Return the rows, their columns' names, the table that they came from, and the weights."""
     with open_table(arguments.data, read_options(arguments)) as table:
         columns = find_columns(table.names, arguments.columns, table.label) if arguments.columns else None
         if arguments.weights is None:
-            return *read_numbers(table, columns), table.has_header, None
+            return *read_numbers(table, columns), table, None
         weight = find_column(table.names, arguments.weights, table.label)
         if columns is not None:
             if weight in columns:
@@ -67,26 +62,34 @@ def _read_training(arguments: Namespace) -> tuple[np.ndarray, list[str], bool, n
         values, names = read_numbers(table, columns, keep=weight)
     position = names.index(table.names[weight] or f"x{weight}")
     note(f"weighting the rows by {names.pop(position)}")
-    return np.delete(values, position, axis=1), names, table.has_header, values[:, position]
+    return np.delete(values, position, axis=1), names, table, values[:, position]
+
+
+def _read_validation(arguments: Namespace, names: Sequence[str], training: Table) -> np.ndarray:
+    """Without names to match, a file as wide as the training one gives the same columns as that did."""
+    with open_table(arguments.validation, read_options(arguments)) as table:
+        if not (table.has_header and training.has_header) and len(table.names) == len(training.names):
+            filled = [name or f"x{j}" for j, name in enumerate(training.names)]
+            return read_numbers(table, [filled.index(name) for name in names]).values
+        return read_numbers(*match_columns(table, names if training.has_header else None, len(names))).values
 
 
 def fit(arguments: Namespace) -> None:
     if arguments.output == "-":
         raise ValueError("a model cannot go to standard output; give -o a file name")
     check_output(arguments.output, arguments.data, arguments.validation)
-    rows, names, named, weights = _read_training(arguments)
+    rows, names, table, weights = _read_training(arguments)
     bounds = _by_position(arguments.bounds or [], names, "--bounds")
     resolution = _resolution(arguments.resolution, names)
-    held_out = None
-    if arguments.validation:
-        options = read_options(arguments)
-        held_out = read_matching(arguments.validation, names if named else None, len(names), options)
+    held_out = _read_validation(arguments, names, table) if arguments.validation else None
+    if not table.has_header and names != default_names(len(names)):
+        note(f"the model has no names; to score a file like this one, pass --columns {','.join(names)}")
 
     from fastbode import BoostedDensity
     from fastbode._model.checks import NamedRows
 
     def labelled(values: np.ndarray | None) -> Any:
-        return NamedRows(values, tuple(names)) if named and values is not None else values
+        return NamedRows(values, tuple(names)) if table.has_header and values is not None else values
 
     estimator = BoostedDensity(
         arguments.rounds,
@@ -141,7 +144,8 @@ def sample(arguments: Namespace) -> None:
         raise ValueError("--given fixes every column; leave at least one to draw")
     rng = np.random.default_rng(arguments.seed)
     if given:
-        density = density.conditional(given, random_state=rng)
+        keys = density.columns or range(density.dim)
+        density = density.conditional({keys[j]: value for j, value in given.items()}, random_state=rng)
     with open_output(arguments.output) as file:
         for start in range(0, arguments.n, _SAMPLE_ROWS):
             rows = np.empty((min(_SAMPLE_ROWS, arguments.n - start), len(names)))

@@ -182,11 +182,12 @@ def _guess_header(
             f"check --delimiter, or {choice}"
         )
     top = [cell.strip() for cell in _pick(body[0], numeric) if not is_missing(cell)]
-    counts_up = len(top) > 1 and all(map(str.isdecimal, top))
-    counts_up = counts_up and all(int(b) == int(a) + 1 for a, b in pairwise(top))
-    if counts_up and top[0] == "0" and not all(c.isdecimal() for r in body[1:] for c in _pick(r, numeric)):
+    steps = {int(b) - int(a) for a, b in pairwise(top)} if all(map(str.isdecimal, top)) else set()
+    has_fractions = not all(cell.isdecimal() for row in body[1:] for cell in _pick(row, numeric))
+    if steps == {1} and top[0] == "0" and has_fractions:
         return body[0]  # The names that pandas gives to unnamed columns.
-    if counts_up or any(map(is_text, top)):
+    is_series = len(top) > 2 and min(steps, default=0) > 0 and has_fractions  # Such as years, or wavelengths.
+    if steps == {1} or is_series or any(map(is_text, top)):
         raise ValueError(f"line {body[0].line} could be a header or a row; {choice}")
     return None
 

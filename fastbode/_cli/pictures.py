@@ -2,11 +2,15 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
-from .columns import find_columns
-from .commands import column_names, load_model, read_matching, read_options
+import numpy as np
+
+from .columns import find_column, find_columns, match_columns, read_numbers
+from .commands import column_names, load_model, read_options
 from .output import check_output, open_output
+from .sources import open_table
 
 
 def new_figure(path: str, size: tuple[float, float]) -> Any:
@@ -30,6 +34,19 @@ def _format(path: str) -> str:
     return os.path.splitext(path)[1][1:].lower()
 
 
+def _read_points(arguments: Namespace, names: Sequence[str] | None, dim: int, drawn: Sequence[int]) -> np.ndarray:
+    """Rows of all the model's columns. A file that names its columns needs only the drawn ones."""
+    with open_table(arguments.data, read_options(arguments)) as table:
+        if names is None or not table.has_header:
+            return read_numbers(*match_columns(table, names, dim)).values
+        filled = [name or f"x{j}" for j, name in enumerate(table.names)]
+        found = [find_column(filled, names[j], table.label, "; --data needs each drawn column") for j in drawn]
+        values = read_numbers(table, found).values
+    rows = np.zeros((len(values), dim))
+    rows[:, drawn] = values
+    return rows
+
+
 def plot(arguments: Namespace) -> None:
     check_output(arguments.output, arguments.model, arguments.data)
     density = load_model(arguments)
@@ -37,9 +54,7 @@ def plot(arguments: Namespace) -> None:
     columns = find_columns(names, arguments.columns, "the model") if arguments.columns else range(len(names))
     side = min(2.2 * len(columns), 24)
     figure = new_figure(arguments.output, (7, 5) if len(columns) <= 2 else (side, side))
-    data = None
-    if arguments.data:
-        data = read_matching(arguments.data, density.columns, density.dim, read_options(arguments))
+    data = _read_points(arguments, density.columns, density.dim, columns) if arguments.data else None
 
     from fastbode.plot import contours, corner, curve
 

@@ -10,7 +10,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple
@@ -18,7 +18,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from .cells import is_number
-from .layout import Layout, Record, find_layout, records
+from .layout import SPACE, Layout, Record, find_layout, records
 from .output import note
 
 BLOCK_CELLS = 200_000
@@ -58,6 +58,7 @@ class Table(NamedTuple):
     blocks: Iterator[Block]
     options: ReadOptions
     unit: str = "row"
+    typed: Container[int] = ()  # Columns stored as numbers, whose cells have a point whatever --decimal says.
 
 
 def default_names(width: int) -> list[str]:
@@ -169,7 +170,10 @@ def _text_blocks(body: Iterator[Record], layout: Layout, label: str) -> Iterator
     rows: list[list[str]] = []
     lines: list[int] = []
     n_short = first_short = 0
-    for line, _, cells in body:
+    names = {name for name in layout.header or () if not is_number(name)}
+    for line, last_line, cells in body:
+        if last_line > line and width > 1 and layout.delimiter != SPACE:
+            _check_quotes(cells, line, last_line, layout, label)
         if len(cells) != width:
             if width > 1 and len(cells) <= 1 and not "".join(cells).strip():
                 continue
@@ -182,16 +186,27 @@ def _text_blocks(body: Iterator[Record], layout: Layout, label: str) -> Iterator
                 )
             if 1 < len(cells) < width:
                 n_short, first_short = n_short + 1, first_short or line
+                if layout.delimiter == SPACE:  # Blanks do not show which cells are missing.
+                    cells = ["  ".join(cells)]  # With one blank, "1 234" would be a number.
             cells = cells[:width] + [""] * (width - len(cells))
+        if cells[0] in names and cells != layout.header and set(cells) == names:
+            raise ValueError(f"line {line} repeats the header in another order; reorder the columns below it")
         rows.append(cells)
         lines.append(line)
         if len(rows) == size + _FOOTER_ROWS:  # The last rows wait, as they may turn out to be a footer.
             yield Block(rows[:size], lines[:size], _remarks(rows[:size], layout))
             rows, lines = rows[size:], lines[size:]
     if n_short:
-        note(f"{label}: took the last cells of {n_short} short row(s) as missing, first at line {first_short}")
+        which = "all" if layout.delimiter == SPACE else "the last"
+        note(f"{label}: took {which} cells of {n_short} short row(s) as missing, first at line {first_short}")
     if rows:
         yield Block(rows, lines, _remarks(rows, layout) + _totals(rows))
+
+
+def _check_quotes(cells: Sequence[str], line: int, last_line: int, layout: Layout, label: str) -> None:
+    """Two stray quotes, such as inch marks, make one cell of all the rows between them."""
+    if sum(cell.count(layout.delimiter) for cell in cells) == (layout.width - 1) * (last_line - line):
+        note(f"{label}: quotes join lines {line} to {last_line} into one row, though each looks like a whole row")
 
 
 def _remarks(rows: Sequence[list[str]], layout: Layout) -> list[int]:
@@ -234,7 +249,7 @@ def _npy(path: str, label: str, options: ReadOptions) -> Table:
             rows = [list(map(str, row)) for row in array[start : start + size].tolist()]
             yield Block(rows, range(start + 1, start + 1 + len(rows)))
 
-    return Table(label, names, bool(fields), blocks(), options._replace(decimal="."))
+    return Table(label, names, bool(fields), blocks(), options, typed=range(len(names)))
 
 
 def _parquet(path: str, label: str, options: ReadOptions, stack: ExitStack) -> Table:
@@ -268,5 +283,5 @@ def _parquet(path: str, label: str, options: ReadOptions, stack: ExitStack) -> T
                 yield Block(rows, range(start, start + len(rows)))
                 start += len(rows)
 
-    # Typed columns arrive with a decimal point whatever --decimal says about the user's text files.
-    return Table(label, names, True, blocks(), options._replace(decimal="."))
+    typed = {j for j, column in enumerate(schema) if column[1] != "VARCHAR"}
+    return Table(label, names, True, blocks(), options, typed=typed)

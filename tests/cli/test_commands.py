@@ -2,6 +2,7 @@ import csv
 import io
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -157,3 +158,27 @@ def test_demo_compares_three_methods(run, tmp_path, monkeypatch, has_matplotlib)
     assert min(losses, key=lambda name: float(losses[name])) == "fastbode"
     assert (tmp_path / "fastbode-demo.png").exists() == has_matplotlib
     assert ("pip install matplotlib" in said.err) != has_matplotlib
+
+
+def test_validation_without_a_header_takes_the_training_columns(run):
+    np.savetxt("rows.csv", ROWS[:200], delimiter=",")
+    np.savetxt("later.csv", ROWS[200:], delimiter=",")
+    said = run("fit", "rows.csv", "--columns", "2,0", "--validation", "later.csv", "-o", "m.npz", *QUICK)
+    assert "later.csv: using x2, x0" in said.err and "pass --columns x2,x0" in said.err
+
+
+def test_plot_needs_only_the_drawn_columns(run, model, tmp_path):
+    pytest.importorskip("matplotlib")
+    save_table("two.csv", ROWS[:, [2, 0]], "c,a")
+    assert "using a, c" in run("plot", model, "-o", "two.png", "--columns", "a,c", "--data", "two.csv").err
+    assert (tmp_path / "two.png").stat().st_size > 10_000
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
+def test_sigterm_leaves_no_partial_file(model, tmp_path):
+    command = [sys.executable, "-m", "fastbode", "sample", model, "-n", "1000000000", "-o", tmp_path / "out.csv"]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not any(path.stat().st_size for path in tmp_path.iterdir()):
+            time.sleep(0.05)
+        process.terminate()
+    assert process.returncode == 143 and not list(tmp_path.iterdir())

@@ -91,6 +91,9 @@ def test_saved_forms_give_the_clean_numbers(path, form):
         ("a;b\n1,234;5\n2,345;7\n", "--decimal", {"decimal": ","}, [[1.234, 5], [2.345, 7]]),
         ("a;b\n1.234;5\n2.345;7\n", "--decimal", {"decimal": ","}, [[1234, 5], [2345, 7]]),
         ("a,b\n1.013,5\n998,7\n", "--decimal", {"decimal": ","}, [[1013, 5], [998, 7]]),
+        ('a,s\n1.013,"3,4"\n2.500,x\n', "--decimal", {"decimal": ".", "columns": ["a"]}, [[1.013], [2.5]]),
+        ("a;v\n1,013;1.2\n2,500;1.2\n", "--decimal", {"decimal": ",", "columns": ["a"]}, [[1.013], [2.5]]),
+        ("n,1990,2000,2010\np,1.5,2,3\nq,4,5,6\n", "--header-line", {"header_line": 1}, [[1.5, 2, 3], [4, 5, 6]]),
         ("a\n1.5\noops\n2.5\n", "line 3 has 'oops'.*--missing", {"missing": ["oops"]}, [[1.5], [2.5]]),
         ("a,b\nm,kg\n1,5\n3,9\n", "--header-line", {"header_line": 1}, [[1, 5], [3, 9]]),
         ("2019,2020\n1.5,5\n3,9\n", "--header-line", {"header_line": 1}, [[1.5, 5], [3, 9]]),
@@ -116,6 +119,7 @@ def test_an_unclear_file_names_the_flag_that_settles_it(path, content, message, 
         (CLEAN + "1,5,2,3\n", "line 6 has 4 cells"),
         (CLEAN + '"1.5,2,3\n4,5,6\n', "line 6 .* quote"),
         (CLEAN + '"1,5",2,3\n', "line 6 .*--decimal"),
+        (CLEAN + "mag,lat,depth\n" + BODY, "line 6 .*another order"),
         (b"PK\x03\x04abc", "workbook"),
         (b"PAR1\x15\x00abc", "Parquet"),
         (b"\x93NUMPY\x01\x00", "array"),
@@ -174,6 +178,32 @@ def test_it_says_what_it_used_and_skipped(path, capsys):
     said = capsys.readouterr().err
     assert "leaving out name (text" in said
     assert "using a, b; 3 rows, skipped 2 without a finite number in each, first at line 3" in said
+
+
+@pytest.mark.parametrize(
+    ("content", "column", "notice", "n_rows"),
+    [
+        (SAME_TABLE["thousands commas"], "depth", "'1,562' at line 2 is read as 1562", 4),
+        ('n\ta\n"12 inch\t1\nb\t2\n3"\t4\nc\t7\n', "a", "quotes join lines 2 to 4", 2),
+        ("a b c\n1.5 2 3\n4.5   6\n7.5 8 9\n", "a", "all cells of 1 short row", 2),
+    ],
+)
+def test_a_doubtful_reading_gets_a_notice(path, capsys, content, column, notice, n_rows):
+    assert len(read(path, content, [column]).values) == n_rows
+    assert notice in capsys.readouterr().err
+
+
+def test_a_missing_value_code_is_found_as_the_file_holds_it(tmp_path):
+    np.testing.assert_array_equal(read(tmp_path / "a", GERMAN + "1,5;2;-99,9\n", missing=["-99,9"]).values, VALUES)
+    np.save(tmp_path / "a.npy", np.float32([1.5, -999.9, 2.5]))
+    np.testing.assert_array_equal(read(tmp_path / "a.npy", missing=["-999.9"]).values, [[1.5], [2.5]])
+
+
+def test_text_in_parquet_is_read_as_any_text_is(path):
+    duckdb.sql("FROM (VALUES ('10,130', 1.234), ('9,870', 2.5)) t(a, b)").write_parquet(str(path))
+    with pytest.raises(ValueError, match="--decimal"):
+        read(path)
+    np.testing.assert_array_equal(read(path, decimal=",").values, [[10.13, 1.234], [9.87, 2.5]])
 
 
 def binary_form(path, kind):
