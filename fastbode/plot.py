@@ -51,17 +51,21 @@ def _name(density: Density, column: int) -> str:
     return density.columns[column].replace("$", r"\$") if density.columns else f"x{column}"
 
 
-def _draw_curve(ax: "Axes", grids: Grids, column: int, rows: Doubles | None) -> None:
+def _draw_curve(ax: "Axes", grids: Grids, column: int, rows: Doubles | None, label: str = "density") -> None:
     (x,), values, _ = grids.marginal([column], 1000)
-    if rows is None:
+    (low, high), is_first = grids.span(column), not ax.has_data()
+    if rows is None and is_first:
         ax.fill_between(x, values, color=_SHADES[1], linewidth=0)
-    else:
-        edges = _bin_edges(rows[:, column], *grids.span(column))
+    if rows is not None:
+        # A bound cuts a rounded value's cell, here as in the fit.
+        edges = np.unique(np.clip(_bin_edges(rows[:, column], low, high), *grids.limits(column)))
         # Rows beyond the axis still count, so that the bars are on the curve's scale.
         heights = np.histogram(rows[:, column], edges)[0] / (len(rows) * np.diff(edges))
         ax.stairs(heights, edges, fill=True, color=_GREY, alpha=0.7, label="data")
-    ax.plot(x, values, color=_LINE, linewidth=1.5, label="density")
-    ax.set(xlim=grids.span(column), ylim=(0, None))
+    if not is_first:
+        low, high = min(low, ax.get_xlim()[0]), max(high, ax.get_xlim()[1])
+    ax.plot(x, values, color=f"C{len(ax.lines)}" if ax.lines else _LINE, linewidth=1.5, label=label)
+    ax.set(xlim=(low, high), ylim=(0, 1.05 * ax.dataLim.y1))
 
 
 def _bin_edges(values: Doubles, low: float, high: float) -> Doubles:
@@ -115,8 +119,17 @@ def _draw_contours(ax: "Axes", grids: Grids, pair: Sequence[int], rows: Doubles 
     ax.set(xlim=grids.span(pair[0]), ylim=grids.span(pair[1]))
 
 
-def curve(density: Density, column: Column = 0, *, data: ArrayLike | None = None, ax: "Axes | None" = None) -> "Axes":
+def curve(
+    density: Density,
+    column: Column = 0,
+    *,
+    data: ArrayLike | None = None,
+    ax: "Axes | None" = None,
+    label: str = "density",
+) -> "Axes":
     """Draw one column's marginal density, over a histogram of `data`, of shape (n, dim).
+
+    Curves on the same axes get different colours, and `ax.legend()` shows each one's `label`.
 
     Examples
     --------
@@ -127,7 +140,7 @@ def curve(density: Density, column: Column = 0, *, data: ArrayLike | None = None
     """
     (index,), rows = _read(density, [column], data)
     ax = _new_axes() if ax is None else ax
-    _draw_curve(ax, Grids(density), index, rows)
+    _draw_curve(ax, Grids(density), index, rows, label)
     ax.set(xlabel=_name(density, index), ylabel="density")
     return ax
 

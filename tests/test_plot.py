@@ -141,3 +141,18 @@ def test_matplotlib_is_needed_only_to_draw():
     )
     said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60).stderr
     assert said.splitlines()[-1] == "ImportError: pictures need matplotlib: pip install matplotlib"
+
+
+def test_curves_share_axes():
+    wide, narrow = (Density(Mixture([1], [[0]], [[[variance]]]), [], []) for variance in (1, 0.04))
+    ax = plot.curve(narrow, ax=plot.curve(wide, label="wide"), label="narrow")
+    assert ax.get_ylim()[1] > narrow.pdf(0) and ax.get_xlim()[1] > 3
+    assert [line.get_label() for line in ax.lines] == ["wide", "narrow"]
+    assert ax.lines[0].get_color() != ax.lines[1].get_color()
+
+
+def test_a_bound_cuts_the_bar_of_a_rounded_value():
+    counts = np.random.default_rng(0).poisson(2, (2000, 1))
+    density = Density(Mixture([1], [[2]], [[[2]]]), [], [], bounds={0: (0, None)}, random_state=0)
+    heights, edges, _ = plot.curve(density, data=counts).patches[0].get_data()
+    assert list(edges[:2]) == [0, 0.5] and heights[0] == pytest.approx(2 * np.mean(counts == 0))

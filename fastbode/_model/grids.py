@@ -37,6 +37,9 @@ class Grids:
         self._points, self._weights = device.download(draws.points), normalised(draws.log_weights)
         self._spans: dict[int, tuple[float, float]] = {}
 
+    def limits(self, column: int) -> Doubles:
+        return self._density._model.limits[:, column]
+
     def span(self, column: int) -> tuple[float, float]:
         """A range that holds nearly all of a light-tailed column, and the bulk of a heavy-tailed one."""
         if column not in self._spans:
@@ -46,7 +49,7 @@ class Grids:
                 weights=self._weights[:_FOR_RANGES],
                 method="inverted_cdf",
             )
-            width, (lower, upper) = high - low, self._density._model.limits[:, column]
+            width, (lower, upper) = high - low, self.limits(column)
             self._spans[column] = (
                 float(max(first - 0.08 * width, low - 0.6 * width, lower)),
                 float(min(last + 0.08 * width, high + 0.6 * width, upper)),
