@@ -11,6 +11,7 @@ from .._model.weights import dot, normalised
 
 _TOLERANCE = 0.002  # nats of held-out likelihood that the cap may cost
 _MOST_TRIMMED = 0.02  # of the model's mass; few held-out rows could approve a cap that undoes the rounds
+_HEADROOM = 2.0  # over the highest held-out row; a tilt beyond it is a network's growth far from the data
 
 
 def choose_ceiling(draws: WeightedDraws, row_tilts: Doubles, row_weights: Doubles) -> float:
@@ -26,4 +27,4 @@ def choose_ceiling(draws: WeightedDraws, row_tilts: Doubles, row_weights: Double
     typical, margin = dot(shares, tilts), 0.1
     while not is_harmless(ceiling := min(typical + margin, draws.ceiling)):
         margin *= 1.15
-    return ceiling
+    return min(ceiling, float(row_tilts.max()) + _HEADROOM)

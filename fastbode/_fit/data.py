@@ -12,11 +12,13 @@ from .._model import checks
 from .._model.bounds import from_limits, inside
 from .._model.em import robust_frame
 from .._model.weights import dot, effective_size
+from . import frequencies
 from .resolution import Dequantiser, fit_dequantiser
 
 _MOST_ROWS, _MOST_VALUES = 200_000, 4_000_000  # in memory at once; larger tables give each round new rows
 _CHUNK_VALUES = 1 << 20
 _HANDFUL = 50
+_HEAVY_SHARE = 0.05  # of the weight, from which one row among many acts as a point mass
 
 
 class Table(Protocol):
@@ -62,6 +64,16 @@ def check_weights(sample_weight: Any, n_rows: int) -> Doubles | None:
     if not weights.any():
         raise ValueError("every sample_weight is zero, which leaves no rows")
     return weights
+
+
+def _check_balance(weights: Doubles, dim: int) -> None:
+    if (worth := effective_size(np.log(weights))) < dim + 0.5:
+        raise ValueError(
+            f"sample_weight is so uneven that the rows are worth {worth:.1f} equal ones, too few for {dim} column(s)"
+        )
+    share = 1 / (weights / weights.max()).sum()
+    if share > max(_HEAVY_SHARE, 20 / len(weights)):
+        checks.warn(f"one row holds {share:.0%} of sample_weight, so the fit may put a spike on it")
 
 
 def check_rows(
@@ -168,12 +180,16 @@ def prepare(
 ) -> Data:
     """`weights`, if given, are all positive."""
     check_shape(table.shape)
-    n_rows, dim = table.shape
-    if weights is not None and (worth := effective_size(np.log(weights))) < dim + 0.5:
-        raise ValueError(
-            f"sample_weight is so uneven that the rows are worth {worth:.1f} equal ones, too few for {dim} column(s)"
-        )
-    size = min(n_rows, _MOST_ROWS, _MOST_VALUES // dim)
+    dim = table.shape[1]
+    most = min(_MOST_ROWS, _MOST_VALUES // dim)
+    if weights is not None and resolution is not None and isinstance(table, np.ndarray):
+        expanded = frequencies.expand(table, weights, most, rng)
+        if expanded is not None:
+            table, weights = expanded, None
+    if weights is not None:
+        _check_balance(weights, dim)
+    n_rows = table.shape[0]
+    size = min(n_rows, most)
     picks = np.arange(n_rows) if size == n_rows else np.sort(rng.choice(n_rows, size, replace=False))
     rows = np.asarray(table[picks], np.float64)
     _check_spread(rows, names)

@@ -104,10 +104,12 @@ class BoostedDensity(DensityMixin, BaseEstimator):
     ) -> Self:
         """Fit to the rows of `X`, of shape (n, d). `y` is ignored.
 
-        Only the ratios of `sample_weight` matter, and a row of weight zero is removed. `X_val` replaces the
-        random hold-out, as rows in time order need; it is never trained on.
+        Only the ratios of `sample_weight` matter, and a row of weight zero is removed. The exception is a
+        frequency table, with one row for each cell of a grid: its rows are repeated as their weights say.
+        `X_val` replaces the random hold-out, as rows in time order need; it is never trained on.
         """
         rows, names = checks.table(self._on_host(X))
+        checks.warn_if_renumbered(X)
         data.check_shape(rows.shape)
         weights = data.check_weights(sample_weight, len(rows))
         data.check_rows(rows, names, to_limits(self.bounds, names, rows.shape[1]), weights=weights)

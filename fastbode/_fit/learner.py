@@ -97,7 +97,7 @@ class MLP:
     def train(self, positives: ArrayLike, negatives: ArrayLike, *, random_state: checks.RandomState = None) -> Network:
         """Train on two tables of rows. The network estimates log p_positives(x) - log p_negatives(x).
 
-        With `early_stop`, a quarter of each table is held out.
+        With `early_stop`, a quarter of each table is held out. Trained on a frame, it reads later ones by name.
         """
         rng, (first, names) = checks.generator(random_state), checks.table(positives, "positives")
         second, _ = checks.table(checks.in_model_order(negatives, names), "negatives")
@@ -113,7 +113,9 @@ class MLP:
             parts = [np.split(rng.permutation(rows), [len(rows) // 4]) for rows in tables]
             held_out, training = (Classes(*pair) for pair in zip(*parts, strict=True))
         both = np.concatenate([rows[:: -(-len(rows) // 512)] for rows in training])
-        return train_network(self, fit_input_map(self.features, both), open_device(), training, held_out, rng)
+        network = train_network(self, fit_input_map(self.features, both), open_device(), training, held_out, rng)
+        network._names = names
+        return network
 
 
 def fit_input_map(features: str, rows: Doubles) -> InputMap:

@@ -72,6 +72,11 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     raise ValueError(f"{name} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}")
 
 
+def coordinate(name: str, value: Any, *, ends: str = "()") -> float:
+    """A column's value, which may be a boolean as the column's own were."""
+    return number(name, int(value) if isinstance(value, bool | np.bool_) else value, ends=ends)
+
+
 def choice(name: str, value: Any, options: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
@@ -152,6 +157,15 @@ def names_of(table: Any) -> Names:
     return None
 
 
+def warn_if_renumbered(table: Any) -> None:
+    """In `bounds` and the like, a number is a position, which such a frame's user may take for a label."""
+    if hasattr(table, "iloc") and names_of(table) is None and list(table.columns) != list(range(table.shape[1])):
+        warn(
+            "the frame's columns are labelled with numbers, which are not kept: from here on they count from 0. "
+            "To keep them as names, pass X.rename(columns=str)"
+        )
+
+
 def real_array(values: Any, name: str = "X") -> NDArray[Any]:
     """An array of real numbers. Numeric arrays come back uncopied, in their own type."""
     if type(values) is np.ndarray and values.dtype.kind in "fiub":
@@ -221,7 +235,8 @@ def in_model_order(values: Any, names: Names) -> Any:
     if names is None or (type(values) is np.ndarray and values.dtype.names is None):
         return values
     given = names_of(values)
-    if given is None and hasattr(values, "keys") and (len(names) > 1 or isinstance(values, dict)):
+    # A Series is a row if it is labelled with the names, and may otherwise be the only column.
+    if given is None and hasattr(values, "keys") and (len(names) > 1 or isinstance(values, dict) or names[0] in values):
         given = tuple(key for key in values.keys() if isinstance(key, str)) or None  # noqa: SIM118  # or a Series
         if given and set(names) <= set(given):
             return np.stack([real_array(values[name], name) for name in names], axis=-1)

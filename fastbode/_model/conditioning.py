@@ -120,7 +120,7 @@ def to_box(lower: object, upper: object, names: checks.Names, dim: int) -> Doubl
             raise ValueError(f"{name} must be a dict, or hold one value for each of the {dim} columns, not {corner!r}")
         for column, value in zip(columns, values, strict=True):
             if value is not None:
-                box[side, column] = checks.number(f"{name} for {checks.label(column, names)}", value, ends="[]")
+                box[side, column] = checks.coordinate(f"{name} for {checks.label(column, names)}", value, ends="[]")
     if (box[0] > box[1]).any():
         raise ValueError(f"lower is above upper in {checks.label(int((box[0] > box[1]).argmax()), names)}")
     return box

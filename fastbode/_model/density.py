@@ -249,7 +249,7 @@ class Density:
         if not checks.is_auto(jump_probability):
             jumping = checks.number("jump_probability", jump_probability, 0, 1, ends="[]")
         if scale is not None:
-            spread = checks.finite_array("scale", np.atleast_1d(scale), 1)
+            spread = checks.finite_array("scale", np.atleast_1d(checks.in_model_order(scale, self._names)), 1)
             if len(spread) not in (1, self._dim) or not (spread > 0).all():
                 raise ValueError(f"scale must be one positive number or {self._dim} of them, not {scale!r}")
             factor = np.eye(self._dim) * spread
@@ -272,7 +272,7 @@ class Density:
             return self
         if len(fixed) == self._dim:
             raise ValueError("every column is given, so none is left to have a density; use logpdf")
-        values = np.array([checks.number(f"the value of {key!r}", value) for key, value in given.items()])
+        values = np.array([checks.coordinate(f"the value of {key!r}", value) for key, value in given.items()])
         if not inside(values, self._model.limits[:, fixed]):
             raise ValueError(f"{dict(given)} lies outside the bounds {self.bounds}, where the density is zero")
         slicer = conditioning.Slicer(self.base, fixed)
@@ -311,6 +311,7 @@ class Density:
         """A lower bound on KL(P, base) - KL(P, this density) that holds with probability 1 - delta.
 
         `X_fresh` must be independent rows of P that had no part in the fit, not even in validation.
+        The base counts as cut to the bounds and renormalised, so that only the rounds' gain is certified.
         """
         delta, rng = checks.number("delta", delta, 0, 1), checks.generator(random_state)
         model, device = self._model, self._device
@@ -327,9 +328,11 @@ class Density:
         draws = draw_base(self.base, importance.default_size(self._dim), device, rng)
         low, high = min(-model.reach, model.envelope), model.envelope
         on_rows, on_draws = model.tilt(device, device.upload(rows)), model.tilt(device, draws)
+        on_draws = on_draws[np.isfinite(on_draws)]
+        if len(on_draws) < 2:
+            raise ValueError(f"almost no draw of the base lies inside the bounds {self.bounds}, so none can certify")
         # float32 sums can pass the bound by a rounding error.
-        on_draws = np.where(np.isfinite(on_draws), np.clip(on_draws, low, high), -math.inf)
-        return theory.certified_gain(np.clip(on_rows, low, high), on_draws, low, high, delta)
+        return theory.certified_gain(np.clip(on_rows, low, high), np.clip(on_draws, low, high), low, high, delta)
 
     def truncate(self, n_rounds: int) -> "Density":
         """The density after its first `n_rounds` networks, under the same ceiling, with its stored log Z."""

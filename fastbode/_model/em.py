@@ -46,6 +46,7 @@ def robust_frame(rows: Doubles) -> Frame:
 
 def _seeds(z: Doubles, size: int, rng: "np.random.Generator") -> Integers:
     """The indices of well-spread rows, by greedy k-means++."""
+    z = np.clip(z, -1e4, 1e4)  # or rounding leaves a wild row far from itself, and it is picked again and again
     norms = np.einsum("ni,ni->n", z, z)
     chosen, nearest = [], np.full(len(z), 1e30)
     for picks in rng.random((size, 6 if size <= 32 else 3)):

@@ -82,6 +82,8 @@ class Network:
     array([2., 3.])
     """
 
+    _names: checks.Names = None  # of the frame that `MLP.train` was given
+
     def __init__(
         self, layers: Iterable[tuple[ArrayLike, ArrayLike]], *, activation: str = "relu", bound: float | None = None
     ) -> None:
@@ -117,7 +119,7 @@ class Network:
     def __call__(self, x: ArrayLike) -> Any:
         """The output at each point. The last axis of `x` is the variable."""
         device = open_device()
-        return at_points(device, lambda rows: device.evaluate(self._alone, rows, TILT), x, self.dim, None)
+        return at_points(device, lambda rows: device.evaluate(self._alone, rows, TILT), x, self.dim, self._names)
 
     def __repr__(self) -> str:
         bound = "unbounded" if self._bound is None else f"bound {self._bound:g}"
@@ -125,7 +127,11 @@ class Network:
         return f"<Network {shape}, {FEATURE_NAMES[self._map.kind]} features, {self._activation}, {bound}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return assemble, (self._map, self._widths, self._weights, self._activation, self._bound)
+        return (
+            assemble,
+            (self._map, self._widths, self._weights, self._activation, self._bound),
+            {"_names": self._names},
+        )
 
     @lazy
     def _alone(self) -> Model:

@@ -1,12 +1,14 @@
 """pandas, Polars and Arrow tables are read by name."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 
-from fastbode import BoostedDensity
+from fastbode import MLP, BoostedDensity
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -93,3 +95,33 @@ def test_settings_take_names_and_a_refit_forgets_them():
     model = fit(pl.DataFrame(TABLE), bounds={"size": (-9, None)}, resolution={"column_names": 2})
     assert (model.density_.bounds, model.resolution_) == ({"size": (-9, None)}, {"column_names": 2})
     assert not hasattr(model.set_params(bounds=None, resolution=None).fit(ROWS), "feature_names_in_")
+
+
+def test_numeric_labels_that_are_not_positions_get_a_warning():
+    with pytest.warns(UserWarning, match="count from 0"):
+        fit(pd.DataFrame(ROWS, columns=[1, 2]))
+
+
+def test_one_column_is_picked_from_a_labelled_row_but_a_column_stays_a_column(named):
+    row, single = pd.Series({"column_names": 7.0, "size": 0.5}), named.density_.conditional({"column_names": 7})
+    np.testing.assert_array_equal(single.logpdf(row), single.logpdf([0.5]))
+    np.testing.assert_array_equal(single.logpdf(pd.Series({"p": 7.0, "q": 0.5})), single.logpdf([7, 0.5]))
+
+
+def test_a_labelled_scale_is_read_by_name(named):
+    first, second = (
+        named.density_.metropolis(4, 5, scale=scale, random_state=0).draws
+        for scale in ([0.5, 7], pd.Series({"column_names": 7, "size": 0.5}))
+    )
+    np.testing.assert_array_equal(first, second)
+
+
+def test_a_network_trained_on_a_frame_reads_frames_by_name():
+    network = MLP((4,), n_steps=10).train(pd.DataFrame(TABLE), ROWS + 1, random_state=0)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(network))(pd.DataFrame(SWAPPED)), network(ROWS))
+
+
+def test_booleans_can_be_given(named):
+    density = named.density_
+    assert density.conditional({"size": np.True_}).logpdf(3) == density.conditional({"size": 1}).logpdf(3)
+    assert density.probability({"size": False}, None, 0) == density.probability({"size": 0}, None, 0)

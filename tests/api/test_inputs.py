@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from fastbode import MLP, BoostedDensity, Mixture
+from fastbode._model import em
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -267,3 +268,44 @@ def test_the_base_resolves_the_peak_of_a_column_that_spans_many_orders_of_magnit
     rows, truth = np.exp(logs), (stats.norm(scale=2.5).logpdf(logs) - logs).sum(axis=1)
     score = BoostedDensity(0, random_state=0).fit(rows[:12_000]).score(rows[12_000:])
     assert score > truth[12_000:].mean() - 0.45  # seeds chosen by plain distance lose 0.6
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+@pytest.mark.parametrize("total", [20_000, 1], ids=["counts", "shares"])
+def test_a_frequency_table_gives_its_frequencies(dim, total):
+    cells, counts = np.unique(np.random.default_rng(0).poisson(1, (20_000, dim)), axis=0, return_counts=True)
+    draws = fit(cells * 0.1, counts / (20_000 / total)).sample(20_000, random_state=0)
+    shares = (np.round(draws * 10)[:, None] == cells).all(axis=2).mean(axis=0)
+    np.testing.assert_allclose(shares, counts / 20_000, atol=0.04)
+
+
+@pytest.mark.parametrize("rows", [X, X.round(), X.round(2)], ids=["continuous", "repeated", "sparse"])
+def test_whole_weights_on_a_sample_are_no_frequency_table(rows):
+    weights = 1.0 + np.arange(500) % 3
+    assert fit(rows, weights, n_rounds=0).score(FRESH) == fit(rows, weights / 4, n_rounds=0).score(FRESH)
+
+
+def test_one_heavy_row_gets_a_warning():
+    with pytest.warns(UserWarning, match="one row holds 9%"):
+        fit(X, changed(np.ones(500), 5, 50), n_rounds=0)
+
+
+def test_fill_values_do_not_take_every_seed():
+    rows = changed(np.random.default_rng(0).random((2000, 5)), slice(10), 2**31 - 1)
+    for size in (16, 64):
+        start = em.start(rows, np.ones(2000), size, em.robust_frame(rows), np.random.default_rng(0))
+        assert len(np.unique(start.means[:-1], axis=0)) == size
+
+
+def test_the_ceiling_cuts_off_an_unbounded_learner_far_from_the_rows():
+    rng = np.random.default_rng(1)
+    along = rng.uniform(0, 4, 1500)
+    rows = np.c_[along, np.sin(2 * along) + rng.normal(0, 0.2, 1500)]
+    density = fit(rows, n_rounds=2, learner=MLP((16, 16), n_steps=300, bound=None), step_size=1).density_
+    assert density.ceiling < 3
+
+
+def test_bounds_alone_certify_no_gain():
+    rows = np.random.default_rng(0).random((3000, 2))
+    density = fit(rows[:1000], n_rounds=0, bounds={0: (0, 1), 1: (0, 1)}).density_
+    assert density.log_z < -0.2 and -0.01 < density.certify(rows[1000:], random_state=0) <= 0
