@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbode_kernels.layout import Doubles
+from fastbode_kernels.layout import Doubles, base_cost
 from fastbode_kernels.seam import Buffer, Device
 
 from .._model import em
@@ -22,6 +22,7 @@ _PUPIL_SIZE, _PUPIL_SHARE = 64, 0.6
 _SEARCH_ROWS = 40_000  # more rows than these only polish the result
 _ITERATIONS, _POLISHING_ITERATIONS, _TOLERANCE = 30, 8, 2e-3
 _LEAST_GAIN = 0.002  # nats
+_PRICE = 5e-7  # nats that a member must gain for each multiply-add that it adds to scoring a row
 _MIRROR_DEPTH = 1.5  # standard deviations
 
 
@@ -80,7 +81,8 @@ def _choose(candidates: list[list[_Member]], row_weights: Doubles) -> tuple[list
     weights, likelihood = _stack(groups, row_weights)
     for group in candidates[1:]:
         new_weights, new_likelihood = _stack([*groups, group], row_weights)
-        if new_likelihood > likelihood + _LEAST_GAIN:
+        cost = sum(base_cost(member.mixture._packed) for member in group)
+        if new_likelihood > likelihood + max(_LEAST_GAIN, _PRICE * cost):
             groups, weights, likelihood = [*groups, group], new_weights, new_likelihood
     shares = [weight / len(group) for group, weight in zip(groups, weights, strict=True) for _ in group]
     return [member for group in groups for member in group], shares

@@ -78,6 +78,11 @@ class Model(NamedTuple):
     log_z: float
 
 
+def base_cost(base: Base) -> int:
+    """Roughly how many float32 multiply-adds one row's log-density under the base is worth."""
+    return 2 * base.whiteners.size + 60 * len(base.means)
+
+
 def row_cost(model: Model) -> int:
-    """Roughly how many float32 multiply-adds one row's log-density is worth."""
-    return 100 + model.ensemble.weights.size + 2 * model.base.whiteners.size + 60 * len(model.base.means)
+    """The same for the whole model."""
+    return 100 + model.ensemble.weights.size + base_cost(model.base)
