@@ -139,7 +139,7 @@ def read_numbers(table: Table, columns: Sequence[int] | None = None, *, keep: in
     if columns is None:
         columns = _measurements(table, values, convert, keep)
         values = values[:, columns]
-    names = [table.names[j] or f"x{j}" for j in columns]
+    names = [table.filled_names[j] for j in columns]
     for j, name in zip(columns, names, strict=True):
         if j in convert.doubts:
             raise ValueError(convert.doubts[j])
@@ -179,7 +179,8 @@ def _measurements(table: Table, values: np.ndarray, convert: _Converter, keep: i
         return "constant" if len(column) > 1 and column.min() == column.max() else None
 
     objections = {j: why for j in range(len(table.names)) if j != keep and (why := objection(j))}
-    left_out = _listed([f"{table.names[j] or f'x{j}'} ({why})" for j, why in objections.items()])
+    filled = table.filled_names
+    left_out = _listed([f"{filled[j]} ({why})" for j, why in objections.items()])
     if len(objections) == len(table.names):
         raise ValueError(f"{table.label} has no column to fit: {left_out}; check --delimiter, or use --columns")
     if objections:
@@ -197,8 +198,7 @@ def match_columns(
         return table, find_columns(table.names, keys, table.label)
     advice = f"name the {dim} column(s) to use, in the model's order, with --columns"
     if names is not None and table.has_header:
-        filled = [name or f"x{j}" for j, name in enumerate(table.names)]
-        return table, [find_column(filled, name, table.label, f"; {advice}") for name in names]
+        return table, [find_column(table.filled_names, name, table.label, f"; {advice}") for name in names]
     columns = list(range(len(table.names)))
     if len(columns) > dim and (first := next(table.blocks, None)):
         table = table._replace(blocks=chain([first], table.blocks))

@@ -60,7 +60,7 @@ def _read_training(arguments: Namespace) -> tuple[np.ndarray, list[str], Table, 
                 raise ValueError(f"column {arguments.weights!r} is in both --columns and --weights")
             columns.append(weight)
         values, names = read_numbers(table, columns, keep=weight)
-    position = names.index(table.names[weight] or f"x{weight}")
+    position = names.index(table.filled_names[weight])
     note(f"weighting the rows by {names.pop(position)}")
     return np.delete(values, position, axis=1), names, table, values[:, position]
 
@@ -69,8 +69,7 @@ def _read_validation(arguments: Namespace, names: Sequence[str], training: Table
     """Without names to match, a file as wide as the training one gives the same columns as that did."""
     with open_table(arguments.validation, read_options(arguments)) as table:
         if not (table.has_header and training.has_header) and len(table.names) == len(training.names):
-            filled = [name or f"x{j}" for j, name in enumerate(training.names)]
-            return read_numbers(table, [filled.index(name) for name in names]).values
+            return read_numbers(table, [training.filled_names.index(name) for name in names]).values
         return read_numbers(*match_columns(table, names if training.has_header else None, len(names))).values
 
 

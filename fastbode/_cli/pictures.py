@@ -39,8 +39,8 @@ def _read_points(arguments: Namespace, names: Sequence[str] | None, dim: int, dr
     with open_table(arguments.data, read_options(arguments)) as table:
         if names is None or not table.has_header:
             return read_numbers(*match_columns(table, names, dim)).values
-        filled = [name or f"x{j}" for j, name in enumerate(table.names)]
-        found = [find_column(filled, names[j], table.label, "; --data needs each drawn column") for j in drawn]
+        advice = "; --data needs each drawn column"
+        found = [find_column(table.filled_names, names[j], table.label, advice) for j in drawn]
         values = read_numbers(table, found).values
     rows = np.zeros((len(values), dim))
     rows[:, drawn] = values

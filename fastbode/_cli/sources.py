@@ -60,6 +60,11 @@ class Table(NamedTuple):
     unit: str = "row"
     typed: Container[int] = ()  # Columns stored as numbers, whose cells have a point whatever --decimal says.
 
+    @property
+    def filled_names(self) -> list[str]:
+        """The names that a model gets, where an empty heading has its default name."""
+        return [name or default for name, default in zip(self.names, default_names(len(self.names)), strict=True)]
+
 
 def default_names(width: int) -> list[str]:
     return [f"x{j}" for j in range(width)]
