@@ -1,6 +1,7 @@
 """The commands' flags and help."""
 
 import argparse
+import contextlib
 import csv
 import math
 from collections.abc import Callable
@@ -45,6 +46,13 @@ def _finite(text: str) -> float:
     if not math.isfinite(value := float(text)):
         raise ValueError(text)
     return value
+
+
+def _duration(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if _finite(text) > 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a positive number, not {text!r}")
 
 
 def _interval(text: str) -> tuple[float | None, ...]:
@@ -170,6 +178,11 @@ def build_parser() -> argparse.ArgumentParser:
     _add_running(parser, seed=True)
 
     command("info", "commands", "describe a model")
+
+    add = command("bench", "bench", "time a model's scores and draws on this machine").add_argument
+    add("--device", help="cpu or cuda (default: each that is available)")
+    add("--jobs", type=_at_least(1), metavar="N", help="CPU threads (default: 1, 2, 4, ... up to every core)")
+    add("--seconds", type=_duration, default=1.0, metavar="S", help="time to aim at for each figure (default: 1)")
 
     parser = command("plot", "pictures", "draw a curve, contours or a corner plot")
     add = parser.add_argument

@@ -1,0 +1,1 @@
+"""Metropolis chains on a log-density that the user compiles, and the diagnostics of any chains."""
