@@ -28,7 +28,8 @@ from fastbode_kernels.point.ir_calls import on_stack
 from fastbode_kernels.point.packing import Packed
 
 from ._core import checks
-from ._export.c_source import c_source
+from ._export import interface
+from ._export.joint import joint_source
 from ._joint.density import Density, parts
 
 if TYPE_CHECKING:
@@ -143,21 +144,29 @@ def low_level_callable(density: Density) -> "LowLevelCallable":
     return LowLevelCallable(entries.integrand().ctypes, pointer)
 
 
-def to_c(density: Density, name: str = "density") -> str:
+def to_c(density: Density, name: str = "density", *, part: str = "source") -> str:
     """The text of one thread-safe C99 file, which needs only the C maths library. It defines:
 
         int    NAME_dim(void);
         double NAME_logpdf(const double *x);
         double NAME_grad_logpdf(const double *x, double *gradient);   /* returns the log-density */
         void   NAME_logpdf_batch(size_t n, const double *x, double *out);   /* x is [n][dim] */
+        int    NAME_rvs(uint64_t seed, size_t n, double *out);   /* exact draws; returns 0 on success */
 
-    `name` is a letter, then up to 49 letters, digits or underscores.
+    `name` is a letter, then up to 49 letters, digits or underscores. `part` is "source" for that file, "header"
+    for its declarations in C and C++, or "fortran" for the same as the module NAME_module.
 
     >>> from fastbode import Mixture
     >>> "double prior_logpdf(const double *x)" in to_c(Density(Mixture([1], [[0]], [[[1]]]), [], []), "prior")
     True
     """
-    return c_source(parts(density).packed, density.columns, name)
+    saved = parts(density)
+    interface.check_name(name)
+    if part not in ("source", "header", "fortran"):
+        raise ValueError(f"part must be 'source', 'header' or 'fortran', not {part!r}")
+    if part == "source":
+        return joint_source(saved, name)
+    return (interface.header if part == "header" else interface.fortran_module)(name, density.columns)
 
 
 # The arguments of calls from Python.

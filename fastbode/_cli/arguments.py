@@ -195,4 +195,6 @@ def build_parser() -> argparse.ArgumentParser:
     parser = command("export-c", "commands", "write the model as one C99 file")
     parser.add_argument("-o", "--output", metavar="FILE", help=output_help)
     parser.add_argument("--name", default="density", help="prefix of the C functions (default: density)")
+    parser.add_argument("--header", metavar="FILE", help="also write a header for C and C++")
+    parser.add_argument("--fortran", metavar="FILE", help="also write a Fortran module, NAME_module")
     return root

@@ -1,8 +1,10 @@
 """fit, score, sample, info and export-c."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -258,7 +260,16 @@ def info(arguments: Namespace) -> None:
 def export_c(arguments: Namespace) -> None:
     from fastbode.embed import to_c
 
-    check_output(arguments.output, arguments.model)
-    source = to_c(_joint_model(arguments.model), arguments.name)
-    with open_output(arguments.output) as file:
-        file.write(source.encode())
+    paths = {"source": "-" if arguments.output is None else arguments.output}
+    paths |= {part: path for part in ("header", "fortran") if (path := getattr(arguments, part)) is not None}
+    for part, path in paths.items():
+        check_output(path, arguments.model, flag="-o" if part == "source" else f"--{part}")
+    if len(set(map(os.path.realpath, paths.values()))) < len(paths):
+        raise ValueError("-o, --header and --fortran must each name a file of its own")
+    density = _joint_model(arguments.model)
+    texts = {path: to_c(density, arguments.name, part=part) for part, path in paths.items()}
+    with ExitStack() as files:  # none is replaced until all are written
+        for path, text in texts.items():
+            file = files.enter_context(open_output(path))
+            file.write(text.encode())
+            file.flush()

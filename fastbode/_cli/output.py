@@ -51,15 +51,15 @@ def _identity(path: str, stream: IO[Any]) -> tuple[int, int] | None:
     return None
 
 
-def check_output(path: str | None, *inputs: str | None) -> None:
+def check_output(path: str | None, *inputs: str | None, flag: str = "-o") -> None:
     """Refuse, before any long work, an output that cannot be written or that would change an input."""
     path = "-" if path is None else path
     if (identity := _identity(path, sys.stdout)) and identity in [_identity(p, sys.stdin) for p in inputs if p]:
-        raise ValueError(f"{'standard output' if path == '-' else path} is also an input; give -o another name")
+        raise ValueError(f"{'standard output' if path == '-' else path} is also an input; give {flag} another name")
     if path == "-":
         return
     if os.path.isdir(path):
-        raise IsADirectoryError(errno.EISDIR, "is a folder; -o needs a file name", path)
+        raise IsADirectoryError(errno.EISDIR, f"is a folder; {flag} needs a file name", path)
     folder = os.path.dirname(path) or "."
     if not os.path.isdir(folder):
         raise FileNotFoundError(errno.ENOENT, "no such folder", folder)

@@ -32,6 +32,14 @@ def _past_the_stack():
     return Density(random_mixture(rng, 1), [random_network(rng, 1, (2000,))], [0.5], random_state=0)
 
 
+def crowded():
+    """Three blocks of components far from the origin. Float32 serves most, but not the narrow or nearly Gaussian."""
+    rng = np.random.default_rng(4)
+    base = random_mixture(rng, 3, 70, rng.choice([0.7, 4, 5000, np.inf], 70))
+    scales = base.scale_matrices * np.where(np.arange(70) % 9, 1, 1e-10)[:, None, None]
+    return Density(Mixture(base.weights, base.means + 1e6, scales, base.df), [], [])
+
+
 def _unbounded():
     absolute = Network([([[1, -1]], [0, 0]), ([[1], [1]], [0])])
     return Density(Mixture([1], [[0]], [[[1]]]), [absolute], [2.0], random_state=0)
