@@ -1,0 +1,249 @@
+"""Between users' tables and the matrix that the table model sees.
+
+In the matrix, [row, modelled column], a number is itself, a gap is NaN, a level is its code from 0 or UNSEEN, and a
+time is a number of one unit from an origin.
+"""
+
+import dataclasses
+import datetime
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbode_kernels.layout import Doubles
+
+from .._core import checks
+from .._core.lazy import lazy
+from .._files.sections import Section
+from . import frames, saved_codec, sheet, writing
+from .cells import as_array, is_series, read
+from .clock import Clock
+from .field import UNSEEN, Field
+from .frames import Names
+from .kinds import KINDS, MAX_LEVELS, infer
+from .schema import Column, Key, Schema, read_table
+from .sheet import Sheet
+
+__all__ = ["MAX_LEVELS", "UNSEEN", "Codec", "from_section", "learn"]
+
+
+def _keys(names: Names, width: int) -> Schema:
+    return Schema(tuple(map(Column, names or [None] * width)))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Codec:
+    all_names: Names  # of the training table's columns
+    all_fields: tuple[Field | None, ...]  # None for a column that was left out
+    library: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Codec, (self.all_names, self.all_fields, self.library)
+
+    @lazy
+    def _all(self) -> Schema:
+        return _keys(self.all_names, len(self.all_fields))
+
+    @lazy
+    def _places(self) -> list[int]:
+        return [place for place, field in enumerate(self.all_fields) if field]
+
+    @lazy
+    def _fields(self) -> list[Field]:
+        return [field for field in self.all_fields if field]
+
+    @lazy
+    def names(self) -> Names:
+        return self.all_names and tuple(self.all_names[place] for place in self._places)
+
+    @lazy
+    def kinds(self) -> tuple[str, ...]:
+        return tuple(field.kind for field in self._fields)
+
+    @lazy
+    def n_levels(self) -> tuple[int, ...]:
+        return tuple(len(field.levels) for field in self._fields)
+
+    @property
+    def dim(self) -> int:
+        return len(self._places)
+
+    @property
+    def reported(self) -> dict[Key, str]:
+        return self._all.keyed(field.kind if field else "ignore" for field in self.all_fields)
+
+    def is_ignored(self, key: Any) -> bool:
+        return self.all_fields[self._all.index(key)] is None
+
+    def index(self, key: Any) -> int:
+        place = self._all.index(key)
+        if self.all_fields[place] is None:
+            raise ValueError(
+                f"{self._all.label(place)} was left out of the model; to keep it, fit with its kind in kinds="
+            )
+        return self._places.index(place)
+
+    def label(self, column: int) -> str:
+        return self._all.label(self._places[column])
+
+    def _where(self, column: int, name: str) -> str:
+        return f"{name} holds {{}}, {self.label(column)}"
+
+    def levels(self, column: int) -> NDArray[Any]:
+        return self._fields[column].levels
+
+    def numbers(self, column: int, values: Any, name: str) -> Doubles:
+        """A user's values as the matrix's numbers, in the same shape."""
+        values = values if is_series(values) else as_array(values)
+        shape, where = sheet.shape_of(values), self._where(column, name)
+        cells = read(values.reshape(-1) if isinstance(values, np.ndarray) else values, where)
+        return np.array(self._fields[column].encode(cells, where)).reshape(shape)
+
+    def width(self, column: int, value: Any, name: str) -> float:
+        """A resolution, in the matrix's unit."""
+        field, name = self._fields[column], f"{name} of {self.label(column)}"
+        if field.kind == "category":
+            raise ValueError(f"{name} has no meaning, since the column is a category")
+        if field.kind == "time" and not (type(value) in (int, float) and value == 0):
+            if not isinstance(value, datetime.timedelta | np.timedelta64):
+                raise ValueError(f"{name} must be a timedelta, since the column holds times, not {value!r}")
+            cells = read(as_array([value]), name)
+            value = cells.spread(Clock(field.clock.unit).measure(cells.values))[0] if cells.dtype.is_time else np.nan
+        elif isinstance(value, np.timedelta64):  # which passes for an integer
+            raise ValueError(f"{name} must be a number, not {value!r}")
+        return checks.number(name, value, 0, ends="[)")
+
+    def cells(self, column: int, numbers: Any) -> NDArray[Any]:
+        """The inverse of `numbers`, unrounded. A zone's times come in UTC."""
+        numbers = np.asarray(numbers, np.float64)
+        return self._fields[column].values(numbers.reshape(-1)).reshape(numbers.shape)
+
+    def _open(self, table: Any, name: str, partial: bool) -> tuple[Sheet, list[int | None]]:
+        """The table, and the place in it of each modelled column."""
+        found = sheet.open_sheet(table, name, self.dim == 1, self.all_names)
+        width, keys = found.shape[1], found.keys
+        if isinstance(table, Mapping):
+            keys = [self._key(key) for key in table]
+            if len(set(keys)) < len(keys):
+                raise ValueError(f"a column is named twice in {name}: {list(table)}")
+        elif keys is None or self.names is None:
+            if width not in (len(self.all_fields), self.dim):
+                less = f" ({self.dim} without those left out)" if self.dim < len(self.all_fields) else ""
+                raise ValueError(
+                    f"{name} has {width} features, but the model is expecting {len(self.all_fields)} features as "
+                    f"input{less}. Reshape your data, or pass a table with named columns"
+                )
+            return found, [*(range(width) if width == self.dim else self._places)]
+        wanted: Any = self.names or self._places
+        if not partial:
+            frames.places_of(wanted, keys)
+        places = {key: place for place, key in enumerate(keys)}
+        return found, [places.get(key) for key in wanted]
+
+    def _key(self, key: Any) -> Any:
+        if not isinstance(key, numbers.Integral) and self.all_names:
+            return key
+        place = self._all.index(key)
+        return self.all_names[place] if self.all_names else place
+
+    def encode(self, table: Any, name: str = "X", partial: bool = False) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """The matrix, and which of its columns the table has. A numeric array may come back as it is, in its dtype."""
+        found, places = self._open(table, name, partial)
+        present = np.array([place is not None for place in places])
+        array = found.array
+        is_plain = array is not None and array.dtype.kind in "fiu" and not isinstance(array, np.ma.MaskedArray)
+        if is_plain and places == [*range(found.shape[1])] and {*self.kinds} <= {"real", "integer"}:
+            return array, present  # type: ignore[return-value]
+        columns = np.empty((self.dim, found.shape[0]))
+        for column, (field, place) in enumerate(zip(self._fields, places, strict=True)):
+            where = self._where(column, name)
+            columns[column] = np.nan if place is None else field.encode(read(found.column(place), where), where)
+        return np.ascontiguousarray(columns.T), present
+
+    def decode(self, rows: NDArray[Any], library: str | None = None) -> Any:
+        """A table like the training one."""
+        as_records = library is None and self.names is not None
+        library = checks.choice("library", self.library if library is None else library, frames.LIBRARIES)
+        columns = zip(self._fields, np.ascontiguousarray(rows.T, np.float64), strict=True)
+        return sheet.assemble([field.decode(values) for field, values in columns], self.names, library, as_records)
+
+    def fill(self, table: Any, rows: NDArray[Any], mask: NDArray[np.bool_]) -> Any:
+        """A copy of the table, with the cells that `mask` marks taken from `rows`. Absent columns stay absent."""
+        (found, places), patched = self._open(table, "table", True), {}
+        for column, (field, place) in enumerate(zip(self._fields, places, strict=True)):
+            if place is not None and (at := np.ascontiguousarray(mask[:, column])).any():
+                new = field.decode(rows[at, column].astype(np.float64))
+                patched[place] = writing.patch(found.column(place), at, new, self._where(column, "table"))
+        return sheet.replaced(table, found, patched)
+
+    def mask(self, where: Any, table: Any) -> NDArray[np.bool_]:
+        """The cells that a boolean table marks, as [row, modelled column]."""
+        found, places = self._open(table, "table", True)
+        marks = sheet.open_sheet(where, "where", self.dim == 1, self.all_names)
+        if marks.keys is not None and (self.names or isinstance(where, Mapping)):
+            for key in marks.keys:
+                if key not in (found.keys or ()):
+                    self._all.index(key)
+            places, shape = self._open(where, "where", True)[1], (found.shape[0], marks.shape[1])
+        else:
+            shape = found.shape
+        if marks.shape != shape:
+            raise ValueError(f"where must have the table's shape, {found.shape}, not {marks.shape}")
+        mask = np.zeros((shape[0], self.dim), bool)
+        for column, place in enumerate(places):
+            if place is not None:
+                cells = read(marks.column(place), self._where(column, "where"))
+                if cells.dtype.type != "bool" and len(cells.values):
+                    raise cells.refuse(0, self._where(column, "where"), "which is not True or False")
+                mask[:, column] = cells.spread(cells.values, False)
+        return mask
+
+    def like(self, table: Any, matrix: NDArray[Any]) -> Any:
+        """A number for each modelled cell, in the table's library and with its index."""
+        return sheet.like(table, matrix, self.names)
+
+    def to_section(self) -> Section:
+        return saved_codec.to_section(self.all_names, self.all_fields, self.library)
+
+
+def from_section(section: Section) -> Codec:
+    return Codec(*saved_codec.from_section(section))
+
+
+def learn(table: Any, kinds: Mapping[Any, str] | None = None) -> tuple[Codec, NDArray[Any]]:
+    """The codec of a training table, and its matrix."""
+    found = sheet.open_sheet(table, "X", True)
+    if 0 in found.shape:
+        read_table(np.empty(found.shape))
+    frames.warn_if_renumbered(table)
+    names = None if found.keys is None else frames.distinct_names([str(key) for key in found.keys])
+    if not isinstance(kinds := {} if kinds is None else kinds, Mapping):
+        raise ValueError(f"kinds must be a dict, {{column: kind}}, not {kinds!r}")
+    keys = _keys(names, found.shape[1])
+    given = {
+        place: checks.choice(f"the kind of {keys.label(place)}", kind, KINDS)
+        for place, kind in zip(keys.indices(kinds), kinds.values(), strict=True)
+    }
+    checks.integer("the number of columns", max(keys.dim - [*given.values()].count("ignore"), 1), 1, checks.MAX_COLUMNS)
+    fields: list[Field | None] = []
+    for place in range(keys.dim):
+        kind, where = given.get(place), f"X holds {{}}, {keys.label(place)}"
+        if kind != "ignore":
+            cells = read(found.column(place), where)
+            kind = kind or infer(cells)
+        fields.append(None if kind == "ignore" else Field.of(cells, kind, place in given, where))
+    unique = keys.label(*(place for place, field in enumerate(fields) if not field and place not in given))
+    reason = (
+        f"{unique}: nearly every value is different, as in a name or a row number. To keep one, give its kind in kinds="
+    )
+    if not any(fields):
+        raise ValueError("no column is left to model" + (f", after leaving out {reason}" if unique else ""))
+    if unique:
+        checks.warn(f"left out {reason}")
+    codec = Codec(names, tuple(fields), frames.library_of(table))
+    if isinstance(table, Mapping):
+        table = dict(zip(names or (), table.values(), strict=True))
+    return codec, codec.encode(found.array if found.array is not None else table)[0]
