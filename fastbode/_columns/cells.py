@@ -21,6 +21,7 @@ class Dtype(NamedTuple):
     scale: int = 0
     indices: str = ""  # the type of a categorical's codes
     is_ordered: bool = False
+    gap_is_nan: bool = False  # among objects, where it is otherwise None
 
     @property
     def is_time(self) -> bool:
@@ -76,12 +77,11 @@ class Cells(NamedTuple):
         return self._replace(values=self.values[keep], codes=self.spread(np.where(keep, keep.cumsum() - 1, -1), -1))
 
     def distinct(self) -> "Cells":
-        """With each value once, sorted, and none of them a gap."""
+        """With each value once, none of them a gap, and sorted unless they are objects."""
         cells = self.used()
         cells = cells.only(cells.values == cells.values)
         if cells.values.dtype == object:
-            codes = np.arange(len(cells.values))
-            return cells._replace(codes=cells.spread(codes, -1))
+            return cells._replace(codes=cells.spread(np.arange(len(cells.values)), -1))
         values, codes = np.unique(cells.values, return_inverse=True)
         return cells._replace(values=values, codes=cells.spread(codes, -1))
 
@@ -112,7 +112,9 @@ def as_array(values: Any) -> NDArray[Any]:
     if any(issubclass(kind, list | tuple | np.ndarray) for kind in types):
         raise ValueError("the data must be rectangular, with the same number of values in each row")
     if all(issubclass(kind, numbers.Complex) and kind is not bool for kind in types) or types == {bool}:
-        return np.array(values)
+        typed = np.array(values)
+        may_round = typed.dtype.kind == "f" and int in types and (np.abs(typed) >= 2**53).any()
+        return array if may_round else typed
     return np.array(values) if types in ({np.datetime64}, {np.timedelta64}) else array
 
 
@@ -146,8 +148,8 @@ def arrow_of(series: Any, where: str) -> Any:
 def _unsupported(dtype: Any, where: str) -> Exception:
     prefix = "Complex data not supported: " if "complex" in str(dtype) else ""
     return ValueError(
-        f"{prefix}{where.replace('{}', f'the type {dtype}', 1)}, which is not a number, text, a boolean or a time; "
-        "convert the column, or drop it"
+        f"{prefix}{where.replace('{}', f'the type {dtype}', 1)}, which the model does not read; "
+        "convert the column to numbers, text or times, or drop it"
     )
 
 
@@ -236,13 +238,14 @@ def from_objects(objects: list[Any], where: str) -> Cells:
         problem = f"but the argument must be a string, a number, a boolean or a time, not {type(cell).__name__}"
         raise Cells(np.fromiter(objects, object), None, Dtype("mixed")).refuse(row, where, problem, TypeError)
     if types == {float}:
-        return Cells(np.array(objects), None, Dtype("double"))
+        return Cells(np.array(objects), None, Dtype("double", gap_is_nan=True))
     index = {cell: code for code, cell in enumerate(dict.fromkeys(objects))}
     codes = np.fromiter(map(index.__getitem__, objects), np.intp, len(objects))
     cells = Cells(np.fromiter(index, object, len(index)), codes, Dtype("mixed"))
     if types != {str}:
         cells = cells.only(np.array([c is not None and type(c).__name__ != "NAType" and c == c for c in index], bool))
     values, dtype = _narrowed(cells.values, where)
+    dtype = dtype._replace(gap_is_nan=float in types and type(None) not in types)
     return cells._replace(values=values, dtype=dtype, is_utc=np.datetime64 in types)
 
 

@@ -37,7 +37,7 @@ class Field:
     @classmethod
     def of(cls, cells: Cells, kind: str, is_given: bool, where: str) -> "Field":
         if kind == "category":
-            levels = cells.values if cells.has_levels else cells.distinct().values
+            levels = cells.values[cells.values == cells.values] if cells.has_levels else cells.distinct().values
             if len(levels) > kinds.MAX_LEVELS:
                 found = where.replace("{}", f"{len(levels):,} levels", 1)
                 raise ValueError(

@@ -71,7 +71,7 @@ def to_section(names: frames.Names, all_fields: Sequence[Field | None], library:
         "kinds": np.array([field.kind if field else "ignore" for field in all_fields], "S"),
         **_pack("names", names or ()),
         **_pack("dtypes", [text for dtype in dtypes for text in (dtype.type, dtype.native, dtype.zone, dtype.indices)]),
-        "details": np.array([(f.dtype.precision, f.dtype.scale, f.dtype.is_ordered) for f in fields], "<i8"),
+        "details": np.array([(d.precision, d.scale, d.is_ordered, d.gap_is_nan) for d in dtypes[::2]], "<i8"),
         "units": np.array([field.clock.unit for field in fields], "S"),
         "origins": joined([field.clock[1:] for field in fields], "<i8"),
         "n_levels": np.array([*map(len, levels)], "<i8"),
@@ -85,7 +85,7 @@ def from_section(section: Section) -> tuple[frames.Names, tuple[Field | None, ..
     dim = checks.integer("the number of columns", len(modelled), 1, checks.MAX_COLUMNS)
     names = tuple(_unpack(section, "names", len(kinds) if len(take(section, "names_sizes", "<i8", None)) else 0))
     require(len(set(names)) == len(names), "two of its columns have one name")
-    words, details = _unpack(section, "dtypes", 8 * dim), take(section, "details", "<i8", dim, 3).tolist()
+    words, details = _unpack(section, "dtypes", 8 * dim), take(section, "details", "<i8", dim, 4).tolist()
     units, origins = (
         take_words(section, "units", [*NANOSECONDS], dim),
         take_parts(section, "origins", "<i8", [(3,)] * dim),
@@ -94,8 +94,8 @@ def from_section(section: Section) -> tuple[frames.Names, tuple[Field | None, ..
     texts, fields = iter(_unpack(section, "levels", sum(counts))), []
     for column, kind in enumerate(modelled):
         name, native, zone, indices, text_name, text_native = words[8 * column : 8 * column + 6]
-        precision, scale, is_ordered = details[column]
-        dtype = Dtype(name, native, zone, precision, scale, indices, bool(is_ordered))
+        precision, scale, is_ordered, gap_is_nan = details[column]
+        dtype = Dtype(name, native, zone, precision, scale, indices, bool(is_ordered), bool(gap_is_nan))
         text = Dtype(text_name, text_native) if text_name else None
         seconds, nanoseconds, is_local = origins[column].tolist()
         clock = Clock(units[column], seconds, nanoseconds, bool(is_local))

@@ -37,10 +37,13 @@ def to_arrow(cells: Cells) -> Any:
 
 
 def to_objects(cells: Cells) -> NDArray[Any]:
-    """Python's own values, with None for a gap."""
+    """Python's own values."""
     if cells.dtype.is_time or cells.dtype.type == "decimal":
-        return cells.spread(np.fromiter(to_arrow(cells._replace(codes=None)).to_pylist(), object), None)
-    return cells.spread(np.where(cells.values == cells.values, cells.values.astype(object), None), None)  # type: ignore[call-overload]
+        objects = np.fromiter(to_arrow(cells._replace(codes=None)).to_pylist(), object)
+    else:
+        objects = cells.values.astype(object)
+    objects[cells.values != cells.values] = gap = np.nan if cells.dtype.gap_is_nan else None
+    return cells.spread(objects, gap)
 
 
 def to_numpy(cells: Cells) -> NDArray[Any]:
@@ -99,10 +102,10 @@ def _from_arrow(array: Any, dtype: Dtype, library: str) -> Any:
 
 def patch(column: Any, at: NDArray[np.bool_], new: Cells, where: str) -> Any:
     """A copy of a column with `new` in the cells `at`, in a wider dtype only if its own cannot hold them."""
+    new = new._replace(dtype=new.dtype.plain._replace(gap_is_nan=False))
     if isinstance(column, np.ndarray):
         return _patch_array(column, at, new)
     old, library = read(column, where), library_of(column)
-    new = new._replace(dtype=new.dtype.plain)
     if new.dtype.zone and old.dtype.is_time and not old.dtype.zone:
         new = new._replace(values=on_wall(new.values, new.dtype.zone), dtype=new.dtype._replace(zone=""))
     if library == "pandas" and column.dtype == "category":

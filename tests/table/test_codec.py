@@ -60,6 +60,7 @@ PANDAS = [
     *(pd.Series(STAMPS, dtype=f"datetime64[{unit}]") for unit in ("s", "ns", f"ms, {PARIS}", "us, UTC")),
     *(pd.Series(v, dtype=object) for v in (INTS, FLOATS, TEXT, BOOLS, DATES, STAMPS, SPANS, CLOCKS, MONEY, [None] * 4)),
     pd.Series(BOOLS, dtype="boolean"),
+    pd.Series(["b", NAN, "a", "b"], dtype=object),
     pd.Series(SPANS, dtype="timedelta64[ms]"),
     pd.Series(["b", None, "a", "b"], dtype=pd.CategoricalDtype(["z", "b", "a"], ordered=True)),
     pd.Series(["b", None, "a", "b"], dtype=pd.CategoricalDtype(pd.Index(["b", "a"], dtype=object))),
@@ -382,6 +383,9 @@ def test_levels_keep_their_types(tmp_path):
     levels = [1, "1", 2.5, 10**30, "\ud800{}", DATES[0], STAMPS[0], CLOCKS[0], SPANS[2], False]
     codec, rows = learn(levels * 2)
     assert repr(reopened(codec, tmp_path).decode(rows)[:, 0].tolist()) == repr(levels * 2)
+    codec, _ = learn(pa.table({"x": pa.array([1.5, NAN]).dictionary_encode()}))
+    assert reopened(codec, tmp_path).levels(0).tolist() == [1.5]
+    assert learn([[2**60 + 1, 0.5], [2**60 + 3, 0.5]], {0: "category"})[0].levels(0).tolist() == [2**60 + 1, 2**60 + 3]
     bins = pd.DataFrame({"x": pd.cut([1, 5, 9], [0, 3, 6, 10])})
     codec, rows = learn(bins)
     assert_same(codec.decode(rows), bins)
