@@ -18,16 +18,17 @@ if TYPE_CHECKING:
     from ._joint.network import Network
     from ._loading import load
     from ._mixture.mixture import Mixture
+    from ._sampling.api import metropolis
     from ._table.api import fit
     from ._table.density import TableDensity
 
-__all__ = ["MLP", "BoostedDensity", "Density", "Mixture", "Network", "TableDensity", "fit", "load"]
+__all__ = ["MLP", "BoostedDensity", "Density", "Mixture", "Network", "TableDensity", "fit", "load", "metropolis"]
 __version__ = "0.1.0"
 
 _HOMES = {
     "MLP": "_joint.learner", "BoostedDensity": "_joint.estimator", "Density": "_joint.density",
     "Mixture": "_mixture.mixture", "Network": "_joint.network", "TableDensity": "_table.density",
-    "fit": "_table.api", "load": "_loading",
+    "fit": "_table.api", "load": "_loading", "metropolis": "_sampling.api",
 }  # fmt: skip
 
 

@@ -61,9 +61,19 @@ def check_start(schema: Schema, start: Any, n_chains: int) -> Doubles:
     return rows[np.arange(n_chains) % len(rows)]
 
 
+def best_acceptance(dim: int) -> float:
+    """Of a walk on a Gaussian: 0.44 in one column, and 0.234 in many."""
+    return 0.234 + 0.206 / dim
+
+
+def jump_share(acceptance: float) -> float:
+    """An accepted jump is a fresh draw, worth many steps of a walk."""
+    return min(max(3 * acceptance, 0.1), 0.9)
+
+
 def rescaling(n_accepted: int, n_walks: int, dim: int, window: int) -> float:
     """On a Gaussian, a walk of size s is accepted at the rate 2 Phi(-c s); solve that for the best rate."""
-    target = 0.234 + 0.206 / dim
+    target = best_acceptance(dim)
     rate = (n_accepted + target) / (n_walks + 1)
     quantile = statistics.NormalDist().inv_cdf
     return min(quantile(target / 2) / quantile(rate / 2), 4.0) ** min(1.0, 8 / window)

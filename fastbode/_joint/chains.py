@@ -7,7 +7,7 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import JUMPS_ACCEPTED, JUMPS_PROPOSED, WALKS_ACCEPTED, Buffer, Device, Moves
 
-from .._columns.chains import WINDOWS, Chains, rescaling
+from .._columns.chains import WINDOWS, Chains, jump_share, rescaling
 from .._core import checks
 from .._mixture.mixture import Mixture, typical_scale
 from .tilted import Tilted
@@ -54,7 +54,6 @@ def run_chains(
                     counts[WALKS_ACCEPTED], n_chains * length - counts[JUMPS_PROPOSED], dim, window
                 )
     if jump_probability is None and total[JUMPS_PROPOSED]:
-        # An accepted jump is a fresh draw, worth many steps of a walk.
-        jumping = float(np.clip(3 * total[JUMPS_ACCEPTED] / total[JUMPS_PROPOSED], 0.1, 0.9))
+        jumping = jump_share(float(total[JUMPS_ACCEPTED] / total[JUMPS_PROPOSED]))
     draws, counts = device.metropolis(model.packed, states, factor, Moves(n_steps, thin, jumping, seed, done))
     return Chains(draws, counts[:, [WALKS_ACCEPTED, JUMPS_ACCEPTED]].sum() / (n_chains * n_steps))

@@ -99,7 +99,7 @@ def cached_jit(function: Callable[..., Any], folder: str = "cpu", **options: Any
     return dispatcher
 
 
-def _interruptibly(job: Callable[[], None]) -> None:
+def interruptibly(job: Callable[[], None]) -> None:
     """Run a job on another thread and wait. LLVM holds up Ctrl-C, and its callbacks swallow it."""
     if threading.current_thread() is not threading.main_thread() or global_compiler_lock.is_locked():
         return job()
@@ -128,13 +128,13 @@ class Kernel:
 
     def __call__(self, *arguments: Any) -> Any:
         if self._compiled is None:
-            _interruptibly(self._compile)
+            interruptibly(self._compile)
         return self._compiled(*arguments)
 
     def unchecked(self, *arguments: Any) -> Any:
         """Call without Numba's check of the argument types, which takes longer than scoring a point."""
         if self._compiled is None:
-            _interruptibly(self._compile)
+            interruptibly(self._compile)
         return self._entry_point(*arguments)
 
     def _compile(self) -> None:

@@ -20,6 +20,10 @@ class Array:
         self.dtype = dtype
         self.shape = tuple(coerce(size, I64, None) for size in shape)
 
+    @property
+    def pointer(self) -> Any:
+        return self._pointer
+
     def _address(self, index: tuple[Operand, ...]) -> Any:
         offset = coerce(index[0], I64, None)
         for axis in range(1, len(self.shape)):

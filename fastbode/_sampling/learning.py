@@ -1,0 +1,117 @@
+"""Fit a proposal to the chains' draws: a Student-t mixture, of the columns or of their normal scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles
+from fastbode_kernels.seam import Device
+
+from .._columns.bulk import find_bulk
+from .._mixture import em, seeding
+from .._mixture.mixture import Mixture
+from .._mixture.scoring import log_base
+from .marginals import Marginals, fit_marginals, no_warp
+from .splitting import START_DF, split
+
+_MOST_COMPONENTS = 64
+_ITERATIONS, _TOLERANCE = 20, 3e-3  # of EM, which the next round goes on with
+_SAMPLE_ROWS = 6000  # to split components by
+_TRIAL_FITS, _FAR_BEHIND = 3, 0.15  # after so many fits, a view that is this many nats behind is dropped
+_LEAST_GAIN = 0.01  # nats, for twice the components
+_BACKGROUND = 0.02  # the least share of the broad component, which keeps the importance weights bounded
+
+
+class Fit(NamedTuple):
+    mixture: Mixture
+    marginals: Marginals
+    merit: float  # the held-out log-likelihood
+
+    @property
+    def size(self) -> int:
+        return len(self.mixture.weights) - 1
+
+    def beats(self, smaller: "Fit") -> bool:
+        return self.merit > smaller.merit + _LEAST_GAIN
+
+
+class Rows(NamedTuple):
+    training: Doubles
+    levels: Doubles  # the target's log-density at them
+    held_out: Doubles
+    weight: float  # of a training row, in independent draws
+
+
+class _View:
+    """The rows in one set of coordinates."""
+
+    def __init__(self, marginals: Marginals, rows: Rows, device: Device) -> None:
+        self._marginals, self._device = marginals, device
+        self._training = marginals.to_scores(rows.training)[0]
+        self._levels, self._weights = rows.levels, np.full(len(rows.training), rows.weight)
+        self._held_out, self._log_slopes = marginals.to_scores(rows.held_out)
+        self._bulk = find_bulk(self._training, _SAMPLE_ROWS)
+
+    def _improved(self, start: Mixture) -> Fit:
+        found = em.improve(start, self._device, self._training, self._weights, self._bulk, _ITERATIONS, _TOLERANCE)
+        weights = np.append(found.weights[:-1], max(found.weights[-1], _BACKGROUND))
+        means, scales = found.means.copy(), found.scale_matrices.copy()
+        means[-1], scales[-1] = self._bulk.centre, 2 * self._bulk.covariance
+        mixture = Mixture(weights, means, scales, found.df)
+        merit = (log_base(mixture, self._device, self._held_out) - self._log_slopes).mean()
+        return Fit(mixture, self._marginals, float(merit))
+
+    def _single(self) -> Fit:
+        centre, covariance = self._bulk.centre, self._bulk.covariance
+        return self._improved(
+            Mixture([1, _BACKGROUND], [centre] * 2, [covariance, 2 * covariance], [START_DF, seeding.BACKGROUND_DF])
+        )
+
+    def seeded(self, rng: "np.random.Generator") -> Fit:
+        """Look for separate modes: double the number of well-spread seeds until that twice fails to help."""
+        best, size, misses = self._single(), 1, 0
+        while misses < 2 and size < _MOST_COMPONENTS:
+            size *= 2
+            larger = self._improved(seeding.start(self._training, self._weights, size, self._bulk, rng))
+            best, misses = (larger, 0) if larger.beats(best) else (best, misses + 1)
+        return best
+
+    def grown(self, last: Fit | None) -> Fit:
+        """Go on from the last fit, unless one component is as good, and split while that helps."""
+        best, every = self._single(), -(-len(self._training) // _SAMPLE_ROWS)
+        if last and last.size > 1 and (refitted := self._improved(last.mixture)).beats(best):
+            best = refitted
+        fewest = (10 + 3 * best.mixture.dim) / min(1.0, every * self._weights[0])
+        while best.size <= _MOST_COMPONENTS // 2:
+            start = split(best.mixture, self._training[::every], self._levels[::every], self._bulk.scale, fewest)
+            if not (larger := self._improved(start)).beats(best):
+                break
+            best = larger
+        return best
+
+
+class Learner:
+    """Keeps each view's last fit, to go on from, until one falls far behind."""
+
+    def __init__(self, device: Device, rng: "np.random.Generator") -> None:
+        self._device, self._rng, self._n_fits = device, rng, 0
+        self._fits: dict[bool, Fit | None] = {False: None, True: None}  # by whether the columns are warped
+
+    def fit(self, rows: Rows) -> Fit:
+        views = {False: Marginals(no_warp(rows.training.shape[1]))}
+        if True in self._fits and (marginals := fit_marginals(rows.training)):
+            views[True] = marginals
+        keys = [key for key in views if key in self._fits] or [False]
+        generators = dict(zip(keys, self._rng.spawn(len(keys)), strict=True))
+
+        def search(key: bool) -> Fit:
+            view = _View(views[key], rows, self._device)
+            return view.grown(self._fits.get(key)) if self._n_fits else view.seeded(generators[key])
+
+        fits = self._device.map(search, keys)
+        best, self._n_fits = max(fits, key=lambda fit: fit.merit), self._n_fits + 1
+        for key, fit in zip(keys, fits, strict=True):
+            self._fits[key] = fit
+            if self._n_fits >= _TRIAL_FITS and fit.merit < best.merit - _FAR_BEHIND:
+                del self._fits[key]
+        return best
