@@ -20,7 +20,7 @@ from .._core.devices import open_device
 from .._joint.conditioning import Estimate
 from .diagnostics import diagnose
 from .models import Proposal
-from .target import FURTHEST, compiled, show
+from .target import FURTHEST, compiled, show, warn_of_far_faults
 from .warmup import FEWEST_TO_LEARN, warm_up
 
 _CHAINS_FROM_A_POINT = 32  # as many as the widest vector has lanes
@@ -144,6 +144,6 @@ def metropolis(
     log_z = Estimate(value, math.hypot(error, getattr(proposal, "log_z_error", 0.0)))
     acceptance = float(run.counts[:, [WALKS_ACCEPTED, JUMPS_ACCEPTED]].sum() / (n_chains * n_steps))
     result = Sampled(run.draws, acceptance, *diagnose(run.draws, device), time.perf_counter() - started, log_z)
-    target.warn_of_far_faults()
+    warn_of_far_faults(run.records)
     _warn_if_unreliable(result, n_weights, proposal)
     return result

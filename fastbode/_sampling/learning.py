@@ -20,6 +20,7 @@ _SAMPLE_ROWS = 6000  # to split components by
 _TRIAL_FITS, _FAR_BEHIND = 3, 0.15  # after so many fits, a view that is this many nats behind is dropped
 _LEAST_GAIN = 0.01  # nats, for twice the components
 _BACKGROUND = 0.02  # the least share of the broad component, which keeps the importance weights bounded
+_HEAVY_DF, _SAFE_DF = 3.5, 0.7  # near EM's floor; and heavier than a Cauchy
 
 
 class Fit(NamedTuple):
@@ -90,6 +91,15 @@ class _View:
         return best
 
 
+def _with_safe_tail(fit: Fit) -> Fit:
+    """EM's tails stop short of a Cauchy's. Where it wants heavier ones, the broad component provides them."""
+    mixture = fit.mixture
+    if mixture.weights[:-1][mixture.df[:-1] < _HEAVY_DF].sum() < _BACKGROUND:
+        return fit
+    df = np.append(mixture.df[:-1], _SAFE_DF)
+    return fit._replace(mixture=Mixture(mixture.weights, mixture.means, mixture.scale_matrices, df))
+
+
 class Learner:
     """Keeps each view's last fit, to go on from, until one falls far behind."""
 
@@ -114,4 +124,4 @@ class Learner:
             self._fits[key] = fit
             if self._n_fits >= _TRIAL_FITS and fit.merit < best.merit - _FAR_BEHIND:
                 del self._fits[key]
-        return best
+        return _with_safe_tail(best)

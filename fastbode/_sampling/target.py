@@ -44,7 +44,7 @@ class Target:
 
     def __init__(self, function: Any, args: tuple[Any, ...], addresses: tuple[int, int], dim: int, device: Cpu) -> None:
         self._function, self._args, self._addresses, self.dim, self.device = function, args, addresses, dim, device
-        self._near, self._far_fault, self._n_far_faults = no_limits(dim), np.empty(0), 0
+        self._near = no_limits(dim)
         self._cost = _LONGEST_CALL  # seconds for one chain's step, as last measured
 
     def packed(self, warp: Doubles | None = None, lift: Lift = NO_LIFT) -> targets.Target:
@@ -77,9 +77,6 @@ class Target:
                 done += length
 
         self.device.map(work, range(0, n_chains, size))
-        if (counts := records[:, FAR_FAULTS]).any():
-            self._far_fault = records[counts.argmax(), FAULT_POINT:].copy()
-            self._n_far_faults, counts[:] = self._n_far_faults + int(counts.sum()), 0
 
     def __call__(self, rows: Doubles) -> Doubles:
         out, records, packed = np.empty(len(rows)), new_records(*rows.shape), self.packed()
@@ -103,12 +100,13 @@ class Target:
             return ValueError(f"log_density raised {error!r} {place}, where start has {self.dim} column(s); {advice}")
         return ValueError(f"log_density returned {'+inf' if value == np.inf else 'NaN'} {place}; {advice}")
 
-    def warn_of_far_faults(self) -> None:
-        if self._n_far_faults:
-            checks.warn(
-                f"log_density gave NaN, +inf or an exception at {self._n_far_faults:,} point(s) far from every draw "
-                f"of the warm-up, such as x = {show(self._far_fault)}; they were taken to have zero density"
-            )
+
+def warn_of_far_faults(records: Doubles) -> None:
+    if (counts := records[:, FAR_FAULTS]).any():
+        checks.warn(
+            f"log_density gave NaN, +inf or an exception at {counts.sum():,.0f} point(s) far from every draw of the "
+            f"warm-up, such as x = {show(records[counts.argmax(), FAULT_POINT:])}; they were taken to have zero density"
+        )
 
 
 def ran_away(column: int) -> ValueError:

@@ -14,6 +14,7 @@ import fastbode
 from fastbode import Density, Mixture, Network
 from fastbode._sampling import target
 from fastbode._sampling.diagnostics import diagnose
+from fastbode._sampling.learning import Learner, Rows
 from fastbode_kernels.cpu.device import Cpu
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -118,6 +119,14 @@ def test_heavy_tails(start):
     result = sample(CAUCHY, start, 2000 if start == 0 else 50_000)
     check_normal(stats.norm.ppf(stats.cauchy.cdf(result.draws)))
     check(result, result.draws.shape[2] * math.log(math.pi))
+
+
+def test_only_heavy_tailed_draws_get_a_proposal_that_outlasts_a_cauchy():
+    rng = np.random.default_rng(0)
+    normal = rng.normal(size=(4000, 6))
+    for rows, is_heavy in ((normal, False), (normal / rng.normal(size=(4000, 1)), True)):
+        fit = Learner(Cpu(), rng).fit(Rows(rows[:3000], np.zeros(3000), rows[3000:], 1.0))
+        assert (fit.mixture.df.min() < 1) == is_heavy
 
 
 def tilted(**options):
