@@ -150,6 +150,12 @@ class Density:
         """A batch kernel would fill its vectors with copies of a lone point, and a GPU would wait for a launch."""
         return entries.scorer(self._saved.for_points.memory)
 
+    def _placed(self, x: Any) -> Any:
+        """Points on the device, where their results then stay."""
+        if self._placement[0] == "cpu" or self._device.adopt(x) is not None:
+            return x
+        return self._device.upload(self._schema.values(x, "x"))
+
     def _evaluate(self, x: Any, part: int) -> Any:
         device = self._device
         if type(x) is not np.ndarray and device.adopt(x) is None:
@@ -161,21 +167,21 @@ class Density:
                 return result[None] if x.shape == (1,) else result
         return at_points(device, lambda rows: device.evaluate(self._packed, rows, part), x, self._schema)
 
-    def logpdf(self, x: ArrayLike) -> Any:
+    def logpdf(self, x: ArrayLike, *, on_device: bool = False) -> Any:
         """The log-density at points of shape (..., dim), as an array of shape (...).
 
         One point gives a scalar, which may differ by 1e-4 from its value in a batch. When dim is 1, shape (n,)
-        is n points.
+        is n points. On a GPU, the result stays there if `x` is there, or with `on_device`.
         """
-        return self._evaluate(x, LOG_DENSITY)
+        return self._evaluate(self._placed(x) if on_device else x, LOG_DENSITY)
 
-    def pdf(self, x: ArrayLike) -> Any:
+    def pdf(self, x: ArrayLike, *, on_device: bool = False) -> Any:
         """The density, in the shapes of `logpdf`."""
-        return self._evaluate(x, DENSITY)
+        return self._evaluate(self._placed(x) if on_device else x, DENSITY)
 
-    def grad_logpdf(self, x: ArrayLike) -> Any:
+    def grad_logpdf(self, x: ArrayLike, *, on_device: bool = False) -> Any:
         """The gradient of `logpdf`, in the shape of `x` and the order of `columns`; 0 out of bounds."""
-        device = self._device
+        device, x = self._device, self._placed(x) if on_device else x
         return at_points(device, lambda rows: device.gradient(self._packed, rows), x, self._schema)
 
     @lazy
@@ -189,24 +195,28 @@ class Density:
     def _acceptance(self) -> float:
         return sampling.confirmed_acceptance(self._model, self.log_z, self._device)
 
-    def rvs(self, size: int = 1, random_state: RandomState = None) -> Doubles:
-        """Draws, of shape (size, dim).
+    def rvs(self, size: int = 1, random_state: RandomState = None, *, on_device: bool = False) -> Any:
+        """Draws, of shape (size, dim). `on_device` leaves them on the GPU, if the density is on one.
 
         With a ceiling they are exact and independent, by rejection from the base. Without one, each is
         the end of a short Metropolis chain that starts from an importance-resampled point.
         """
         size, rng = checks.integer("size", size, 0), checks.generator(random_state)
         checks.result_fits(size, self._dim)
+        draws = self._draw(size, rng)
+        return draws if on_device else self._device.download(draws)
+
+    def _draw(self, size: int, rng: "np.random.Generator") -> Buffer:
         if size == 0:
-            return np.empty((0, self._dim))
+            return self._device.upload(np.empty((0, self._dim)))
         if self._acceptance >= sampling.MIN_ACCEPTANCE:
-            return self._device.download(sampling.exact_draws(self._model, self.log_z, size, self._device, rng))
+            return sampling.exact_draws(self._model, self.log_z, size, self._device, rng)
         if self.ceiling is not None:
             checks.warn(
                 f"rejection would keep only {self._acceptance:.1e} of its proposals, so these draws "
                 "come from Metropolis chains and are not exact"
             )
-        return self._device.download(sampling.chain_draws(self._model, self._proposal, size, self._device, rng))
+        return sampling.chain_draws(self._model, self._proposal, size, self._device, rng)
 
     def _start(self, start: ArrayLike | None, n_chains: int, rng: "np.random.Generator") -> Buffer:
         model, device = self._model, self._device
@@ -230,6 +240,7 @@ class Density:
         warmup: int | str = "auto",
         thin: int = 1,
         random_state: RandomState = None,
+        on_device: bool = False,
     ) -> Chains:
         """Run chains of random-walk moves and jumps. Poor mixing gives a warning.
 
@@ -245,6 +256,8 @@ class Density:
             The share of proposals that are drawn from the base, which lets chains cross between modes.
         warmup : int or "auto"
             Steps to discard first. "auto" is 200 + 10 dim.
+        on_device : bool
+            Leave the draws on the GPU, if the density is on one.
 
         Returns
         -------
@@ -257,6 +270,9 @@ class Density:
             n_steps=settings.n_steps, warmup=settings.warmup, thin=settings.thin, factor=settings.factor,
             adapt=scale is None, jump_probability=settings.jump_probability,
         )  # fmt: skip
+        if on_device:
+            sampling.check_mixing(chains, n_steps, self._schema, self._device)
+            return chains
         on_host = Chains(self._device.download(chains.draws), chains.acceptance)
         warn_if_poorly_mixed(on_host, n_steps, self._schema)
         return on_host

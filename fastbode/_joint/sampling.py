@@ -6,6 +6,8 @@ import numpy as np
 
 from fastbode_kernels.seam import Buffer, Device
 
+from .._columns.chains import Chains, warn_if_poorly_mixed
+from .._columns.schema import Schema
 from .._core import checks
 from .._core.weights import cap_for_acceptance, log_mean, normalised, resample
 from .._mixture.scoring import draw_base
@@ -15,6 +17,7 @@ from .tilted import Tilted
 
 MIN_ACCEPTANCE = 1e-4
 _MOST_CHAINS = 50_000
+_WATCHED_CHAINS = 32  # as many as the check of mixing reads
 _PILOT_DRAWS = 40  # expected to be accepted; by chance, none is once in exp(40)
 
 
@@ -72,5 +75,14 @@ def chain_draws(model: Tilted, proposal: Proposal, size: int, device: Device, rn
     for first in range(0, size, _MOST_CHAINS):
         states = starting_points(model, proposal, min(size - first, _MOST_CHAINS), device, rng)
         run_chains(model, device, states, rng, n_steps=16 + 4 * dim, warmup=32, thin=17 + 4 * dim)
-        parts.append(device.download(states))
-    return device.upload(np.concatenate(parts))
+        parts.append(states)
+    return device.join(parts)
+
+
+def check_mixing(chains: Chains, n_steps: int, schema: Schema, device: Device) -> None:
+    """`warn_if_poorly_mixed` for draws that stay on the device. Only the chains that it reads come to the host."""
+    n_chains = len(chains.draws)
+    picks = np.arange(0, n_chains, -(-n_chains // _WATCHED_CHAINS))
+    watched = Chains(device.download(device.take(chains.draws, picks)), chains.acceptance)
+    # The acceptance is that of all the chains, so all their steps count as its evidence.
+    warn_if_poorly_mixed(watched, -(-n_steps * n_chains // len(picks)), schema)

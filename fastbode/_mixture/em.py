@@ -71,10 +71,11 @@ def improve(
 ) -> Mixture:
     """Iterate until the mean log-likelihood gains less than `tolerance`. Weights count as numbers of rows."""
     base, previous, total = packed_base(mixture), -math.inf, weights.sum()
+    expect = device.e_steps(rows, weights)
     for iteration in range(n_iterations):
         if iteration % _REFRESH == 0 or iteration == 1:
             nearby = np.ones((-(-len(weights) // RUN), len(base.means)), np.int32)
-        moments = device.expect(base, rows, weights, Shortcuts(_LOG_NEGLIGIBLE, nearby))
+        moments = expect(base, Shortcuts(_LOG_NEGLIGIBLE, nearby))
         if len(alive := np.append(_survivors(moments), -1)) < len(base.means):
             nearby = np.ascontiguousarray(nearby[:, alive])
         nearby[:, -1] = 1

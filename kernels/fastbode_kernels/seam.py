@@ -71,6 +71,7 @@ class Shortcuts(NamedTuple):
 
 
 NO_SHORTCUTS, RUN = Shortcuts(), 64
+EStep: TypeAlias = Callable[[Base, Shortcuts], Moments]
 
 
 class Adam(NamedTuple):
@@ -107,6 +108,9 @@ class Device(Protocol):
     def take(self, rows: Buffer, indices: Integers) -> Buffer:
         """A new buffer holding rows[indices]."""
 
+    def join(self, parts: Sequence[Buffer]) -> Buffer:
+        """A new buffer holding the rows of one or more, in order."""
+
     def evaluate(self, model: Model, rows: Buffer, part: int) -> Buffer:
         """One value for each row. Raises NonFiniteError for the first row that is not finite."""
 
@@ -121,6 +125,9 @@ class Device(Protocol):
 
     def expect(self, base: Base, rows: Buffer, weights: Doubles, shortcuts: Shortcuts = NO_SHORTCUTS) -> Moments:
         """The E step of weighted EM."""
+
+    def e_steps(self, rows: Buffer, weights: Doubles) -> EStep:
+        """`expect` on these rows, for one thread to call many times. It may keep memory on the device meanwhile."""
 
     def train(
         self, network: Ensemble, state: Floats, positives: Buffer, negatives: Buffer, adam: Adam, rates: Doubles

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import types
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -11,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastbode
 from fastbode import MLP, BoostedDensity, Density, Mixture
 from fastbode._core.devices import open_device
-from fastbode_kernels.seam import LOG_DENSITY, Adam, Moves
+from fastbode_kernels.seam import LOG_DENSITY, NO_SHORTCUTS, Adam, Moves
 
 from .. import reference
-from ..models import random_model, random_network, varied_density
+from ..models import random_mixture, random_model, random_network, varied_density
 
 
 class CutSmall:
@@ -26,8 +27,10 @@ class CutSmall:
         from fastbode_kernels.cuda.device import Gpu
         from fastbode_kernels.cuda.runtime import DEFAULT_BUDGET
 
-        budget = DEFAULT_BUDGET._replace(launch_work=1, thread_work=1, block_work=0, fewest_rows=5, run=2)
-        with mock.patch("fastbode_kernels.cuda.open_gpu", lambda: Gpu(budget._replace(tile_blocks=2))):
+        budget = DEFAULT_BUDGET._replace(launch_work=1, thread_work=1, tile_work=1, block_work=0, fewest_rows=5)
+        with mock.patch(
+            "fastbode_kernels.cuda.open_gpu", lambda: Gpu(budget._replace(tile_blocks=2, run=2, host_sums=0))
+        ):
             yield
 
 
@@ -72,7 +75,74 @@ VIEWS = {
 }
 
 
+# Changes to the budget that send a small step down each route, in several tiles and launches.
+ROUTES = {
+    "one block": {"shared_bytes": 1500, "block_work": 10**9, "tile_work": 60_000},
+    "spread": {"block_work": 0, "tile_blocks": 2},
+    "too wide for shared memory": {"shared_bytes": 0, "tile_blocks": 2},
+}
+
+
+def device_with(**changes):
+    from fastbode_kernels.cuda.device import Gpu
+    from fastbode_kernels.cuda.runtime import DEFAULT_BUDGET
+
+    return Gpu(DEFAULT_BUDGET._replace(**changes))
+
+
+def check_training(device, features, n_steps):
+    """Neither the widths nor the last tile are multiples of 4, and a padded unit's sigmoid is not 0."""
+    rng = np.random.default_rng(0)
+    network, classes = random_network(rng, 2, (9, 6), "sigmoid", features), rng.normal(size=(2, 20, 2))
+    adam, rates = Adam(9, 0.5, 0.9, 0.1, 5, 0), np.full(n_steps, 0.05)
+    state = np.float32([[1], [0], [0]]) * network._weights
+    device.train(network._alone.ensemble, state, *map(device.upload, classes), adam, rates)
+    assert_allclose(state, reference.train(network, *classes, adam, rates), 1e-3, 1e-5)
+
+
+def check_e_steps(device):
+    """One set of buffers serves another mixture of its size, and then a smaller one."""
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(13, 2)), rng.uniform(0, 2, 13)
+    expect = device.e_steps(device.upload(x), weights)
+    for base in (random_mixture(rng, 2, size) for size in (3, 3, 1)):
+        found, (likelihood, totals, products) = expect(base._packed, NO_SHORTCUTS), reference.moments(base, x, weights)
+        assert_allclose([found.log_likelihood, *found.totals.flat], [likelihood, *totals.flat], 1e-4, 1e-5)
+        assert_allclose(np.tril(found.products), np.tril(products), 1e-4, 1e-5)
+
+
 class Checks:
+    @pytest.mark.parametrize("route", ROUTES)
+    def test_each_route_of_training(self, route):
+        check_training(device_with(**ROUTES[route]), "whitened", 3)
+
+    def test_e_steps_that_share_their_buffers(self):
+        check_e_steps(open_device("cuda"))
+
+    def test_results_stay_on_the_device_when_asked(self, densities):
+        (on_cpu, on_gpu), x = densities, np.random.default_rng(0).normal(size=(3, 2))
+        for ask in (
+            lambda density, **options: density.logpdf(x, **options),
+            lambda density, **options: density.pdf(x.tolist(), **options),
+            lambda density, **options: density.grad_logpdf(x[0], **options),
+            lambda density, **options: density.rvs(3, 1, **options),
+            lambda density, **options: density.metropolis(3, 2, start=x[0], warmup=0, random_state=1, **options).draws,
+        ):
+            expected, found = ask(on_cpu), ask(on_gpu, on_device=True)
+            assert not isinstance(found, np.ndarray) and found.shape == expected.shape
+            assert_allclose(read_in_place(found), expected, 1e-3, 1e-4)
+            assert_array_equal(ask(on_cpu, on_device=True), expected, strict=True)
+        assert np.asarray(on_gpu.rvs(0, on_device=True)).shape == (0, 2)
+        assert type(on_gpu.metropolis(3, 1, start=Foreign(x[0]), warmup=0).draws) is np.ndarray
+
+    def test_chains_that_stay_on_the_device_still_warn(self):
+        density = Density(Mixture([1], [[0]], [[[1]]]), [], []).to("cuda")
+        settings = {"start": 0, "scale": 1e9, "jump_probability": 0, "warmup": 0, "random_state": 0, "on_device": True}
+        with pytest.warns(UserWarning, match="accepted only"):
+            density.metropolis(50, 2, **settings)
+        with warnings.catch_warnings(action="error"):
+            density.metropolis(40, 2, **settings)
+
     def test_the_generator_gives_the_words_of_the_cpu(self):
         from numba import int64
 
@@ -148,7 +218,10 @@ class Checks:
     def test_bad_device_arrays_are_refused(self, densities):
         elsewhere = Foreign(np.zeros((2, 2)))
         elsewhere.device = types.SimpleNamespace(type="cuda", index=99)
+        from_numba = Foreign(np.zeros((2, 2)))
+        from_numba.gpu_data = mock.Mock(**{"context.device": types.SimpleNamespace(id=98)})
         for x, message in [
+            (from_numba, "on GPU 98"),
             (Foreign(np.float32([[0, 0], [1, np.nan]])), "NaN at row 1, column 1"),
             (Foreign(np.zeros((2, 3))), "last axis"),
             (Foreign(np.zeros((2, 2)), lambda a: a[:0]), "empty"),
@@ -177,7 +250,7 @@ class Checks:
         with pytest.raises(ValueError, match="limit is 8,192"):
             device.evaluate(network._alone, rows, LOG_DENSITY)
         state = np.zeros((3, len(network._weights)), np.float32)
-        with pytest.raises(ValueError, match="limit is 12,031"):
+        with pytest.raises(ValueError, match="limit is 8,192"):
             device.train(network._alone.ensemble, state, rows, rows, Adam(1, 0, 0, 0, 0, 0), np.ones(1))
 
     def test_threads_can_share_a_density(self):

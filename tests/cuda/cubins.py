@@ -6,26 +6,29 @@ exactly the arguments that a launch would pass.
 
 import contextlib
 import ctypes
+import importlib.util
+import os
 import re
 import sys
+import tempfile
 import types
 from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+import pytest
 
+from benchmarks.gpu_launches import recording
 from fastbode_kernels.seam import LOG_DENSITY, Adam, Moves
 
-from ..models import random_model, random_network
+from ..models import random_mixture, random_model, random_network
 
 ARCHITECTURES = ((8, 0), (9, 0))
 
-
-class Launch(NamedTuple):
-    kernel: object
-    signature: tuple
-    grid: tuple
-    arguments: tuple
+needs_compiler = pytest.mark.skipif(
+    importlib.util.find_spec("numba_cuda") is None or os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0",
+    reason="needs numba-cuda, from the cu12 or cu13 extra, without its simulator",
+)
 
 
 class Cubin(NamedTuple):
@@ -50,55 +53,31 @@ def benchmark_model(dim, width):
     return random_model(rng, dim, networks, size=1, ceiling=0.0)
 
 
-def _typed_array(shape, dtype, strides=None, fill=0):
-    from numba.cuda.cudadrv.devicearray import DeviceNDArray
-
-    host = np.full(shape, fill, dtype)
-    memory = types.SimpleNamespace(device_ctypes_pointer=types.SimpleNamespace(value=256))
-    array = DeviceNDArray(host.shape, strides or host.strides, host.dtype, gpu_data=memory)
-    array.copy_to_host = host.copy
-    return array
+def accept_all(launch):
+    if launch.name == "count_runs":
+        launch.arguments[-1].host[:] = 1
 
 
-@contextlib.contextmanager
-def recording():
-    """Give a device that launches nothing, and the list of what it would have launched."""
-    from numba import cuda
-    from numba.cuda.dispatcher import CUDADispatcher
+def signature_of(launch):
+    from numba.cuda.typing.typeof import typeof
 
-    from fastbode_kernels.cuda.device import Gpu
-
-    launches = []
-
-    def call(kernel, arguments, configured):
-        grid = (configured.griddim[0], configured.blockdim[0], configured.sharedmem)
-        launches.append(Launch(kernel, tuple(map(kernel.typeof_pyval, arguments)), grid, arguments))
-
-    replacements = {
-        "to_device": lambda array: _typed_array(array.shape, array.dtype, array.strides, array),
-        # Ones, so that rejection finds an accepted proposal in each run.
-        "device_array": lambda size, dtype: _typed_array(size, dtype, fill=1),
-        "from_cuda_array_interface": lambda memory, owner: _typed_array(memory["shape"], memory["typestr"]),
-        "synchronize": lambda: None,
-    }
-    with (
-        mock.patch.multiple(cuda, **replacements),
-        mock.patch.multiple(CUDADispatcher, call=call, specialize=lambda kernel, *_: kernel),
-    ):
-        yield Gpu(), launches
+    return tuple(map(typeof, launch.arguments))
 
 
-def launches_for(model):
-    """What every operation on a model launches."""
-    dim = model.base.dim
-    with recording() as (device, launches):
-        rows = device.upload(np.zeros((1000, dim)))
+def launches_for(model, wide=False):
+    """What every operation on a model launches. `wide` adds training on samples that no shared memory holds."""
+    dim, networks = model.base.dim, model.networks[:3]
+    if wide:
+        networks += (random_network(np.random.default_rng(0), dim, (4000,)),)
+    with recording(accept_all) as (device, launches):
+        rows, many = device.upload(np.zeros((1000, dim))), device.upload(np.zeros((10_000, 8)))
         device.evaluate(model.packed, rows, LOG_DENSITY)
         device.gradient(model.packed, rows)
         device.draw(model.packed, 3, 2**63 - 1)
         device.metropolis(model.packed, rows, np.eye(dim), Moves(10, 11, 0, np.int64(1), 0))
         device.expect(model.base._packed, rows, np.ones(1000))
-        for network in model.networks[:3]:
+        device.expect(random_mixture(np.random.default_rng(0), 8, 50)._packed, many, np.ones(len(many)))
+        for network in networks:
             for batch_size in (1, 128, 10_000):
                 state, adam = np.zeros((3, len(network._weights)), np.float32), Adam(batch_size, 0, 0.9, 0, 1, 0)
                 device.train(network._alone.ensemble, state, rows, rows, adam, np.ones(2))
@@ -106,16 +85,22 @@ def launches_for(model):
 
 
 @contextlib.contextmanager
-def without_driver():
-    """Stand in for the few private calls by which numba-cuda reaches the driver to compile and launch."""
+def without_driver(cache=None, cc=ARCHITECTURES[0]):
+    """Stand in for the few private calls by which numba-cuda reaches the driver. The disk cache is empty by default."""
+    from numba import cuda
     from numba.cuda import codegen, dispatcher
+    from numba.cuda.core import config
 
-    gpu = types.SimpleNamespace(compute_capability=ARCHITECTURES[0])
+    gpu = types.SimpleNamespace(compute_capability=cc, id=0)
     with (
+        tempfile.TemporaryDirectory() as empty,
+        mock.patch.object(config, "CACHE_DIR", str(cache or empty)),
+        mock.patch.object(cuda, "get_current_device", lambda: gpu),
         mock.patch.object(dispatcher, "get_current_device", lambda: gpu),
-        mock.patch.object(dispatcher._Kernel, "bind"),
+        mock.patch.object(codegen.devices, "get_context", lambda: types.SimpleNamespace(device=gpu)),
+        # Binding makes the cubin, which is cached with the kernel.
+        mock.patch.object(dispatcher._Kernel, "bind", lambda kernel: cache and kernel.library.get_cubin()),
         mock.patch.object(codegen.CUDACodeLibrary, "get_cufunc"),
-        mock.patch.object(codegen.CUDACodeLibrary, "_ensure_cc", lambda _, cc: cc or ARCHITECTURES[0]),
         mock.patch.object(dispatcher, "launch") as driver_launch,
     ):
         yield driver_launch
@@ -130,14 +115,14 @@ def device_function_ptx(function):
         return cuda.compile_ptx(function.py_func, signature, cc=ARCHITECTURES[-1], device=True)[0]
 
 
-def _kernel_ptx(launch, cc):
+def kernel_ptx(launch, target=None, **settings):
     """Compile and launch as the device does, and check what reaches the driver against the kernel."""
     from fastbode_kernels.cuda.runtime import Grid, prepare
 
-    with without_driver() as driver_launch:
+    with without_driver(**settings) as driver_launch:
         prepare(launch.kernel, Grid(*launch.grid), *launch.arguments)(*launch.arguments)
         (compiled,) = launch.kernel.specialize(*launch.arguments).overloads.values()
-        ptx = compiled.library.get_asm_str(cc)
+        ptx = compiled.library.get_asm_str(target)
     _, configuration, _, *values = driver_launch.call_args.args
     assert (configuration.grid[0], configuration.block[0], configuration.shmem_size or 0) == launch.grid
     passed = [8 * ctypes.sizeof(value) if not isinstance(value, int) else 64 for value in values]
@@ -152,9 +137,9 @@ _built = {}
 def build(launch, cc):
     from cuda.core import Linker, LinkerOptions, ObjectCode
 
-    key = (launch.kernel, launch.signature, cc)
+    key = (launch.kernel, signature_of(launch), cc)
     if key not in _built:
-        ptx = _kernel_ptx(launch, cc)
+        ptx = kernel_ptx(launch, cc)
         options = LinkerOptions(arch="sm_{}{}".format(*cc), verbose=True, no_cache=True)
         linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
         code, log = linker.link("cubin").code, linker.get_info_log()
@@ -178,12 +163,12 @@ def main():
     models |= {f"default, {dim} columns": default_model(dim) for dim in map(int, sys.argv[1:] or (2, 8, 64))}
     print("model | kernel | registers | spilled bytes | local bytes | shared bytes (each for sm_80 / sm_90)")
     for name, model in models.items():
-        launches = launches_for(model)
+        launches = launches_for(model, wide=True)
         for kernel, launch in {launch.kernel: launch for launch in launches}.items():
             cubins = [build(launch, cc) for cc in ARCHITECTURES]
             shared = max(other.grid[2] for other in launches if other.kernel is kernel)
             used = [" / ".join(map(str, pair)) for pair in zip(*(cubin[2:5] for cubin in cubins), strict=True)]
-            print(name, kernel.__name__, *used, shared + cubins[-1].static_shared, sep=" | ", flush=True)
+            print(name, launch.name, *used, shared + cubins[-1].static_shared, sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

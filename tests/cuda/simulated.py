@@ -1,15 +1,16 @@
 """The tests that `test_simulator` runs in a process of their own, with NUMBA_ENABLE_CUDASIM=1."""
 
+import contextlib
 import ctypes
 import math
 import sys
-import types
 
 import numpy as np
 import pytest
 
 from ..kernels.contract import contract
-from .checks import Checks, CutSmall, densities  # noqa: F401
+from .checks import ROUTES, Checks, CutSmall, check_e_steps, check_training, densities, device_with  # noqa: F401
+from .races import watching
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -40,7 +41,6 @@ def _simulator():
         interface = property(lambda array: array._ary.__array_interface__)
         patch.setattr(FakeCUDAArray, "__cuda_array_interface__", interface, raising=False)
         patch.setattr(cuda, "from_cuda_array_interface", view, raising=False)
-        patch.setattr(cuda, "get_current_device", lambda: types.SimpleNamespace(id=0))
         patch.setattr(cuda, "device_array", lambda size, dtype: FakeCUDAArray(poisoned(size, dtype)))
         patch.setattr(kernelapi.FakeCUDALocal, "array", staticmethod(poisoned))
         patch.setattr(kernelapi.FakeCUDAShared, "__init__", start_shared)
@@ -57,3 +57,23 @@ class TestShortLaunches(CutSmall, contract("cuda", examples=6, max_rows=13, max_
 
 class TestChecks(Checks):
     pass
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_training_has_no_race(route):
+    with watching() as faults:
+        check_training(device_with(**ROUTES[route] | {"tile_work": 10**9, "tile_threads": 5}), "whitened", 2)
+    assert faults == []
+
+
+def test_em_has_no_race():
+    with watching() as faults:
+        check_e_steps(device_with(row_threads=3, host_sums=0))
+    assert faults == []
+
+
+def test_a_missing_barrier_is_found(monkeypatch):
+    monkeypatch.setattr("numba.cuda.simulator.kernelapi.FakeCUDAModule.syncthreads", lambda _: None)
+    with watching() as faults, contextlib.suppress(AssertionError):
+        check_e_steps(device_with(row_threads=3))
+    assert any("a race" in fault for fault in faults)

@@ -1,28 +1,37 @@
 """Every kernel compiles for real GPUs, and fits them. No driver is needed."""
 
 import importlib
-import importlib.util
-import os
 import re
 
 import numpy as np
 import pytest
 
-from .checks import Foreign
-from .cubins import ARCHITECTURES, benchmark_model, build, default_model, device_function_ptx, launches_for, recording
+from benchmarks.gpu_launches import recording
 
-pytestmark = pytest.mark.skipif(
-    importlib.util.find_spec("numba_cuda") is None or os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0",
-    reason="needs numba-cuda, from the cu12 or cu13 extra, without its simulator",
+from .checks import Foreign
+from .cubins import (
+    ARCHITECTURES,
+    benchmark_model,
+    build,
+    default_model,
+    device_function_ptx,
+    launches_for,
+    needs_compiler,
+    signature_of,
 )
+from .instructions import innermost_loops, tally
+
+pytestmark = needs_compiler
 
 
 def kernel_names():
     """Those that are compiled for each shape are made by a function called NAME_kernel."""
+    from fastbode_kernels.cuda.runtime import Kernel
+
     names = set()
-    for module in ("buffers", "ensemble", "metropolis", "mixture", "training"):
+    for module in ("buffers", "em", "ensemble", "metropolis", "training"):
         for name, value in vars(importlib.import_module(f"fastbode_kernels.cuda.{module}")).items():
-            if name.endswith("_kernel") or getattr(value, "targetoptions", {}).get("device") is False:
+            if name.endswith("_kernel") or isinstance(value, Kernel):
                 names.add(name.removesuffix("_kernel"))
     return names
 
@@ -30,7 +39,7 @@ def kernel_names():
 def check_fits(launch, cubin):
     blocks, threads, shared = launch.grid
     assert cubin.code.startswith(b"\x7fELF")
-    assert cubin.spilled == 0, launch.kernel.__name__
+    assert cubin.spilled == 0, launch.name
     assert blocks >= 1 and threads * (-(-cubin.registers // 8) * 8) <= 65_536
     assert shared + cubin.static_shared <= 48 * 1024
     assert ".extern .func" not in cubin.ptx
@@ -45,23 +54,35 @@ def conversions(*dtypes):
 
 def test_every_kernel_of_the_default_model_and_the_benchmarks():
     """One test, since the kernels share the compiled forms of their device functions."""
-    launches = launches_for(default_model(8)) + launches_for(benchmark_model(8, 32))
+    launches = launches_for(default_model(8), wide=True) + launches_for(benchmark_model(8, 32))
     # Both models, and all the networks of a fit, share one compiled form of each kernel but `convert`.
-    assert len({(launch.kernel, launch.signature) for launch in launches}) == len(kernel_names()) - 1
+    assert len({(launch.kernel, signature_of(launch)) for launch in launches}) == len(kernel_names()) - 1
     launches += conversions("f2", "f4", "?")
-    assert {launch.kernel.__name__ for launch in launches} == kernel_names()
+    assert {launch.name for launch in launches} == kernel_names()
     small = launches_for(benchmark_model(2, 10))
-    launches += [launch for launch in small if launch.kernel.__name__ in ("evaluate", "metropolis")]
+    launches += [launch for launch in small if launch.name in ("evaluate", "metropolis")]
     for launch in launches:
         for cc in ARCHITECTURES:
             cubin = build(launch, cc)
             check_fits(launch, cubin)
-            if launch.kernel.__name__ in ("evaluate", "metropolis"):
+            if launch.name in ("evaluate", "metropolis"):
                 assert "ld.global.v4.f32" in cubin.ptx
-            if launch.kernel.__module__.endswith("training"):
+            if launch.kernel.function.__module__.endswith("training"):
                 # Standardising rounds float64 to float32, and nothing may go the other way.
                 assert "cvt.f64.f32" not in cubin.ptx
+            if launch.name in ("train_in_block", "spread_gradients", "spread_wide_gradients"):
+                check_products(launch, cubin)
     check_networks_are_float32()
+
+
+def check_products(launch, cubin):
+    loops = [loop for loop in innermost_loops(cubin.ptx) if tally(loop, r"\bld\.\w+\.v4") >= 8]
+    assert len(loops) == 3 and cubin.local == 0
+    for loop in loops:
+        assert len(loop) < 1.7 * tally(loop, "fma.rn.f32")
+    # Threads read weights that others have written, which the read-only cache would not see.
+    assert "ld.global.nc" not in cubin.ptx
+    assert re.findall(r"\.shared \.align (\d+)", cubin.ptx) == (["16"] if launch.grid[2] else [])
 
 
 def check_networks_are_float32():

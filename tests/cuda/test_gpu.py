@@ -47,7 +47,7 @@ def test_sizes_that_fill_the_gpu(densities):  # noqa: F811
     assert_allclose(np.median(found, axis=0), np.median(expected, axis=0), 0, 0.01)
 
 
-@pytest.mark.parametrize("batch_size", [16, 256, 50_001])
+@pytest.mark.parametrize("batch_size", [16, 127, 256, 50_001])
 def test_training_is_right_and_repeats_exactly(batch_size):
     rng, device = np.random.default_rng(0), open_device("cuda")
     network = random_network(rng, 8, (64, 64), "tanh", "fourier")

@@ -180,4 +180,9 @@ def contract(device_name, *, examples=40, max_rows=300, max_dim=64, max_width=70
             device, x, picks = open_device(device_name), np.arange(15.0).reshape(5, 3), np.array([4, 4, 0, 2])
             assert_array_equal(device.download(device.take(device.upload(x), picks)), x[picks])
 
+        def test_join(self):
+            device, x = open_device(device_name), np.arange(15.0).reshape(5, 3)
+            parts = [device.upload(part) for part in np.split(x, [1, 1, 4])]
+            assert_array_equal(device.download(device.join(parts)), x)
+
     return Contract

@@ -13,6 +13,7 @@ from ..seam import (
     RUN,
     Adam,
     Buffer,
+    EStep,
     Item,
     Moments,
     Moves,
@@ -64,6 +65,9 @@ class Cpu:
 
     def take(self, rows: Buffer, indices: Integers) -> Buffer:
         return _contiguous(rows.take(indices, axis=0))
+
+    def join(self, parts: Sequence[Buffer]) -> Buffer:
+        return np.concatenate(parts)
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         return threads.run(function, items, self.n_threads)
@@ -152,6 +156,9 @@ class Cpu:
                 for total, part in zip(sums, (likelihood, totals, products[:, : dim + 1, : dim + 1]), strict=True):
                     total += part
         return Moments(float(sums[0][0]), sums[1], sums[2])
+
+    def e_steps(self, rows: Buffer, weights: Doubles) -> EStep:
+        return lambda base, shortcuts: self.expect(base, rows, weights, shortcuts)
 
     def train(
         self, network: Ensemble, state: Floats, positives: Buffer, negatives: Buffer, adam: Adam, rates: Doubles

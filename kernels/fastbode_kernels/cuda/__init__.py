@@ -11,7 +11,10 @@ import numpy as np
 
 from ..seam import Device
 
-_INSTALL = 'pip install ".[cu12]" in a checkout of fastbode, or ".[cu13]" for a driver from r580 on'
+_INSTALL = (
+    'pip install ".[cu12]" in a checkout of fastbode, or ".[cu13]" for a driver from r580 on and a GPU of '
+    "compute capability 7.5 or more"
+)
 
 
 def open_gpu() -> Device:
@@ -19,7 +22,7 @@ def open_gpu() -> Device:
     if importlib.util.find_spec("numba_cuda") is None:
         raise RuntimeError(f'device="cuda" needs numba-cuda: {_INSTALL}')
     try:
-        from .runtime import SIMULATED, cuda
+        from .runtime import SIMULATED, check_capability, cuda
     except ImportError as error:
         raise RuntimeError(f'device="cuda" cannot load numba-cuda ({error}): {_INSTALL}') from error
     if not cuda.is_available():
@@ -29,6 +32,8 @@ def open_gpu() -> Device:
         )
     if not SIMULATED and np.lib.NumpyVersion(np.__version__) >= "2.5.0":
         raise RuntimeError(f"numba-cuda needs NumPy below 2.5, not {np.__version__}: {_INSTALL}")
+    if not SIMULATED:
+        check_capability()
     from .device import Gpu
 
     return Gpu()

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float64
 
 from ..layout import Doubles
-from .runtime import Array, Budget, cuda, empty, kernel, launch, row_grid, to_device
+from .runtime import Array, Budget, cuda, current_gpu, empty, kernel, launch, row_grid, to_device
 
 
 class DeviceArray:
@@ -18,8 +18,9 @@ class DeviceArray:
 
     dtype = np.dtype(float64)
 
-    def __init__(self, flat: Array, shape: tuple[int, ...]) -> None:
+    def __init__(self, flat: Array, shape: tuple[int, ...], gpu: int | None = None) -> None:
         self.flat, self.shape = flat, tuple(map(int, shape))
+        self.gpu = current_gpu() if gpu is None else gpu
 
     @classmethod
     def empty(cls, *shape: int) -> "DeviceArray":
@@ -33,10 +34,10 @@ class DeviceArray:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return f"<float64 array of shape {self.shape} on the GPU>"
+        return f"<float64 array of shape {self.shape} on GPU {self.gpu}>"
 
     def reshape(self, *shape: Any) -> "DeviceArray":
-        return DeviceArray(self.flat, np.broadcast_to(0, self.shape).reshape(*shape).shape)
+        return DeviceArray(self.flat, np.broadcast_to(0, self.shape).reshape(*shape).shape, self.gpu)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Doubles:
         if copy is False:
@@ -109,17 +110,26 @@ def flagged(flags: Array, size: int, budget: Budget) -> tuple[Array, int]:
     return indices, int(ends[-1])
 
 
+def _gpu_of(array: Any) -> Any:
+    """The interface does not say which GPU holds an array, but its library does."""
+    if isinstance(array, DeviceArray):
+        return array.gpu
+    # Numba's arrays name it through their context, and CuPy's, PyTorch's and JAX's directly.
+    place = getattr(getattr(getattr(array, "gpu_data", None), "context", array), "device", None)
+    return getattr(place, "index", None) if hasattr(place, "type") else getattr(place, "id", None)
+
+
 def _check_same_gpu(array: Any) -> None:
-    """The interface does not say which GPU holds an array, but CuPy and PyTorch do."""
-    place = getattr(array, "device", None)
-    index = getattr(place, "index", None) if hasattr(place, "type") else getattr(place, "id", None)
-    if isinstance(index, int) and index != (current := int(cuda.get_current_device().id)):
-        raise ValueError(f"the array is on GPU {index}, but fastbode is using GPU {current}; move it there")
+    if isinstance(index := _gpu_of(array), int) and index != (current := current_gpu()):
+        raise ValueError(
+            f"the array is on GPU {index}, but the current one is GPU {current}; move the array, or switch GPUs"
+        )
 
 
 def adopt(array: Any, budget: Budget) -> DeviceArray | None:
     """View C-ordered float64 in place. Anything else is converted, on the device."""
     if isinstance(array, DeviceArray):
+        _check_same_gpu(array)
         return array
     interface = getattr(array, "__cuda_array_interface__", None)
     if interface is None:

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..layout import Base, Doubles, Ensemble, Floats, Integers, Model, row_cost
-from ..seam import NO_SHORTCUTS, Adam, Buffer, Item, Moments, Moves, NonFiniteError, Result, Shortcuts
-from . import buffers, ensemble, metropolis, mixture, training
+from ..seam import NO_SHORTCUTS, Adam, Buffer, EStep, Item, Moments, Moves, NonFiniteError, Result, Shortcuts
+from . import buffers, em, ensemble, metropolis, trainer
 from .buffers import DeviceArray
-from .resident import Residents, stack_height
-from .runtime import DEFAULT_BUDGET, Budget, Grid, empty, launch, row_grid, to_device
+from .resident import Residents, check_height, stack_height
+from .runtime import DEFAULT_BUDGET, Budget, Grid, cuda, empty, launch, row_grid, to_device
 
 _MOST_PROPOSED = 1 << 24  # float64s in one batch of proposals
-_MOST_SUMS = 1 << 23  # float64s in EM's partial sums
 
 
 def _ranges(size: int, length: int) -> Iterator[tuple[int, int]]:
@@ -42,6 +41,15 @@ class Gpu:
             raise IndexError(f"indices must be from 0 to {len(rows) - 1}")
         out = DeviceArray.empty(len(indices), *rows.shape[1:])
         self._gather(rows.flat, to_device(indices, np.int64), len(indices), out, 0)
+        return out
+
+    def join(self, parts: Sequence[Buffer]) -> Buffer:
+        out, filled = DeviceArray.empty(sum(map(len, parts)), *parts[0].shape[1:]), 0
+        for part in parts:
+            if part.size:
+                out.flat[filled : filled + part.size].copy_to_device(part.flat[: part.size])
+                filled += part.size
+        cuda.synchronize()
         return out
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -87,6 +95,8 @@ class Gpu:
         while filled < size:
             batch = batch_for(size - filled)
             launch(kernel, self._grid(batch), placed, int(seed), proposed, proposed + batch, proposals, flags)
+            if batch == size and not filled and flags.copy_to_host()[:size].all():
+                return DeviceArray(proposals, (size, dim))  # as every draw of a base alone does
             indices, n_accepted = buffers.flagged(flags, batch, self._budget)
             count = min(n_accepted, size - filled)
             self._gather(proposals, indices, count, out, filled)
@@ -94,25 +104,17 @@ class Gpu:
         return out
 
     def expect(self, base: Base, rows: Buffer, weights: Doubles, shortcuts: Shortcuts = NO_SHORTCUTS) -> Moments:
-        (size, dim), budget, placed = base.means.shape, self._budget, self._residents.base(base)
-        tiling = mixture.tiling_for(dim, budget.tile_threads)
-        n_sums, n_tiles = size * tiling.n_entries, -(-len(rows) // tiling.length)
-        n_slabs = max(1, min(-(-2 * budget.tile_blocks // size), n_tiles, _MOST_SUMS // n_sums))
-        grid = Grid(n_slabs * size, budget.tile_threads, 8 * tiling.length * tiling.stride)
-        levels, shares = empty(len(rows)), to_device(weights)
-        slabs, sums = empty(n_slabs * n_sums), empty(n_sums)
-        # Even without rows there is one launch, which clears the sums.
-        for first, last in [*_ranges(len(rows), self._rows_in_launch(10 * n_sums + 200 * size))] or [(0, 0)]:
-            launch(mixture.log_densities, self._grid(last - first), placed, rows.flat, dim, first, last, levels)
-            launch(mixture.expect, grid, placed, rows.flat, levels, shares, tiling, first, last, slabs)
-        launch(buffers.sum_slabs, self._grid(n_sums), slabs, sums)
-        return mixture.to_moments(sums.copy_to_host(), dim)
+        return self.e_steps(rows, weights)(base, shortcuts)
+
+    def e_steps(self, rows: Buffer, weights: Doubles) -> EStep:
+        return em.ESteps(rows, weights, self._budget)
 
     def train(
         self, network: Ensemble, state: Floats, positives: Buffer, negatives: Buffer, adam: Adam, rates: Doubles
     ) -> None:
+        check_height(network)  # before the training, since the network could not be scored afterwards
         placed = self._residents.ensemble(network)
-        training.train(network, placed, state, (positives, negatives), adam, rates, self._budget)
+        trainer.train(network, placed, state, (positives, negatives), adam, rates, self._budget)
 
     def metropolis(self, model: Model, states: Buffer, factor: Doubles, moves: Moves) -> tuple[Buffer, Integers]:
         (n_chains, dim), budget = states.shape, self._budget

@@ -50,7 +50,7 @@ def dot(left: Array, left_at: int, left_step: int, right: Array, right_at: int, 
 
 
 @inline
-def _padded(size: int) -> int:
+def padded(size: int) -> int:
     return (size + 3) & -4
 
 
@@ -73,18 +73,20 @@ def _dense(layer: Layer, weights: Array, stack: Array, floor: Single) -> None:
     for unit in range(0, n_wide, 16):
         a, b = load_quad(weights, biases + unit), load_quad(weights, biases + unit + 4)
         c, d = load_quad(weights, biases + unit + 8), load_quad(weights, biases + unit + 12)
-        for i in range(layer.n_in):
-            x, at = stack[uint32(layer.source + i)], layer.start + i * layer.stride + unit
+        at, source = layer.start + unit, layer.source
+        while at < biases:  # `range` would add a dozen instructions to each pass
+            x = stack[uint32(source)]
             a, b = _add_scaled(a, weights, at, x), _add_scaled(b, weights, at + 4, x)
             c, d = _add_scaled(c, weights, at + 8, x), _add_scaled(d, weights, at + 12, x)
+            at, source = at + layer.stride, source + 1
         _store(stack, layer.target + unit, a, floor)
         _store(stack, layer.target + unit + 4, b, floor)
         _store(stack, layer.target + unit + 8, c, floor)
         _store(stack, layer.target + unit + 12, d, floor)
     for unit in range(n_wide, layer.stride, 4):
-        a = load_quad(weights, biases + unit)
-        for i in range(layer.n_in):
-            a = _add_scaled(a, weights, layer.start + i * layer.stride + unit, stack[uint32(layer.source + i)])
+        a, at, source = load_quad(weights, biases + unit), layer.start + unit, layer.source
+        while at < biases:
+            a, at, source = _add_scaled(a, weights, at, stack[uint32(source)]), at + layer.stride, source + 1
         _store(stack, layer.target + unit, a, floor)
 
 
@@ -121,7 +123,7 @@ def forward(ensemble: Any, index: int, stack: Array) -> tuple[int, int]:
     for depth in range(n_layers):
         n_in, n_out = ensemble.widths[widths_at + depth], ensemble.widths[widths_at + depth + 1]
         is_hidden = depth + 1 < n_layers
-        layer = Layer(n_in, n_out, _padded(n_out) if is_hidden else 1, start, source, target)
+        layer = Layer(n_in, n_out, padded(n_out) if is_hidden else 1, start, source, target)
         floor = ZERO if is_hidden and activation == RELU else -_INFINITY
         if depth == 0 and networks[index, layout.FEATURES] == HATS:
             _sparse(layer, networks[index, layout.N_COLUMNS], weights, stack, floor)
@@ -132,7 +134,7 @@ def forward(ensemble: Any, index: int, stack: Array) -> tuple[int, int]:
         if is_hidden and activation != RELU:
             for at in range(target, target + n_out):
                 stack[at] = activate(activation, stack[at])
-        start += _padded((n_in + 1) * layer.stride)
+        start += padded((n_in + 1) * layer.stride)
         source, target = target, target + layer.stride
     return source, start
 
@@ -148,9 +150,9 @@ def backward(ensemble: Any, index: int, stack: Array, top: int, end: int) -> Non
     widths_at, start, target = networks[index, layout.WIDTH_START], end, top
     for depth in range(n_layers - 1, -1, -1):
         n_in, n_out = ensemble.widths[widths_at + depth], ensemble.widths[widths_at + depth + 1]
-        stride = _padded(n_out) if depth + 1 < n_layers else 1
-        start -= _padded((n_in + 1) * stride)
-        source = target - _padded(n_in) if depth else 0
+        stride = padded(n_out) if depth + 1 < n_layers else 1
+        start -= padded((n_in + 1) * stride)
+        source = target - padded(n_in) if depth else 0
         if depth == 0 and networks[index, layout.FEATURES] == HATS:
             for column in range(networks[index, layout.N_COLUMNS]):
                 at, rise = _hat_row(Layer(n_in, n_out, stride, start, source, target), stack, column), ZERO

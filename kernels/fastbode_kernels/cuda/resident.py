@@ -11,7 +11,7 @@ import numpy as np
 from .. import layout
 from ..layout import HATS, OCTAVES, Base, Ensemble, Floats, Model
 from .features import HAT_FIELDS
-from .runtime import Array, to_device
+from .runtime import Array, current_gpu, to_device
 
 # The driver reserves a kernel's local memory for every thread that the GPU can hold, so this is kept modest.
 MAX_HEIGHT = 8192
@@ -30,7 +30,7 @@ class Resident(NamedTuple):
     log_z: float
 
 
-def _padded(size: int) -> int:
+def padded(size: int) -> int:
     return (size + 3) & -4
 
 
@@ -40,19 +40,25 @@ def _each_network(ensemble: Ensemble) -> Iterator[tuple[list[int], list[int]]]:
         yield row, ensemble.widths[start : start + row[layout.N_LAYERS] + 1].tolist()
 
 
-def stack_height(model: Model, *, gradient: bool = False) -> int:
-    """The float32s that a thread needs, rounded up so that all the models of a usual fit share a kernel."""
+def check_height(ensemble: Ensemble, *, gradient: bool = False) -> int:
+    """The float32s that a thread needs."""
     needed = 1
-    for row, widths in _each_network(model.ensemble):
+    for row, widths in _each_network(ensemble):
         n_columns = row[layout.N_COLUMNS]
         n_features = HAT_FIELDS * n_columns if row[layout.FEATURES] == HATS else widths[0]
-        layers = sum(map(_padded, widths[1:-1])) + 1 + (n_features if gradient else 0)
+        layers = sum(map(padded, widths[1:-1])) + 1 + (n_features if gradient else 0)
         needed = max(needed, n_features + max(layers, n_columns))
         if needed > MAX_HEIGHT:
             raise ValueError(
                 f"a {'-'.join(map(str, widths))} network needs {needed:,} values in each thread, and the "
                 f'CUDA kernels\' limit is {MAX_HEIGHT:,}; use narrower layers or device="cpu"'
             )
+    return needed
+
+
+def stack_height(model: Model, *, gradient: bool = False) -> int:
+    """That height, rounded up so that all the models of a usual fit share a kernel."""
+    needed = check_height(model.ensemble, gradient=gradient)
     usual = (2 + 2 * OCTAVES) * model.limits.shape[1] * (2 if gradient else 1) + _USUAL_HIDDEN + 1
     return usual if needed <= usual else 1 << (needed - 1).bit_length()
 
@@ -61,12 +67,12 @@ def _padded_matrices(weights: Floats, widths: list[int]) -> Iterator[Floats]:
     """Each matrix starts on a multiple of 4, and so does each row of a hidden layer's."""
     start = 0
     for depth, (n_in, n_out) in enumerate(itertools.pairwise(widths), 2):
-        stride = _padded(n_out) if depth < len(widths) else 1
-        padded = np.zeros(_padded((n_in + 1) * stride), np.float32)
+        stride = padded(n_out) if depth < len(widths) else 1
+        wide = np.zeros(padded((n_in + 1) * stride), np.float32)
         matrix = weights[start : start + (n_in + 1) * n_out].reshape(n_in + 1, n_out)
-        padded[: (n_in + 1) * stride].reshape(n_in + 1, stride)[:, :n_out] = matrix
+        wide[: (n_in + 1) * stride].reshape(n_in + 1, stride)[:, :n_out] = matrix
         start += matrix.size
-        yield padded
+        yield wide
 
 
 def _place_ensemble(ensemble: Ensemble) -> Ensemble:
@@ -96,17 +102,18 @@ class Residents:
     """Uploads the parts of models, and remembers the latest. They are read-only, so identity is enough."""
 
     def __init__(self) -> None:
-        self._latest: collections.OrderedDict[int, tuple[Any, Any]] = collections.OrderedDict()
+        self._latest: collections.OrderedDict[tuple[int, int], tuple[Any, Any]] = collections.OrderedDict()
         self._lock = threading.Lock()
 
     def _placed(self, part: Any, place: Callable[[Any], Any]) -> Any:
+        key = current_gpu(), id(part)
         with self._lock:
-            if id(part) not in self._latest:
-                self._latest[id(part)] = part, place(part)  # holding the part keeps its id from being reused
+            if key not in self._latest:
+                self._latest[key] = part, place(part)  # holding the part keeps its id from being reused
                 if len(self._latest) > _REMEMBERED:
                     self._latest.popitem(last=False)
-            self._latest.move_to_end(id(part))
-            return self._latest[id(part)][1]
+            self._latest.move_to_end(key)
+            return self._latest[key][1]
 
     def base(self, base: Base) -> Base:
         return self._placed(base, _place_base)

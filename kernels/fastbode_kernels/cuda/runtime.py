@@ -15,8 +15,10 @@ Quad: TypeAlias = tuple[Single, Single, Single, Single]
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 SHARED_BYTES = 47 * 1024  # every GPU gives a block 48 KiB, and the linker for sm_90 claims one of them
+QUAD_BYTES = None if SIMULATED else 16  # the alignment that vector loads need; the simulator refuses to be told
 ZERO, HALF, ONE, TWO = np.float32(0), np.float32(0.5), np.float32(1), np.float32(2)
 
+_OLDEST = 5, 0  # the compute capability that CUDA 12 still compiles for
 _launching = threading.Lock()
 
 
@@ -27,9 +29,15 @@ class Budget(NamedTuple):
     tile_threads: int = 256  # in a block that shares a tile. More might not fit a block's 65,536 registers
     row_blocks: int = 1 << 15
     tile_blocks: int = 512
+    processors: int = 128  # about as many multiprocessors as an A100 or an H100 has
+    shared_bytes: int = SHARED_BYTES  # for a tile of samples
     launch_work: int = 20_000_000_000  # Ctrl-C waits for a launch, and a display's watchdog kills a long one
     thread_work: int = 5_000_000  # bounds a launch that has too few threads to fill the GPU
-    block_work: int = 1_500_000  # a training step that is smaller stays in one block
+    tile_work: int = 20_000_000  # the same in training, whose multiply-adds wait far less for memory
+    # A training step stays in one block while its busiest thread has no more work. At an estimated 3 cycles for
+    # each and 1.4 GHz that is 210 us. Python took 330 us for a spread step's two launches, on a stand-in driver.
+    block_work: int = 100_000
+    host_sums: int = 1 << 17  # EM's partial sums that the host adds up: copying 1 MB costs about what a launch does
     fewest_rows: int = 1 << 14  # in a launch, however costly they are
     run: int = 128  # acceptance flags that one thread counts
 
@@ -48,9 +56,48 @@ def row_grid(n_items: int, budget: Budget) -> Grid:
     return Grid(max(1, min(-(-n_items // budget.row_threads), budget.row_blocks)), budget.row_threads)
 
 
+def current_gpu() -> int:
+    """Numba follows the thread's active context, which another library may switch at any time."""
+    return 0 if SIMULATED else int(cuda.get_current_device().id)
+
+
+def check_capability() -> tuple[int, int]:
+    """The current GPU's compute capability. Raises RuntimeError if the installed compiler cannot target it."""
+    from numba.cuda.cudadrv import nvrtc
+
+    capability, lowest = tuple(cuda.get_current_device().compute_capability), nvrtc.get_lowest_supported_cc()
+    if capability < lowest:
+        advice = 'install ".[cu12]" in a new environment, in place of ".[cu13]"'
+        raise RuntimeError(
+            "this GPU has compute capability {}.{}, and the installed CUDA compiler needs {}.{}: ".format(
+                *capability, *lowest
+            )
+            + (advice if capability >= _OLDEST else 'use device="cpu"')
+        )
+    return capability
+
+
+class Kernel:
+    """Compiled when first launched, for those types of arguments and that kind of GPU."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        self._compiled: dict[Any, Any] = {}
+
+    def specialize(self, *arguments: Any) -> Any:
+        from numba.cuda.typing.typeof import typeof
+
+        from .caching import compile_kernel
+
+        signature = tuple(map(typeof, arguments))
+        key = signature, cuda.get_current_device().compute_capability
+        if key not in self._compiled:
+            self._compiled[key] = compile_kernel(self.function, signature, check_capability())
+        return self._compiled[key]
+
+
 def kernel(function: Callable[..., None]) -> Any:
-    # Without link-time optimisation, the driver gets the same PTX that the tests inspect.
-    return cuda.jit(function) if SIMULATED else cuda.jit(lto=False)(function)
+    return cuda.jit(function) if SIMULATED else Kernel(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -104,30 +151,52 @@ def split(index: int, size: int) -> tuple[int, int]:
 
 
 def _simulated_load(array: Array, at: int) -> Quad:
-    if at % 4:
+    if at % 4 or at < 0:
         raise IndexError("misaligned vector load")
     return array[at], array[at + 1], array[at + 2], array[at + 3]
 
 
-def _vector_load() -> Any:
+def _simulated_store(array: Array, at: int, quad: Quad) -> None:
+    if at % 4 or at < 0:
+        raise IndexError("misaligned vector store")
+    array[at], array[at + 1], array[at + 2], array[at + 3] = quad
+
+
+def _vector_accesses() -> tuple[Any, Any]:
     from llvmlite import ir
     from numba.cuda.extending import intrinsic
 
-    result = types.UniTuple(types.float32, 4)
+    quad_type, vector_type, lane_type = (
+        types.UniTuple(types.float32, 4),
+        ir.VectorType(ir.FloatType(), 4),
+        ir.IntType(32),
+    )
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.gep(data, [arguments[1]])
-        vector = builder.load(builder.bitcast(address, ir.VectorType(ir.FloatType(), 4).as_pointer()), align=16)
-        lanes = [builder.extract_element(vector, ir.IntType(32)(lane)) for lane in range(4)]
-        return context.make_tuple(builder, result, lanes)
+        return builder.bitcast(builder.gep(data, [arguments[1]]), vector_type.as_pointer())
+
+    def emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = builder.load(address(context, builder, signature, arguments), align=QUAD_BYTES)
+        return context.make_tuple(builder, quad_type, [builder.extract_element(vector, lane_type(i)) for i in range(4)])
+
+    def emit_store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = vector_type(ir.Undefined)
+        for i in range(4):
+            vector = builder.insert_element(vector, builder.extract_value(arguments[2], i), lane_type(i))
+        builder.store(vector, address(context, builder, signature, arguments), align=QUAD_BYTES)
+        return context.get_dummy_value()
 
     @intrinsic
     def load_quad(typing_context: Any, array: Any, at: Any) -> Any:
-        return result(array, types.int64), emit
+        return quad_type(array, types.int64), emit_load
 
-    return load_quad
+    @intrinsic
+    def store_quad(typing_context: Any, array: Any, at: Any, quad: Any) -> Any:
+        return types.none(array, types.int64, quad_type), emit_store
+
+    return load_quad, store_quad
 
 
-# load_quad(array, at) reads four float32 in one instruction. `at` must be a multiple of 4.
-load_quad = _simulated_load if SIMULATED else _vector_load()
+# load_quad(array, at) and store_quad(array, at, quad) move four float32 in one instruction. `at` is a multiple of 4.
+load_quad, store_quad = (_simulated_load, _simulated_store) if SIMULATED else _vector_accesses()

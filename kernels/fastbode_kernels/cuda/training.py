@@ -1,52 +1,30 @@
 """AdamW on the logistic loss. No step waits for the host, and no sum uses an atomic.
 
 A block takes a tile of the batch through the network in shared memory, where each sample has `stride` values:
-its features, each layer's outputs, and its z. Threads own (sample, unit) pairs for the two passes and weights
-for the gradient. Every barrier is in a loop whose bounds are the same for the whole block.
+its features, each layer's outputs, and its z. A thread owns a 4 x 4 patch of each product, so every width and the
+tile are padded to a multiple of 4. Padded weights are 0 and never updated, and padded samples have no loss.
+Every barrier is in a loop whose bounds are the same for the whole block.
 
 A small step stays in one block, which takes many steps in a launch. A large one is two launches: blocks write
 their own gradients, and then a thread for each weight adds them up and updates it.
+
+`state` has four rows: the weights, both moments, and 1 where a weight is not padding.
 """
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from numba.cuda import types
-from numpy import float32, int64, uint64
+from numpy import float32, int64, uint32, uint64
 
-from .. import layout
 from ..formulas.network import adam_moments, adam_weight, loss_slope
-from ..layout import HATS, Doubles, Ensemble, Floats
-from ..seam import Adam
+from ..layout import HATS
 from . import features
-from .buffers import DeviceArray
 from .features import InputMap
 from .maths import on_device
-from .network import activate, dot, slope, squash
+from .network import activate, padded, slope, squash
+from .products import add_ab, add_abt, add_atb, load, store, zeros
 from .random import Stream, words
-from .runtime import (
-    ONE,
-    SHARED_BYTES,
-    ZERO,
-    Array,
-    Budget,
-    Grid,
-    Single,
-    cuda,
-    empty,
-    inline,
-    kernel,
-    launch,
-    prepare,
-    row_grid,
-    split,
-    to_device,
-)
-
-MAX_STRIDE = SHARED_BYTES // 4 - 1
-_MOST_PARTIALS = 1 << 25  # float32s, over all blocks
-_SHORTEST_TILE = 8
-_MOST_QUEUED = 200  # steps
+from .runtime import ONE, QUAD_BYTES, ZERO, Array, Quad, Single, cuda, inline, kernel, load_quad, split, store_quad
 
 _loss_slope, _adam_moments, _adam_weight = on_device(loss_slope), on_device(adam_moments), on_device(adam_weight)
 
@@ -58,9 +36,16 @@ class Learner(NamedTuple):
     tables: Array
     activation: int
     bound: Single
-    n_weights: int
+    n_weights: int  # with the padding
     stride: int
     tile_length: int
+
+
+class Layer(NamedTuple):
+    n_in: int
+    n_out: int
+    start: int  # of its matrix
+    source: int  # where its inputs are in a sample. Its outputs follow them
 
 
 class Batches(NamedTuple):
@@ -91,16 +76,19 @@ def _pick(batches: Batches, step: int, sample: int, n_rows: int) -> Any:
 
 @inline
 def _load_tile(learner: Learner, batches: Batches, step: int, first: int, count: int, tile: Array) -> None:
+    """Write each sample's z, and clear the padding of its features. Padded samples repeat the last."""
     input_map = learner.input_map
-    for item in range(cuda.threadIdx.x, count * input_map.dim, cuda.blockDim.x):
+    for item in range(cuda.threadIdx.x, padded(count) * input_map.dim, cuda.blockDim.x):
         sample, column = split(item, input_map.dim)
-        row, is_positive = input_map.column_start + column, first + sample < batches.size
-        pick = _pick(batches, step, first + sample, batches.n_positives if is_positive else batches.n_negatives)
-        if is_positive:
+        row, index = input_map.column_start + column, first + min(sample, count - 1)
+        pick = _pick(batches, step, index, batches.n_positives if index < batches.size else batches.n_negatives)
+        if index < batches.size:
             z = features.standardise(learner.columns, row, batches.positives, pick * batches.dim)
         else:
             z = features.standardise(learner.columns, row, batches.negatives, pick * batches.dim)
         tile[(sample + 1) * learner.stride - input_map.dim + column] = z
+        if column == 0:
+            store_quad(tile, sample * learner.stride + padded(learner.widths[0]) - 4, (ZERO, ZERO, ZERO, ZERO))
     cuda.syncthreads()
 
 
@@ -121,53 +109,88 @@ def _expand_tile(learner: Learner, count: int, tile: Array) -> None:
 
 
 @inline
+def _activated(kind: int, x: Quad) -> Quad:
+    return activate(kind, x[0]), activate(kind, x[1]), activate(kind, x[2]), activate(kind, x[3])
+
+
+@inline
+def _times_slopes(kind: int, x: Quad, h: Quad) -> Quad:
+    return x[0] * slope(kind, h[0]), x[1] * slope(kind, h[1]), x[2] * slope(kind, h[2]), x[3] * slope(kind, h[3])
+
+
+@inline
 def _forward(learner: Learner, weights: Array, count: int, n_positive: int, scale: Single, tile: Array) -> int:
-    """Leave the loss's derivative in each sample's output, and return that output's place."""
-    n_layers, source, start = len(learner.widths) - 1, 0, 0
+    """Leave the loss's derivative in each sample's output, and return that output's place.
+
+    A patch's samples are a quarter of the tile apart, so that neighbouring threads read different banks.
+    """
+    n_layers, stride, quarter = len(learner.widths) - 1, learner.stride, padded(count) >> 2
+    source, start = 0, 0
     for depth in range(n_layers):
-        n_in, n_out = learner.widths[depth], learner.widths[depth + 1]
-        for item in range(cuda.threadIdx.x, count * n_out, cuda.blockDim.x):
-            sample, unit = split(item, n_out)
-            at = sample * learner.stride + source
-            total = weights[start + n_in * n_out + unit] + dot(weights, start + unit, n_out, tile, at, 1, n_in)
-            if depth + 1 < n_layers:
-                tile[at + n_in + unit] = activate(learner.activation, total)
-            else:
-                logit, steepness = squash(total, learner.bound)
-                tile[at + n_in] = _loss_slope(logit, sample < n_positive) * steepness * scale
+        n_in, n_out = padded(learner.widths[depth]), padded(learner.widths[depth + 1])
+        for item in range(cuda.threadIdx.x, quarter * (n_out >> 2), cuda.blockDim.x):
+            first, quad = split(item, n_out >> 2)
+            inputs, column = first * stride + source, start + 4 * quad
+            bias = load_quad(weights, column + n_in * n_out)
+            sums = add_ab((bias, bias, bias, bias), (tile, inputs, quarter * stride), (weights, column, n_out), n_in)
+            for row in range(4):
+                sample, outputs = first + row * quarter, sums[row]
+                if depth + 1 < n_layers:
+                    outputs = _activated(learner.activation, outputs)
+                else:
+                    logit, steepness = squash(outputs[0], learner.bound)
+                    error = _loss_slope(logit, sample < n_positive) * steepness * scale
+                    outputs = error if sample < count else ZERO, ZERO, ZERO, ZERO
+                store_quad(tile, sample * stride + source + n_in + 4 * quad, outputs)
         cuda.syncthreads()
         source, start = source + n_in, start + (n_in + 1) * n_out
     return source
 
 
 @inline
+def _add_gradient(layer: Layer, count: int, stride: int, tile: Array, gradient: Array, is_first: bool) -> None:
+    n_in, n_out, start, source = layer
+    for item in range(cuda.threadIdx.x, (n_in >> 2) * (n_out >> 2), cuda.blockDim.x):
+        i, unit = split(item, n_out >> 2)
+        inputs, errors, at = source + 4 * i, source + n_in + 4 * unit, start + 4 * (i * n_out + unit)
+        sums = zeros() if is_first else load(gradient, at, n_out)
+        store(gradient, at, n_out, add_atb(sums, (tile, inputs, stride), (tile, errors, stride), count))
+    # The last threads take the biases, since they have the fewest patches.
+    for unit in range(cuda.blockDim.x - 1 - cuda.threadIdx.x, n_out, cuda.blockDim.x):
+        at = start + n_in * n_out + unit
+        total, error = ZERO if is_first else gradient[at], source + n_in + unit
+        while error < count * stride:
+            total, error = total + tile[uint32(error)], error + stride
+        gradient[at] = total
+    cuda.syncthreads()
+
+
+@inline
+def _pass_back(layer: Layer, activation: int, count: int, stride: int, tile: Array, weights: Array) -> None:
+    """Replace a layer's inputs by their derivatives."""
+    (n_in, n_out, start, source), quarter = layer, count >> 2
+    for item in range(cuda.threadIdx.x, (n_in >> 2) * quarter, cuda.blockDim.x):
+        quad, first = split(item, quarter)
+        errors, rows = first * stride + source + n_in, start + 4 * quad * n_out
+        sums = add_abt(zeros(), (tile, errors, quarter * stride), (weights, rows, n_out), n_out)
+        for row in range(4):
+            at = (first + row * quarter) * stride + source + 4 * quad
+            store_quad(tile, at, _times_slopes(activation, sums[row], load_quad(tile, at)))
+    cuda.syncthreads()
+
+
+@inline
 def _backward(
-    learner: Learner, weights: Array, count: int, top: int, tile: Array, gradients: Array, is_first: bool
+    learner: Learner, weights: Array, count: int, top: int, tile: Array, gradient: Array, is_first: bool
 ) -> None:
-    """Add to this block's gradient. Each layer's inputs are then replaced by their derivatives."""
-    stride, target, start = learner.stride, top, learner.n_weights
+    source, start = top, learner.n_weights
     for depth in range(len(learner.widths) - 2, -1, -1):
-        n_in, n_out = learner.widths[depth], learner.widths[depth + 1]
-        source, start = target - n_in, start - (n_in + 1) * n_out
-        for item in range(cuda.threadIdx.x, (n_in + 1) * n_out, cuda.blockDim.x):
-            i, unit = split(item, n_out)
-            at = cuda.blockIdx.x * learner.n_weights + start + item
-            total = ZERO if is_first else gradients[at]
-            if i < n_in:
-                total += dot(tile, source + i, stride, tile, target + unit, stride, count)
-            else:
-                for sample in range(count):
-                    total += tile[sample * stride + target + unit]
-            gradients[at] = total
-        cuda.syncthreads()
+        n_in, n_out = padded(learner.widths[depth]), padded(learner.widths[depth + 1])
+        source, start = source - n_in, start - (n_in + 1) * n_out
+        layer = Layer(n_in, n_out, start, source)
+        _add_gradient(layer, count, learner.stride, tile, gradient, is_first)
         if depth:
-            for item in range(cuda.threadIdx.x, n_in * count, cuda.blockDim.x):
-                i, sample = split(item, count)
-                at = sample * stride
-                total = dot(weights, start + i * n_out, 1, tile, at + target, 1, n_out)
-                tile[at + source + i] = total * slope(learner.activation, tile[at + source + i])
-            cuda.syncthreads()
-        target = source
+            _pass_back(layer, learner.activation, count, learner.stride, tile, weights)
 
 
 @inline
@@ -176,17 +199,19 @@ def _sum_gradients(
 ) -> None:
     """This block's share of the samples from `first` up to `last`. The first tile of a step overwrites."""
     length, scale = learner.tile_length, ONE / float32(2 * batches.size)
-    own_first = cuda.blockIdx.x * length
+    own_first, gradient = cuda.blockIdx.x * length, gradients[cuda.blockIdx.x * learner.n_weights :]
     for start in range(first + own_first, last, cuda.gridDim.x * length):
         count = min(length, last - start)
         _load_tile(learner, batches, step, start, count, tile)
-        _expand_tile(learner, count, tile)
+        _expand_tile(learner, padded(count), tile)
         top = _forward(learner, state, count, batches.size - start, scale, tile)
-        _backward(learner, state, count, top, tile, gradients, start == own_first)
+        _backward(learner, state, padded(count), top, tile, gradient, start == own_first)
 
 
 @inline
 def _update(optimiser: Optimiser, state: Array, n_weights: int, at: int, gradient: Single, step: int) -> None:
+    if state[3 * n_weights + at] == ZERO:
+        return
     schedule, beta1, beta2, share1, share2 = optimiser
     mean, square = state[n_weights + at], state[2 * n_weights + at]
     mean, square = _adam_moments(gradient, mean, square, beta1, beta2, share1, share2)
@@ -198,7 +223,7 @@ def _update(optimiser: Optimiser, state: Array, n_weights: int, at: int, gradien
 def train_in_block(
     learner: Learner, batches: Batches, optimiser: Optimiser, state: Array, gradients: Array, first: int, last: int
 ) -> None:
-    tile = cuda.shared.array(0, types.float32)
+    tile = cuda.shared.array(0, types.float32, QUAD_BYTES)
     for step in range(first, last):
         _sum_gradients(learner, batches, state, gradients, step, 0, 2 * batches.size, tile)
         for at in range(cuda.threadIdx.x, learner.n_weights, cuda.blockDim.x):
@@ -210,7 +235,17 @@ def train_in_block(
 def spread_gradients(
     learner: Learner, batches: Batches, state: Array, gradients: Array, step: int, first: int, last: int
 ) -> None:
-    _sum_gradients(learner, batches, state, gradients, step, first, last, cuda.shared.array(0, types.float32))
+    tile = cuda.shared.array(0, types.float32, QUAD_BYTES)
+    _sum_gradients(learner, batches, state, gradients, step, first, last, tile)
+
+
+@kernel
+def spread_wide_gradients(
+    learner: Learner, batches: Batches, state: Array, gradients: Array, tiles: Array, step: int, first: int, last: int
+) -> None:
+    """For samples too wide for shared memory. A barrier orders a block's use of global memory just as well."""
+    tile = tiles[cuda.blockIdx.x * learner.tile_length * learner.stride :]
+    _sum_gradients(learner, batches, state, gradients, step, first, last, tile)
 
 
 @kernel
@@ -220,71 +255,3 @@ def spread_update(optimiser: Optimiser, state: Array, gradients: Array, n_weight
         for part in range(at, len(gradients), n_weights):
             gradient += gradients[part]
         _update(optimiser, state, n_weights, at, gradient, step)
-
-
-def _optimiser(adam: Adam, rates: Doubles) -> Optimiser:
-    taken = adam.first_step + 1.0 + np.arange(len(rates))
-    schedule = rates / (1 - adam.beta1**taken), 1 / (1 - adam.beta2**taken), 1 - rates * adam.weight_decay
-    constants = map(float32, (adam.beta1, adam.beta2, 1 - adam.beta1, 1 - adam.beta2))
-    return Optimiser(to_device(np.stack(schedule, axis=1), float32), *constants)
-
-
-def _learner(network: Ensemble, placed: Ensemble, n_weights: int) -> Learner:
-    row = network.networks[0].tolist()
-    input_map = InputMap(*row[: layout.N_KNOTS + 1])
-    stride = (int(network.widths.sum()) + input_map.dim) | 1  # odd, to spread the samples over the banks
-    if stride > MAX_STRIDE:
-        raise ValueError(
-            f"training a {'-'.join(map(str, network.widths))} network needs {stride:,} values of shared "
-            f"memory for each row, and the CUDA kernels' limit is {MAX_STRIDE:,}; use narrower layers or "
-            'device="cpu"'
-        )
-    bound = float32(network.gains[0, layout.BOUND])
-    arrays = placed.widths, placed.columns, placed.tables
-    return Learner(input_map, *arrays, row[layout.ACTIVATION], bound, n_weights, stride, MAX_STRIDE // stride)
-
-
-def train(
-    network: Ensemble,
-    placed: Ensemble,
-    state: Floats,
-    classes: tuple[DeviceArray, DeviceArray],
-    adam: Adam,
-    rates: Doubles,
-    budget: Budget,
-) -> None:
-    """`network` is an ensemble of one, and `placed` its copy on the device."""
-    (positives, negatives), n_weights, n_samples = classes, state.shape[1], 2 * int(adam.batch_size)
-    learner, optimiser = _learner(network, placed, n_weights), _optimiser(adam, rates)
-    sizes = len(positives), len(negatives), positives.shape[1], adam.batch_size, adam.seed, adam.first_step
-    batches = Batches(positives.flat, negatives.flat, *map(int, sizes))
-    sample_work = 3 * (n_weights + 100)
-    work, placed_state = n_samples * sample_work, to_device(state.ravel(), float32)
-    is_small = work <= budget.block_work
-    most_blocks = 1 if is_small else max(1, min(budget.tile_blocks, _MOST_PARTIALS // n_weights))
-    length = min(learner.tile_length, n_samples, max(_SHORTEST_TILE, -(-n_samples // most_blocks)))
-    learner = learner._replace(tile_length=length)
-    grid = Grid(min(most_blocks, -(-n_samples // length)), budget.tile_threads, 4 * length * learner.stride)
-    gradients = empty(grid.blocks * n_weights, float32)
-    if is_small:
-        # The barriers of even the smallest step take as long as some thousands of multiply-adds.
-        stretch = max(1, budget.thread_work // (work // grid.threads + 1000))
-        for first in range(0, len(rates), stretch):
-            last = min(first + stretch, len(rates))
-            launch(train_in_block, grid, learner, batches, optimiser, placed_state, gradients, first, last)
-    else:
-        summing, updating = (learner, batches, placed_state, gradients), (optimiser, placed_state, gradients, n_weights)
-        add = prepare(spread_gradients, grid, *summing, 0, 0, 0)
-        update = prepare(spread_update, row_grid(n_weights, budget), *updating, 0)
-        allowed = min(budget.launch_work, budget.thread_work * grid.blocks * grid.threads)
-        sweep = grid.blocks * length
-        span, queued = sweep * max(1, allowed // (sweep * sample_work)), 0
-        for step in range(len(rates)):
-            for first in range(0, n_samples, span):
-                add(*summing, step, first, min(first + span, n_samples))
-                queued += max(min(span, n_samples) * sample_work, allowed // _MOST_QUEUED)
-                if queued >= allowed:
-                    cuda.synchronize()
-                    queued = 0
-            update(*updating, step)
-    state[:] = placed_state.copy_to_host().reshape(state.shape)

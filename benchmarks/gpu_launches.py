@@ -1,0 +1,163 @@
+"""Count the CUDA launches of a default fit of 16,000 x 3, without a GPU.
+
+    python -m benchmarks.gpu_launches
+
+The fit runs on the CPU, one job at a time. Each operation that it asks of its device is also given to the real
+CUDA device class, with arguments of the same shapes, whose launches are recorded instead of made. Only rejection
+lets a kernel's results decide what is launched next, so there the CPU says how many proposals of each batch pass.
+A GPU rounds differently, so its fit may take a few more or fewer iterations of EM, or rounds.
+"""
+
+import collections
+import contextlib
+import types
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+import fastbode
+from fastbode_kernels.cpu import rejection
+from fastbode_kernels.cpu.device import Cpu
+
+
+class Launch(NamedTuple):
+    kernel: object
+    grid: tuple  # blocks, threads, shared bytes
+    arguments: tuple
+
+    @property
+    def name(self):
+        return self.kernel.function.__name__
+
+
+def _typed_array(host):
+    """An array that Numba types as one on a GPU. Its values are in `host`."""
+    from numba.cuda.cudadrv.devicearray import DeviceNDArray
+
+    memory = types.SimpleNamespace(device_ctypes_pointer=types.SimpleNamespace(value=256))
+    array = DeviceNDArray(host.shape, host.strides, host.dtype, gpu_data=memory)
+    array.host, array.copy_to_host, array.copy_to_device = host, host.copy, lambda values: np.copyto(host, values)
+    return array
+
+
+@contextlib.contextmanager
+def recording(on_launch=lambda launch: None):
+    """Give a CUDA device that launches nothing, and the list of what it would have launched."""
+    from numba import cuda
+
+    from fastbode_kernels.cuda.device import Gpu
+    from fastbode_kernels.cuda.runtime import Kernel
+
+    launches = []
+
+    class Recorder:
+        def __init__(self, kernel):
+            self.kernel = kernel
+
+        def __getitem__(self, shape):
+            def record(*arguments):
+                launches.append(Launch(self.kernel, (shape[0], shape[1], shape[3]), arguments))
+                on_launch(launches[-1])
+
+            return record
+
+    replacements = {
+        "to_device": lambda array: _typed_array(array.copy("K")),
+        "device_array": lambda size, dtype: _typed_array(np.zeros(size, dtype)),
+        "from_cuda_array_interface": lambda memory, owner: _typed_array(np.zeros(memory["shape"], memory["typestr"])),
+        "get_current_device": lambda: types.SimpleNamespace(id=0),
+        "synchronize": lambda: None,
+    }
+    with (
+        mock.patch.multiple(cuda, **replacements),
+        mock.patch.object(Kernel, "specialize", lambda kernel, *_: Recorder(kernel)),
+    ):
+        yield Gpu(), launches
+
+
+class Shadowed(Cpu):
+    """The CPU, which repeats each operation on `gpu`."""
+
+    def __init__(self):
+        super().__init__(1)
+        self.gpu = self._drawn = None
+
+    def count_accepted(self, launch):
+        if launch.name == "propose":
+            _, seed, first, last, _, flags = launch.arguments
+            n_accepted = rejection.draw(self._drawn, seed, first, np.empty((last - first, len(self._drawn.limits.T))))
+            flags.host[:] = np.arange(len(flags)) < n_accepted
+        elif launch.name == "count_runs":
+            flags, size, run, counts = launch.arguments
+            counts.host[:] = np.add.reduceat(flags.host[:size], np.arange(0, size, run), dtype=np.int64)
+
+    def take(self, rows, indices):
+        self.gpu.take(self.gpu.upload(rows), indices)
+        return super().take(rows, indices)
+
+    def evaluate(self, model, rows, part):
+        self.gpu.evaluate(model, self.gpu.upload(rows), part)
+        return super().evaluate(model, rows, part)
+
+    def gradient(self, model, rows):
+        self.gpu.gradient(model, self.gpu.upload(rows))
+        return super().gradient(model, rows)
+
+    def draw(self, model, size, seed):
+        self._drawn = model
+        self.gpu.draw(model, size, seed)
+        return super().draw(model, size, seed)
+
+    def expect(self, base, rows, weights, shortcuts=None):
+        return self.e_steps(rows, weights)(base, shortcuts)
+
+    def e_steps(self, rows, weights):
+        on_gpu = self.gpu.e_steps(self.gpu.upload(rows), weights)
+
+        def expect(base, shortcuts):
+            on_gpu(base)
+            return Cpu.expect(self, base, rows, weights)  # a GPU takes no shortcuts
+
+        return expect
+
+    def train(self, network, state, positives, negatives, adam, rates):
+        self.gpu.train(network, state.copy(), self.gpu.upload(positives), self.gpu.upload(negatives), adam, rates)
+        super().train(network, state, positives, negatives, adam, rates)
+
+    def metropolis(self, model, states, factor, moves):
+        self.gpu.metropolis(model, self.gpu.upload(states), factor, moves)
+        return super().metropolis(model, states, factor, moves)
+
+
+def count(rows, **settings):
+    """The launches of each kernel in a fit."""
+    device = Shadowed()
+    with (
+        recording(device.count_accepted) as (device.gpu, launches),
+        mock.patch("fastbode_kernels.cuda.open_gpu", lambda: device),
+    ):
+        fastbode.BoostedDensity(device="cuda", random_state=0, **settings).fit(rows)
+    return collections.Counter(launch.name for launch in launches)
+
+
+def tables(n_rows=16_000):
+    rng = np.random.default_rng(0)
+    turns, cube = rng.uniform(0, 12, n_rows), rng.uniform(0, 4, (3 * n_rows, 3))
+    return {
+        "gaussian": rng.normal(size=(n_rows, 3)),
+        "gamma": rng.gamma(2, size=(n_rows, 3)),
+        "helix": np.c_[np.cos(turns), np.sin(turns), turns] + rng.normal(0, 0.05, (n_rows, 3)),
+        "cube": cube[:n_rows],
+        "checker": cube[np.floor(cube).sum(axis=1) % 2 == 0][:n_rows],
+    }
+
+
+def main():
+    for name, rows in tables().items():
+        counts = count(rows)
+        print(f"{name:10}{counts.total():6}  " + ", ".join(f"{kernel} {n}" for kernel, n in counts.most_common()))
+
+
+if __name__ == "__main__":
+    main()

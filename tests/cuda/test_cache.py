@@ -1,0 +1,53 @@
+"""The disk cache of compiled kernels."""
+
+import pathlib
+import subprocess
+import sys
+from unittest import mock
+
+import pytest
+
+from .cubins import ARCHITECTURES, benchmark_model, kernel_ptx, launches_for, needs_compiler
+
+pytestmark = needs_compiler
+
+
+def run(name, cache, cc=ARCHITECTURES[0]):
+    """Launch a kernel as a new process would. Give its PTX, and whether it came from the disk with its cubin."""
+    from fastbode_kernels.cuda.runtime import Kernel
+
+    launch = next(launch for launch in launches_for(benchmark_model(1, 2)) if launch.name == name)
+    launch = launch._replace(kernel=Kernel(launch.kernel.function))
+    ptx = kernel_ptx(launch, cache=cache, cc=cc)
+    (compiled,) = launch.kernel._compiled.values()
+    (kernel,) = compiled.overloads.values()
+    return ptx, bool(compiled.stats.cache_hits and kernel.library._cubin_cache)
+
+
+def test_another_process_compiles_nothing(tmp_path):
+    ptx, was_cached = run("spread_update", tmp_path)
+    code = f"from tests.cuda.test_cache import run; print(run('spread_update', {str(tmp_path)!r}))"
+    root = pathlib.Path(__file__).parents[2]
+    finished = subprocess.run([sys.executable, "-c", code], cwd=root, capture_output=True, text=True)
+    assert not was_cached and finished.stdout == f"{(ptx, True)}\n", finished.stderr
+
+
+def test_another_gpu_or_an_edit_compiles_again(tmp_path):
+    assert [run("sum_slabs", tmp_path, cc)[1] for cc in ARCHITECTURES * 2] == [False, False, True, True]
+    with mock.patch("fastbode_kernels.cuda.caching._sources", lambda: b"edited"):
+        assert not run("sum_slabs", tmp_path)[1]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_file_is_replaced(tmp_path, suffix):
+    run("sum_slabs", tmp_path)
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    whole = path.read_bytes()
+    path.write_bytes(whole.replace(b"\x7fELF", b"\x7fELG") if suffix == "nbc" else whole[:40])
+    assert [run("sum_slabs", tmp_path)[1] for _ in range(2)] == [False, True]
+
+
+def test_no_folder_need_be_writable(tmp_path):
+    with mock.patch("numba.cuda.core.caching._CacheLocator.ensure_cache_path", side_effect=PermissionError):
+        assert ".entry" in run("sum_slabs", tmp_path)[0]
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,91 @@
+"""What the device would launch, with a real GPU's budget."""
+
+import types
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from benchmarks.gpu_launches import count, recording, tables
+from fastbode_kernels.seam import NO_SHORTCUTS, Adam
+
+from ..models import random_mixture, random_network
+from .cubins import needs_compiler
+
+pytestmark = needs_compiler
+
+
+def training(hidden, batch_size, n_steps, dim=3, features="fourier"):
+    """The launches, and how many had been made at each wait."""
+    from numba import cuda
+
+    network, waits = random_network(np.random.default_rng(0), dim, hidden, features=features), []
+    state, adam = np.zeros((3, len(network._weights)), np.float32), Adam(batch_size, 0.9, 0.9, 0, 1, 0)
+    with recording() as (device, launches), mock.patch.object(cuda, "synchronize", lambda: waits.append(len(launches))):
+        rows = device.upload(np.zeros((9, dim)))
+        device.train(network._alone.ensemble, state, rows, rows, adam, np.ones(n_steps))
+    return launches, waits
+
+
+def test_a_default_fit_makes_under_600_launches():
+    counts = count(tables()["checker"])  # the one that makes the most
+    assert counts.total() < 600
+    assert counts["expect"] > 50 and counts["train_in_block"] >= 24
+
+
+def test_a_long_training_in_one_block_is_cut_and_waited_for():
+    launches, waits = training((48, 48), 128, 5000)
+    steps = [launch.arguments[-2:] for launch in launches]
+    assert {launch.name for launch in launches} == {"train_in_block"} and waits == [*range(1, len(steps) + 1)]
+    assert [step for first, last in steps for step in range(first, last)] == [*range(5000)]
+    assert 188 <= steps[0][1] <= 1000  # a default learner's steps between checkpoints fit in one
+
+
+@pytest.mark.parametrize(
+    ("hidden", "batch_size", "dim", "blocks"),
+    [((256, 256), 128, 3, 32), ((48, 48), 4096, 3, 512), ((64,), 128, 256, 32)],
+)
+def test_a_large_step_is_spread_over_blocks(hidden, batch_size, dim, blocks):
+    launches, waits = training(hidden, batch_size, 250, dim)
+    assert len(launches) == 500 and {launch.grid[0] for launch in launches[::2]} == {blocks}
+    assert np.diff([0, *waits, 500]).max() <= 400
+
+
+def test_a_huge_batch_is_cut_within_its_step():
+    launches, waits = training((64, 64), 1 << 24, 1)
+    spans = np.array([launch.arguments[-2:] for launch in launches[:-1]])
+    assert len(waits) == len(spans) > 10
+    assert spans.ravel().tolist() == [0, *np.repeat(spans[1:, 0], 2), 1 << 25]
+
+
+def test_em_allocates_once_and_launches_once_a_step():
+    from numba import cuda
+
+    bases = [random_mixture(np.random.default_rng(seed), 3, 17)._packed for seed in range(3)]
+    with recording() as (device, launches):
+        expect = device.e_steps(device.upload(np.zeros((16_000, 3))), np.ones(16_000))
+        expect(bases[0], NO_SHORTCUTS)
+        with mock.patch.multiple(cuda, to_device=None, device_array=None):
+            for base in bases[1:]:
+                expect(base, NO_SHORTCUTS)
+    assert [launch.name for launch in launches] == ["expect"] * 3
+
+
+def test_a_model_follows_a_switch_of_gpu():
+    from numba import cuda
+
+    from fastbode import Density, Mixture
+
+    density, placed = Density(Mixture([1], [[0]], [[[1]]]), [], []), []
+    with recording() as (device, launches), mock.patch("fastbode_kernels.cuda.open_gpu", lambda: device):
+        density = density.to("cuda")
+        for gpu in (0, 1, 0):
+            with mock.patch.object(cuda, "get_current_device", lambda gpu=gpu: types.SimpleNamespace(id=gpu)):
+                density.logpdf(np.zeros(4))
+                placed.append(launches[-1].arguments[0].base.means)
+        assert placed[0] is placed[2] is not placed[1]
+        on_first = density.logpdf(np.zeros(4), on_device=True)
+        with mock.patch.object(cuda, "get_current_device", lambda: types.SimpleNamespace(id=1)):
+            for x in (on_first, on_first.reshape(2, 2, 1)):
+                with pytest.raises(ValueError, match="on GPU 0, but the current one is GPU 1"):
+                    density.logpdf(x)
