@@ -86,8 +86,8 @@ class Codec:
             )
         return self._places.index(place)
 
-    def label(self, column: int) -> str:
-        return self._all.label(self._places[column])
+    def label(self, *columns: int) -> str:
+        return self._all.label(*(self._places[column] for column in columns))
 
     def _where(self, column: int, name: str) -> str:
         return f"{name} holds {{}}, {self.label(column)}"
@@ -149,7 +149,7 @@ class Codec:
         place = self._all.index(key)
         return self.all_names[place] if self.all_names else place
 
-    def encode(self, table: Any, name: str = "X", partial: bool = False) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    def encode(self, table: Any, name: str = "table", partial: bool = False) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The matrix, and which of its columns the table has. A numeric array may come back as it is, in its dtype."""
         found, places = self._open(table, name, partial)
         present = np.array([place is not None for place in places])
@@ -213,9 +213,9 @@ def from_section(section: Section) -> Codec:
     return Codec(*saved_codec.from_section(section))
 
 
-def learn(table: Any, kinds: Mapping[Any, str] | None = None) -> tuple[Codec, NDArray[Any]]:
-    """The codec of a training table, and its matrix."""
-    found = sheet.open_sheet(table, "X", True)
+def learn(table: Any, kinds: Mapping[Any, str] | None = None, keeps_floats: bool = False) -> tuple[Codec, NDArray[Any]]:
+    """The codec of a training table, and its matrix. With `keeps_floats`, whole floats are not taken for integers."""
+    found = sheet.open_sheet(table, "table", True)
     if 0 in found.shape:
         read_table(np.empty(found.shape))
     frames.warn_if_renumbered(table)
@@ -230,10 +230,12 @@ def learn(table: Any, kinds: Mapping[Any, str] | None = None) -> tuple[Codec, ND
     checks.integer("the number of columns", max(keys.dim - [*given.values()].count("ignore"), 1), 1, checks.MAX_COLUMNS)
     fields: list[Field | None] = []
     for place in range(keys.dim):
-        kind, where = given.get(place), f"X holds {{}}, {keys.label(place)}"
+        kind, where = given.get(place), f"table holds {{}}, {keys.label(place)}"
         if kind != "ignore":
             cells = read(found.column(place), where)
-            kind = kind or infer(cells)
+            kind = kind or (
+                "real" if keeps_floats and cells.values.dtype.kind == "f" and not cells.dtype.indices else infer(cells)
+            )
         fields.append(None if kind == "ignore" else Field.of(cells, kind, place in given, where))
     unique = keys.label(*(place for place, field in enumerate(fields) if not field and place not in given))
     reason = (

@@ -1,8 +1,9 @@
 """Sample a table, merge its copies, hold some rows out, and hand out the rest."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,7 +55,8 @@ class Data:
     everything: Sample | None  # the rows to refit on, where that would add any
     stream: Stream | None
     schema: Schema
-    off_lattice: list[float]  # the share of each rounded column's values that are not on its step
+    # The share of each rounded column's values that are not on its step.
+    off_lattice: list[float] = dataclasses.field(default_factory=list)
 
 
 def _related(rows: Rows, others: Rows, found: Sequence[Repeat]) -> np.ndarray:
@@ -100,28 +102,41 @@ def _is_numbered_chain(rows: Rows, shared: Sequence[Repeat]) -> bool:
     return bool(others.size and not (others % 1).any() and np.diff(states).var() < states.var())
 
 
-def _originals(rows: Rows, codes: Codes) -> tuple[Rows, Codes, list[Repeat], list[Repeat], list[Integers]]:
-    """The rows and codes once whole copies are merged, every repeat found, those that remain, and the labellings."""
-    copies, is_chain, labellings = repeats.find_copies(codes), False, []
+class Originals(NamedTuple):
+    """A sample once its whole copies are merged."""
+
+    rows: Rows
+    codes: Codes
+    found: list[Repeat]
+    shared: list[Repeat]  # those that remain
+    labellings: list[Integers]
+    is_whole: bool  # the sample was the table
+
+    def without_copies(self) -> list[tuple[Doubles, Ties]]:
+        columns = list(zip(self.codes.rows.T, self.codes.ties, strict=True))
+        for repeat in reversed(self.shared):
+            for column in repeat.columns:
+                cells = self.codes.rows[first_rows(repeat.labels), column]
+                columns[column] = cells, find_ties(cells)
+        return columns
+
+
+def find_originals(
+    table: Table, rows: Rows, codes: Codes, among: Sequence[int] | None = None, may_be_copied: bool = True
+) -> Originals:
+    """Repeats of some columns are sought only `among` these."""
+    is_whole = table.shape[0] <= _most_rows(table) or len(rows.places) < _most_rows(table) / 2
+    copies, is_chain, labellings = repeats.find_copies(codes) if may_be_copied else None, False, []
     if copies:
         is_chain, rows = _is_chain(rows, copies), _merged(rows, copies)
         codes = Codes(rows.values)
-    shared = repeats.find_shared(codes)
+    shared = repeats.find_shared(codes, among)
     if rows.groups is not None:
         labellings.append(np.unique(rows.groups, return_inverse=True)[1])
     elif is_chain or _is_numbered_chain(rows, shared):
         labellings.append(np.arange(len(rows.places)) * _STRETCHES // len(rows.places))
     labellings += [repeat.labels for repeat in shared]
-    return rows, codes, [copies, *shared] if copies else [*shared], shared, labellings
-
-
-def _without_copies(codes: Codes, shared: Sequence[Repeat]) -> list[tuple[Doubles, Ties]]:
-    columns = list(zip(codes.rows.T, codes.ties, strict=True))
-    for repeat in reversed(shared):
-        for column in repeat.columns:
-            cells = codes.rows[first_rows(repeat.labels), column]
-            columns[column] = cells, find_ties(cells)
-    return columns
+    return Originals(rows, codes, [copies, *shared] if copies else [*shared], shared, labellings, is_whole)
 
 
 def _count_held(n_rows: int, fraction: Any) -> int:
@@ -131,12 +146,12 @@ def _count_held(n_rows: int, fraction: Any) -> int:
     return min(max(count, 1), n_rows - 2)
 
 
-def _usable(split: holdout.Split, values: Doubles, schema: Schema) -> holdout.Split:
+def _usable(split: holdout.Split, values: Doubles, check: Callable[[Doubles], None]) -> holdout.Split:
     """A handful of rows may have no spread without the held-out ones, which then serve both purposes."""
     try:
         if len(split.training) < 2:
             raise ValueError("too few are left to train on, since groups and copies stay together")
-        check_spread(values[split.training], schema)
+        check(values[split.training])
     except ValueError as error:
         if len(values) >= _HANDFUL:
             raise ValueError(f"once {len(split.held_out)} rows are held out, {error}") from None
@@ -155,6 +170,20 @@ def _apart(rows: Rows, training: Integers, given: Rows, found: Sequence[Repeat])
     return (others if len(others) > max(len(training) // 4, _HANDFUL) else training), given
 
 
+def _most_rows(table: Table) -> int:
+    return min(_MOST_ROWS, _MOST_VALUES // table.shape[1])
+
+
+def gather(table: Table, may_be_counts: bool, rng: "np.random.Generator") -> tuple[Table, Rows]:
+    """The table, expanded if it is one of frequencies, and as many of its rows as memory should hold."""
+    if may_be_counts and isinstance(table, ArrayTable):
+        table = frequencies.expand(table, _most_rows(table), rng)
+    sampled = table.sample(_most_rows(table), rng)
+    if sampled.weights is not None:
+        check_balance(sampled.weights, table.shape[1])
+    return table, sampled
+
+
 def prepare(
     table: Table,
     validation: Table | None,
@@ -164,19 +193,31 @@ def prepare(
     validation_fraction: Any,
     rng: "np.random.Generator",
 ) -> Data:
+    """For a model of continuous columns: rounded ones are spread over their steps."""
     check_shape(table.shape)
-    most = min(_MOST_ROWS, _MOST_VALUES // table.shape[1])
-    if resolution is not None and isinstance(table, ArrayTable):
-        table = frequencies.expand(table, most, rng)
-    sampled = table.sample(most, rng)
-    if sampled.weights is not None:
-        check_balance(sampled.weights, table.shape[1])
+    table, sampled = gather(table, resolution is not None, rng)
     check_spread(sampled.values, schema)
-    all_codes = Codes(sampled.values)
-    rows, codes, found, shared, labellings = _originals(sampled, all_codes)
-    schema = find_rounding(schema, resolution, sampled.values, _without_copies(codes, shared))
-    widths = [column.step for column in schema.columns]
-    if not all(widths):
+    originals = find_originals(table, sampled, codes := Codes(sampled.values))
+    schema = find_rounding(schema, resolution, sampled.values, originals.without_copies())
+    widths, check = [column.step for column in schema.columns], partial(check_spread, schema=schema)
+    data = divide(table, validation, originals, schema, not all(widths), check, validation_fraction, rng)
+    data.off_lattice = [step and share_off_lattice(ties, step) for ties, step in zip(codes.ties, widths, strict=True)]
+    return data
+
+
+def divide(
+    table: Table,
+    validation: Table | None,
+    originals: Originals,
+    schema: Schema,
+    may_spike: bool,
+    check: Callable[[Doubles], None],
+    validation_fraction: Any,
+    rng: "np.random.Generator",
+) -> Data:
+    """Hold rows out, and spread the values as `schema` says. `check` refuses training rows that are too few."""
+    rows, codes, found, _, labellings, is_whole = originals
+    if may_spike:
         # Honest ties that nothing spreads out would reward a spike as copies do.
         found.append(equal := codes.repeat(range(schema.dim)))
         labellings += [equal.labels] * bool(equal.labels.max() + 1 < len(equal.labels))
@@ -189,7 +230,7 @@ def prepare(
         return weighted(values[which], None if rows.weights is None else rows.weights[which], split.units[which])
 
     if validation is None:
-        split = _usable(split, values, schema)
+        split = _usable(split, values, check)
         if rows.groups is not None and len(split.held_out) < min(n_held / 4, _HANDFUL):
             checks.warn(
                 f"one of the groups holds nearly every row, so only {len(split.held_out)} row(s) are held out and "
@@ -197,10 +238,9 @@ def prepare(
             )
         training, withheld, held_out = split.training, rows.take(split.held_out), part(split.held_out)
     else:
-        training, given = _apart(rows, split.training, validation.sample(most, rng), found)
+        training, given = _apart(rows, split.training, validation.sample(_most_rows(table), rng), found)
         withheld = given._replace(places=np.full(len(given.places), -1))
         held_out = weighted(dequantise(schema, given.values, rng), given.weights)
-    is_whole = table.shape[0] <= most or len(sampled.places) < most / 2
     has_more = len(training) < len(values) and validation is None
     return Data(
         part(training),
@@ -208,5 +248,4 @@ def prepare(
         part(order) if is_whole and has_more else None,
         None if is_whole else Stream(table, len(training), schema, withheld, found),
         schema,
-        [step and share_off_lattice(ties, step) for ties, step in zip(all_codes.ties, widths, strict=True)],
     )

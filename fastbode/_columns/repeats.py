@@ -214,10 +214,11 @@ def find_copies(codes: Codes) -> Repeat | None:
     return exact if codes.are_copied(columns) else None
 
 
-def find_shared(codes: Codes) -> list[Repeat]:
+def find_shared(codes: Codes, among: Sequence[int] | None = None) -> list[Repeat]:
     """Repeats of some columns, as a join or a chain that moves a few columns at a time leaves them."""
     rows, found = codes.rows, list[list[int]]()
     tied = [column for column, ties in enumerate(codes.ties) if len(ties.values) < (1 - TIED) * len(rows)]
+    tied = tied if among is None else [column for column in tied if column in among]
     derived = {
         column for column in codes.finest(tied) if codes.is_derived(column, sorted({column, *codes.companions(column)}))
     }

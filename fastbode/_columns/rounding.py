@@ -94,7 +94,7 @@ def lattice_width(values: Doubles, counts: Integers) -> float:
     return tidy if abs(tidy - width) < 2e-4 * width else float(f"{width:.7g}")
 
 
-def _detect_width(values: Doubles, counts: Integers) -> float:
+def detect_width(values: Doubles, counts: Integers) -> float:
     repeats = counts.sum() - len(values)
     if len(values) < 2 or repeats < TIED * counts.sum():
         return 0.0
@@ -107,7 +107,7 @@ def _detect_width(values: Doubles, counts: Integers) -> float:
     return float(f"{np.median(np.repeat(np.gradient(values), counts)):.3g}")
 
 
-def _point_masses(values: Doubles, counts: Integers, width: float) -> Integers:
+def point_masses(values: Doubles, counts: Integers, width: float) -> Integers:
     """The values, commonest first, that hold ten times the rows of the next value or cell on either side."""
     if len(values) <= 10:
         return np.empty(0, np.int64)
@@ -149,9 +149,9 @@ def find_rounding(schema: Schema, resolution: Any, rows: Doubles, columns: Seque
     given, described = _given_widths(resolution, schema), []
     for index, (column, (cells, ties)) in enumerate(zip(schema.columns, columns, strict=True)):
         values, counts, codes, _ = ties
-        step = _detect_width(values, counts) if checks.is_auto(resolution) else given.get(index, 0.0)
+        step = detect_width(values, counts) if checks.is_auto(resolution) else given.get(index, 0.0)
         column = column.but(kind="real" if (cells != np.rint(cells)).any() else "integer", step=step)
-        if (found := _point_masses(values, counts, step)).size:
+        if (found := point_masses(values, counts, step)).size:
             # A fine step, such as cents, would leave as sharp a spike as no step at all.
             spread = float(_POINT_MASS_WIDTH * find_bulk(cells[~np.isin(codes, found), None]).scale[0])
             if resolution is not None and index not in given and spread > step:

@@ -112,12 +112,19 @@ class ArrayTable:
         return Rows(places, np.asarray(self.rows[places], np.float64), weights, groups)
 
 
-def _checked_table(
-    rows: NDArray[Any], schema: Schema, name: str, given_weights: Any, weights_name: str, labels: Any = None
+def checked_table(
+    rows: NDArray[Any],
+    schema: Schema,
+    name: str,
+    given_weights: Any,
+    weights_name: str,
+    labels: Any = None,
+    *,
+    allows_gaps: bool = False,
 ) -> ArrayTable:
     """The rows that have any weight."""
     weights = check_weights(given_weights, len(rows), weights_name, name)
-    check_rows(rows, schema, name, weights)
+    check_rows(rows, schema, name, weights, allows_gaps)
     groups = check_groups(labels, len(rows))
     if weights is None or weights.all():
         return ArrayTable(rows, weights, groups)
@@ -134,12 +141,12 @@ def checked_tables(
     names: tuple[str, str],
 ) -> tuple[ArrayTable, ArrayTable | None]:
     """The training table, and the validation table if one is given. Errors call them by `names`."""
-    table = _checked_table(rows, schema, names[0], weights, "sample_weight", labels)
+    table = checked_table(rows, schema, names[0], weights, "sample_weight", labels)
     if validation is not None:
         others = schema.table(validation, names[1])
         if others.shape[1] != rows.shape[1]:
             raise ValueError(f"{names[1]} has {others.shape[1]} column(s), but {names[0]} has {rows.shape[1]}")
-        return table, _checked_table(others, schema, names[1], validation_weights, "sample_weight_val")
+        return table, checked_table(others, schema, names[1], validation_weights, "sample_weight_val")
     if validation_weights is not None:
         raise ValueError(f"sample_weight_val weights the rows of {names[1]}, which is not given")
     if table.groups is not None and np.ptp(table.groups) == 0:

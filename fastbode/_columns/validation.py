@@ -73,11 +73,15 @@ def check_balance(weights: Doubles, dim: int) -> None:
         checks.warn(f"one row holds {share:.0%} of sample_weight, so the fit may put a spike on it")
 
 
-def check_rows(rows: NDArray[Any], schema: Schema, name: str = "X", weights: Doubles | None = None) -> None:
+def check_rows(
+    rows: NDArray[Any], schema: Schema, name: str = "X", weights: Doubles | None = None, allows_gaps: bool = False
+) -> None:
     """Refuse a row that is not finite or is out of bounds, unless its weight is zero."""
     step, finite = max(1, _CHUNK_VALUES // rows.shape[1]), np.clip(schema.limits, -1e100, 1e100)
     for first in range(0, len(rows), step):
         chunk = np.asarray(rows[first : first + step], np.float64)
+        if allows_gaps and (is_gap := np.isnan(chunk)).any():
+            chunk = np.where(is_gap, finite[0], chunk)
         is_bad = ~inside(chunk, finite)
         if weights is not None:
             is_bad &= weights[first : first + step] > 0
@@ -92,6 +96,14 @@ def check_rows(rows: NDArray[Any], schema: Schema, name: str = "X", weights: Dou
 
 def check_spread(rows: Doubles, schema: Schema) -> None:
     """Rows that lie on a point, line or plane have no density."""
+    if culprits := dependent_columns(rows, schema):
+        raise ValueError(
+            f"{schema.label(*culprits)} are linearly dependent, so the rows have no density; drop one of them"
+        )
+
+
+def dependent_columns(rows: Doubles, schema: Schema) -> list[int]:
+    """Some columns with a linear relation, if there are any. A column with no spread is refused."""
     columns = np.ascontiguousarray(rows.T)
     if constant := [column for column, values in enumerate(columns) if is_constant(values)]:
         culprits = schema.label(*constant)
@@ -110,6 +122,5 @@ def check_spread(rows: Doubles, schema: Schema) -> None:
     values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
     # A dependence among float32 values holds only to their rounding, which is coarse far from zero.
     rounding = is_single(rows) * 6e-8 * np.linalg.norm(vectors[:, 0] * bulk.centre / bulk.scale)
-    if values[0] < 1e-12 + min(rounding**2, 1e-6):
-        culprits = schema.label(*np.flatnonzero(np.abs(vectors[:, 0]) > 1e-4).tolist())
-        raise ValueError(f"{culprits} are linearly dependent, so the rows have no density; drop one of them")
+    is_flat = values[0] < 1e-12 + min(rounding**2, 1e-6)
+    return np.flatnonzero(np.abs(vectors[:, 0]) > 1e-4).tolist() if is_flat else []

@@ -132,7 +132,7 @@ def metropolis(
         if n_warmup is not None and n_warmup < FEWEST_TO_LEARN:
             raise ValueError(f"learning a proposal needs a warmup of at least {FEWEST_TO_LEARN}, not {n_warmup}")
     elif proposal is not None:
-        proposal = Proposal(proposal, dim, rng)
+        proposal = Proposal(proposal, dim)
     with compiled(log_density, args, dim, device) as target:
         started = time.perf_counter()
         if (is_outside := target(states) == -math.inf).any():

@@ -9,15 +9,12 @@ from fastbode_kernels.layout import Doubles
 from .._core import checks
 from .._joint.density import Density
 
-_PILOT_DRAWS = 2048
-_MOST_TIES = 0.01  # of the pilot's values in a column; float32 alone ties a few
-
 
 class Proposal:
     """Draws and log-densities, as float64 arrays in the order of the model's columns."""
 
-    def __init__(self, model: Any, dim: int, rng: "np.random.Generator") -> None:
-        from .._table.density import TableDensity
+    def __init__(self, model: Any, dim: int) -> None:
+        from .._table.density import TableDensity, require_smooth
 
         if not isinstance(model, Density | TableDensity):
             hint = "; pass its density_" if hasattr(model, "density_") else ""
@@ -28,19 +25,10 @@ class Proposal:
         self._sample = model.rvs if isinstance(model, Density) else model.sample
         if isinstance(model, Density) and model.ceiling is None and model.networks:
             raise ValueError("proposal has no ceiling, so its draws are not exact, and nor would the chains be")
-        try:
-            pilot = self.draw(_PILOT_DRAWS, rng)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"every column of proposal must be real: {error}") from None
-        if pilot.shape[1] != dim:
-            raise ValueError(f"proposal has {pilot.shape[1]} column(s), but start has {dim}")
-        is_real = np.isfinite(pilot).all(axis=0) & ((np.diff(np.sort(pilot.T)) == 0).mean(axis=1) < _MOST_TIES)
-        if not is_real.all():
-            column = int(is_real.argmin())
-            raise ValueError(
-                f"every column of proposal must be real, but draws of {(model.columns or range(dim))[column]!r} "
-                "repeat or have gaps; fit it to complete rows, with resolution=None"
-            )
+        if isinstance(model, TableDensity):
+            require_smooth(model, "a proposal")
+        if model.dim != dim:
+            raise ValueError(f"proposal has {model.dim} column(s), but start has {dim}")
 
     def draw(self, size: int, rng: "np.random.Generator") -> Doubles:
         return np.array(checks.real_array(self._sample(size, random_state=rng), "a draw"), np.float64, order="C")

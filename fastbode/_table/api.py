@@ -3,18 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from .._columns import data, frames
+from .._columns import frames, mixed
+from .._columns.codec import learn
 from .._columns.memorising import warn_if_memorised
-from .._columns.schema import Bounds, Schema, read_table
-from .._columns.tables import checked_tables
-from .._columns.validation import check_shape
+from .._columns.schema import Bounds
 from .._core import checks
 from .._core.devices import open_device, open_link_device
+from . import settings
+from .averaging import fit_model
+from .calibration import calibrate
 from .density import TableDensity
-from .files import Saved
-from .fitting import fit_links
+from .files import HISTORY, Saved
+from .profiling import fit_margins
 
 MAX_EFFORT = 1000
 
@@ -22,8 +25,9 @@ MAX_EFFORT = 1000
 def fit(
     table: Any,
     *,
+    kinds: Mapping[Any, str] | None = None,
     bounds: Bounds | None = None,
-    resolution: str | Mapping[Any, float] | None = "auto",
+    resolution: str | Mapping[Any, Any] | None = "auto",
     periods: Mapping[Any, tuple[float, float]] | None = None,
     sample_weight: ArrayLike | None = None,
     groups: Any = None,
@@ -34,12 +38,17 @@ def fit(
     random_state: checks.RandomState = None,
     verbose: int = 0,
 ) -> TableDensity:
-    """Learn each column's density given the ones before it, by boosting.
+    """Learn each column's distribution given the ones before it, by boosting.
 
     Parameters
     ----------
-    table : a pandas or Polars frame, an Arrow table, or an array, of real numbers
-    bounds, resolution, sample_weight, n_jobs, random_state, verbose : as for `BoostedDensity`
+    table : a pandas or Polars frame, an Arrow table, or an array
+        It may hold numbers, text, booleans, times and gaps.
+    kinds : {column name or index: "real", "integer", "category", "time" or "ignore"}
+        The other columns' kinds are inferred, and nearly unique ones are left out with a warning.
+    resolution : "auto", None or {column name or index: width}
+        A rounded column scores its cell's probability, and its draws are rounded. None keeps every float column real.
+    bounds, sample_weight, n_jobs, random_state, verbose : as for `BoostedDensity`
     periods : {column name or index: (low, high)}
         Circular columns, whose two ends are one point. The table's values must lie between them.
     groups : a label for each row, or the name of a column of labels, which is then not modelled
@@ -61,13 +70,17 @@ def fit(
     devices = open_link_device(device, n_jobs), open_device(device, n_jobs)
     if isinstance(groups, str):
         table, groups = frames.split_off(table, groups)
-    rows, names = read_table(table, "table")
-    frames.warn_if_renumbered(table)
-    check_shape(rows.shape)
-    schema = Schema.plain(rows.shape[1], names).with_bounds(bounds).with_periods(periods)
-    tables = checked_tables(rows, schema, sample_weight, groups, validation, None, ("table", "validation"))
-    prepared = data.prepare(*tables, schema=schema, resolution=resolution, validation_fraction="auto", rng=rng)
-    links, order, history = fit_links(prepared, effort, *devices, rng, bool(verbose))
-    model = TableDensity(Saved(links, order, prepared.schema, history, frames.library_of(table)), device, n_jobs)
-    warn_if_memorised(model.logpdf, prepared.training)
-    return model
+    codec, rows = learn(table, kinds, keeps_floats=resolution is None)
+    schema, widths = settings.read_schema(codec, bounds, periods), settings.read_widths(codec, resolution, rows)
+    data = mixed.prepare(
+        rows, None if validation is None else codec.encode(validation, "validation")[0], schema, kinds=codec.kinds,
+        n_levels=codec.n_levels, widths=widths, sample_weight=sample_weight, groups=groups, rng=rng,
+    )  # fmt: skip
+    judged, model, reports = fit_model(
+        data, fit_margins(data, schema, codec.kinds, rng), effort, devices, rng, bool(verbose)
+    )
+    history = {name: np.array([report[name] for report in reports], kind) for name, kind in HISTORY.items()}
+    calibration = calibrate(judged, devices[0], data.held_out, data.training)
+    if model.is_smooth:
+        warn_if_memorised(lambda rows: model.log_density(devices[0], rows), data.training)
+    return TableDensity(Saved(model, codec, calibration, history), device, n_jobs)

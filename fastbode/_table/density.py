@@ -1,30 +1,29 @@
 """The fitted table model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.links import LinkDevice
+from fastbode_kernels.links import ANY_BUT_THE_LAST
 
-from .._columns import frames
 from .._columns.chains import Chains, check_settings, check_start, warn_if_poorly_mixed
+from .._columns.schema import Key
 from .._core import checks
 from .._core.checks import RandomState
 from .._core.devices import open_link_device
-from .._core.limits import inside
 from .._files import archive
 from .._files.atomic import PathLike
-from . import files
+from . import asking, files, noise
 from .chains import run_chains
-
-_FURTHEST = 1e150  # a value beyond this is scored here, where its square is still finite
+from .predictive import Predictive
+from .questions import Asker
 
 
 class TableDensity:
-    """A density that is a product of each column's conditional, and so is normalised exactly.
+    """A distribution of rows that is a product of each column's conditional, and so is normalised exactly.
 
     `fastbode.fit` and `fastbode.load` make one. It is immutable, and safe to share between threads. If the training
     table had names, a frame's columns are picked by name.
@@ -34,20 +33,35 @@ class TableDensity:
         if not isinstance(saved, files.Saved):
             raise TypeError("a TableDensity comes from fastbode.fit or fastbode.load")
         self._saved, self._placement, self._device = saved, (device, n_jobs), open_link_device(device, n_jobs)
-        self._links, self._order, self._schema = saved.links, saved.order, saved.schema
+        self._model, self._codec = saved.model, saved.codec
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TableDensity, (self._saved, *self._placement)
 
     @property
     def dim(self) -> int:
-        """The number of columns."""
-        return self._schema.dim
+        """The number of modelled columns."""
+        return self._codec.dim
 
     @property
     def columns(self) -> tuple[str, ...] | None:
-        """The column names, or None if the table had none."""
-        return self._schema.names
+        """The modelled columns' names, or None if the table had none."""
+        return self._codec.names
+
+    @property
+    def kinds(self) -> dict[Key, str]:
+        """The kind of each column of the training table, with "ignore" for those left out."""
+        return self._codec.reported
+
+    @property
+    def resolution(self) -> dict[Key, Any]:
+        """The step of each column that scores its cell's probability. A time's is a `timedelta64`."""
+        keys, found = [key for key, kind in self.kinds.items() if kind != "ignore"], {}
+        for column, (key, margin) in enumerate(zip(keys, self._model.margins, strict=True)):
+            if margin.column.step and not margin.is_category:
+                ends = self._codec.cells(column, [0, margin.column.step])
+                found[key] = ends[1] - ends[0] if ends.dtype.kind in "Mm" else margin.column.step
+        return found
 
     @property
     def history(self) -> dict[str, NDArray[Any]]:
@@ -56,54 +70,154 @@ class TableDensity:
 
     def __repr__(self) -> str:
         columns = f"({', '.join(self.columns)})" if self.columns else f"{self.dim} column(s)"
-        return f"<TableDensity of {columns}: {self._links.n_rounds} round(s)>"
+        return f"<TableDensity of {columns}: {len(self._model.orders)} order(s) of the columns>"
 
-    def _fill(
-        self, out: Doubles, rows: NDArray[Any], name: str, function: Callable[[LinkDevice, Doubles], Doubles]
-    ) -> Doubles:
-        """Write the result for each row that is within the bounds, a chunk at a time."""
-        schema, size = self._schema, self._links.chunk
+    def _by_chunks(
+        self,
+        out: Doubles,
+        rows: NDArray[Any],
+        name: str,
+        function: Callable[[Doubles], Doubles],
+        is_summed: bool = False,
+    ) -> NDArray[np.intp]:
+        """Write the result for each row that is within the bounds. Return those left out for having an unknown cell."""
+        model, size = self._model, self._model.chunk
 
-        def work(first: int) -> None:
-            chunk = np.asarray(rows[first : first + size], np.float64)
-            schema.check_finite(chunk, name, first)
-            chunk = schema.wrapped(chunk)
-            if (places := np.flatnonzero(inside(chunk, schema.limits))).size:
-                ordered = np.clip(chunk[places][:, self._order], -_FURTHEST, _FURTHEST)
-                out[first + places] = function(self._device, ordered)
+        def work(first: int) -> NDArray[np.intp]:
+            chunk, is_outside = asking.checked(model, self._codec, rows[first : first + size], name, first)
+            is_inside, is_open = ~is_outside.any(axis=1), (np.isnan(chunk) & (is_summed | ~model.has_gaps)).any(axis=1)
+            if (places := np.flatnonzero(is_inside & ~is_open)).size:
+                out[first + places] = function(chunk if len(places) == len(chunk) else chunk[places])
+            return first + np.flatnonzero(is_inside & is_open)
 
-        self._device.map(work, range(0, len(rows), size))
-        return out
+        return np.concatenate([np.empty(0, np.intp), *self._device.map(work, range(0, len(rows), size))])
 
-    def logpdf(self, table: Any) -> Any:
-        """The log-density of each row, and -inf outside the bounds. The shapes are those of `Density.logpdf`."""
-        points = self._schema.values(table, "table")
-        shape, rows = self._schema.point_shape(points.shape), points.reshape(-1, self.dim)
-        return self._fill(np.full(len(rows), -np.inf), rows, "table", self._links.log_density).reshape(shape)[()]
+    def _warn_of_new_gaps(self, rows: Doubles) -> None:
+        if (columns := np.flatnonzero(np.isnan(rows).any(axis=0) & ~self._model.has_gaps)).size:
+            labels = self._codec.label(*columns)
+            checks.warn(f"{labels}: the training rows had no gaps here, so these are taken as unknown, and summed out")
 
-    def grad_logpdf(self, x: ArrayLike) -> Any:
-        """The gradient of `logpdf`, in the shape of `x` and the order of `columns`; 0 out of bounds."""
-        points, back = self._schema.values(x, "x"), np.argsort(self._order)
-        self._schema.point_shape(points.shape)
-        rows = points.reshape(-1, self.dim)
-        slopes = self._fill(np.zeros(rows.shape), rows, "x", lambda *given: self._links.gradient(*given)[:, back])
-        return slopes.reshape(points.shape)[()]
+    def logpdf(self, table: Any, *, missing: str = "state") -> Any:
+        """The log-probability of each row: a density in its real columns, and a probability in all others.
+
+        It is -inf outside the bounds. A gap scores as a state of its own, or with `missing="marginalise"` is summed
+        out. One row, as a 1-D array, a dict or a Series, gives one number.
+        """
+        is_summed = checks.choice("missing", missing, ("state", "marginalise")) == "marginalise"
+        (rows, shape), model = asking.read_points(self._codec, table, "table"), self._model
+        out = np.full(len(rows), -np.inf)
+        others = self._by_chunks(out, rows, "table", lambda chunk: model.log_density(self._device, chunk), is_summed)
+        if others.size:
+            rows = asking.checked(model, self._codec, rows[others], "table")[0]
+            if not is_summed:
+                self._warn_of_new_gaps(rows)
+            with Asker(model, self._device, others) as asker:
+                out[others] = asker.evidence(asking.question(model, rows, np.isnan(rows) & is_summed))
+        return out.reshape(shape)[()]
+
+    def pvalues(self, table: Any) -> Any:
+        """For each row, the share of ordinary rows that are at least as unusual. Its gaps do not count."""
+        (rows, shape), model = asking.read_points(self._codec, table, "table"), self._model
+        out, calibration = np.zeros(len(rows)), self._saved.calibration
+
+        def rank(chunk: Doubles) -> Doubles:
+            return calibration.pvalues(model, self._device, chunk)
+
+        if (others := self._by_chunks(out, rows, "table", rank)).size:
+            # A draw in place of the unknown cells makes an ordinary row of an ordinary one.
+            rows = asking.checked(model, self._codec, rows[others], "table")[0]
+            question = asking.question(model, rows, np.zeros(rows.shape, bool))
+            filled, found = (
+                Asker(model, self._device).complete(question, question.wanted != 0, True),
+                np.zeros(len(others)),
+            )
+            self._by_chunks(found, filled, "table", rank)
+            out[others] = found
+        return out.reshape(shape)[()]
+
+    def explain(self, table: Any) -> Any:
+        """A table of each cell's surprise in nats: minus its log-probability, given the rest of its row.
+
+        A cell that is out of bounds gets inf. A gap in a column that had none gets NaN.
+        """
+        rows, is_outside = asking.checked(self._model, self._codec, self._codec.encode(table, "table")[0], "table")
+        with Asker(self._model, self._device) as asker:
+            found = asker.surprises(asking.question(self._model, rows, is_outside))
+        return self._codec.like(table, np.where(is_outside, np.inf, found))
 
     def _draw(self, size: int, rng: "np.random.Generator") -> Doubles:
-        out, seed, step = np.empty((size, self.dim)), checks.new_seed(rng), self._links.chunk
+        out, seed, step = np.empty((size, self.dim)), checks.new_seed(rng), self._model.chunk * len(self._model.orders)
 
         def work(first: int) -> None:
-            part = out[first : first + step]
-            part[:, self._order] = self._links.draw(self._device, len(part), np.random.default_rng([seed, first]))
+            keys = noise.children(seed, np.arange(first, min(first + step, size)))
+            out[first : first + step] = self._model.draw(self._device, keys)
 
         self._device.map(work, range(0, size, step))
         return out
 
-    def sample(self, n: int = 1, *, random_state: RandomState = None) -> Any:
-        """Exact, independent draws, in the kind of table that the model was fitted to."""
+    def sample(self, n: int = 1, *, given: Any = None, random_state: RandomState = None) -> Any:
+        """Draws, in a table like the training one. Without conditions they are exact and independent.
+
+        `given` is a dict of some columns' values, or a table of them for `n` draws of each of its rows in turn.
+        """
         n, rng = checks.integer("n", n, 0), checks.generator(random_state)
         checks.result_fits(n, self.dim)
-        return frames.make_table(self._draw(n, rng), self.columns, self._saved.library)
+        if given is None or (isinstance(given, Mapping) and not given):
+            return self._codec.decode(self._draw(n, rng))
+        question, rows = asking.conditions(self._model, self._codec, given, "given", checks.new_seed(rng))
+        checks.result_fits(n, *rows.shape)
+        if not n * len(rows):
+            return self._codec.decode(rows[:0])
+        with Asker(self._model, self._device) as asker:
+            draws = asker.draw(question, n)
+        # A level that the dtype declares is kept as it was given, even if no row had it.
+        is_kept = ~np.isnan(rows) & ((question.wanted == 0) | (rows >= 0))
+        return self._codec.decode(np.where(is_kept[:, None], rows[:, None], draws).reshape(-1, self.dim))
+
+    def predict(self, table: Any, column: Key, random_state: RandomState = None) -> Predictive:
+        """The distribution of `column` in each row, given the other columns that the table has."""
+        model, index, rng = self._model, self._codec.index(column), checks.generator(random_state)
+        if not model.has_values[index]:
+            raise ValueError(f"{self._codec.label(index)} held only gaps, so there is nothing to predict")
+        question = asking.conditions(model, self._codec, table, "table", checks.new_seed(rng), index)[0]
+        question.wanted[:, index] = ANY_BUT_THE_LAST
+        with Asker(model, self._device) as asker:
+            distributions, evidence = asker.predict(question, index)
+
+        def score(values: Doubles) -> Doubles:
+            is_own = np.arange(self.dim) == index
+            rows, is_outside = asking.checked(model, self._codec, np.where(is_own, values[:, None], question.rows), "y")
+            asked = question._replace(
+                rows=np.where(is_outside, model.margins[index].stand_in, rows), wanted=question.wanted * ~is_own
+            )
+            with Asker(model, self._device) as asker:
+                return np.where(is_outside[:, index], -np.inf, asker.evidence(asked) - evidence)
+
+        return Predictive(distributions, self._codec, index, score)
+
+    def impute(self, table: Any, *, where: Any = None, draw: bool = False, random_state: RandomState = None) -> Any:
+        """A copy of the table with its gaps filled: by the likeliest level or the median, or with `draw` by a draw.
+
+        `where` is a table of booleans that marks the gaps to fill. The others stay, and count as states.
+        """
+        model, rng = self._model, checks.generator(random_state)
+        seed = checks.new_seed(rng) if draw or random_state is not None else None
+        question, rows = asking.conditions(model, self._codec, table, "table", seed)
+        marks = self._codec.encode(table, "table", partial=True)[1] if where is None else self._codec.mask(where, table)
+        mask = np.isnan(rows) & marks
+        if (empty := np.flatnonzero(mask.any(axis=0) & ~model.has_values)).size:
+            checks.warn(f"{self._codec.label(*empty)}: the training rows held only gaps, so these stay")
+        question.wanted[mask := mask & model.has_values] = ANY_BUT_THE_LAST
+        with Asker(model, self._device) as asker:
+            return self._codec.fill(table, asker.complete(question, mask, bool(draw)), mask)
+
+    def grad_logpdf(self, x: ArrayLike) -> Any:
+        """The gradient of `logpdf`, in the shape of `x` and the order of `columns`; 0 out of bounds."""
+        require_smooth(self, "grad_logpdf")
+        rows, shape = asking.read_points(self._codec, x, "x")
+        self._model.schema.check_finite(rows, "x")
+        self._by_chunks(out := np.zeros(rows.shape), rows, "x", lambda chunk: self._model.gradient(self._device, chunk))
+        return out.reshape(shape if self.dim == 1 and np.ndim(x) < 2 else (*shape, self.dim))[()]
 
     def metropolis(
         self,
@@ -118,7 +232,8 @@ class TableDensity:
         random_state: RandomState = None,
     ) -> Chains:
         """As `Density.metropolis`, but a jump is an exact draw, and "auto" makes half of the moves jumps."""
-        schema, rng = self._schema, checks.generator(random_state)
+        require_smooth(self, "metropolis")
+        schema, rng = self._model.schema, checks.generator(random_state)
         settings = check_settings(schema, n_chains, n_steps, warmup, thin, scale, jump_probability)
         states = self._draw(n_chains, rng) if start is None else check_start(schema, start, n_chains)
         chains = run_chains(self.logpdf, lambda size: self._draw(size, rng), schema, states, settings, rng)
@@ -129,7 +244,7 @@ class TableDensity:
         """The model with at most `n_rounds` rounds in each column. It is still normalised exactly."""
         count, history = checks.integer("n_rounds", n_rounds, 0), self._saved.history
         shorter = {name: values[history["round"] <= count] for name, values in history.items()}
-        return TableDensity(self._saved._replace(links=self._links.truncate(count), history=shorter), *self._placement)
+        return TableDensity(self._saved._replace(model=self._model.truncate(count), history=shorter), *self._placement)
 
     def to(self, device: str | None = None, n_jobs: int | None = None) -> "TableDensity":
         """The same model on `n_jobs` threads (-1 for all). None keeps a setting. The only device is "cpu"."""
@@ -141,3 +256,16 @@ class TableDensity:
     def save(self, path: PathLike) -> None:
         """Write a model file for `fastbode.load`. An existing file is replaced only by a complete one."""
         archive.write(path, files.KIND, files.to_sections(self._saved))
+
+
+def require_smooth(density: TableDensity, purpose: str) -> None:
+    if rough := [column for column, margin in enumerate(density._model.margins) if not margin.is_smooth]:
+        raise ValueError(
+            f"for {purpose} every column must be real, but {density._codec.label(rough[0])} has levels, steps, point "
+            "masses or gaps. A fit with resolution=None keeps every float column real"
+        )
+
+
+def parts_of(density: TableDensity) -> files.Saved:
+    """For the modules that export, plot or distribute a model."""
+    return density._saved

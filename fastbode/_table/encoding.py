@@ -9,144 +9,224 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastbode_kernels.formulas.features import waves_slope
 from fastbode_kernels.layout import Doubles, Floats, Integers
-from fastbode_kernels.links import Inputs
+from fastbode_kernels.links import Inputs, Lessons
 
 from .._columns.bulk import find_bulk
-from .._columns.schema import Column
-from .._columns.scores import Scores, fit_scores
+from .._core.lazy import lazy
+from .margins import RAW_VIEW, SCORE_VIEW, VIEWS, Cells, Margin
 
-RAW_VIEW, SCORE_VIEW = VIEWS = range(2)
 _WIDEST_SCORE = 4.0  # as a feature
 _SQUASH = 1.7  # makes the logistic of a normal score nearly uniform
 _FADING = 0.8  # of each octave's waves
+_BELOW_ALL = -60.0  # the lower end of a floor's cell, as a target
+
+
+def _state_features(margin: Margin) -> tuple[int, Floats | None]:
+    """The number of indicators, from the last state back, and each state's score if the states have an order."""
+    from scipy.special import ndtri
+
+    n_indicators = margin.n_states - (margin.has_number or margin.n_states <= 2)
+    if margin.is_category or margin.has_number or len(margin.listed.values) <= 2:
+        return n_indicators, None
+    shares = margin.state_shares[: len(margin.listed.values)]
+    scores = ndtri((np.cumsum(shares) - shares / 2) / shares.sum())
+    return n_indicators, np.clip(np.r_[scores, 0], -_WIDEST_SCORE, _WIDEST_SCORE).astype(np.float32)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Encoder:
     """Everything here is in the order of the links."""
 
-    columns: tuple[Column, ...]
-    scores: tuple[Scores, ...]
+    margins: tuple[Margin, ...]
+    views: tuple[int, ...]
     centres: Doubles  # [view, d]
     residuals: Doubles  # [view, d, d], lower triangular; a column with bounds has only its diagonal entry
     gains: Doubles  # [view, d]
     n_octaves: int
 
     @property
-    def per_column(self) -> int:
+    def per_number(self) -> int:
         return 2 + 2 * self.n_octaves
 
-    def in_view(self, view: int, link: int, x: Doubles) -> Doubles:
-        return (x if view == RAW_VIEW else self.scores[link].apply(x)[0]) - self.centres[view, link]
+    @lazy
+    def state_features(self) -> list[tuple[int, Floats | None]]:
+        return list(map(_state_features, self.margins))
+
+    @lazy
+    def starts(self) -> list[int]:
+        """Each link's first feature, and then the number of them all."""
+        pairs = zip(self.margins, self.state_features, strict=True)
+        sizes = [
+            margin.has_number * self.per_number + count + (scores is not None) for margin, (count, scores) in pairs
+        ]
+        return np.r_[0, np.cumsum(sizes)].tolist()
+
+    @lazy
+    def slots(self) -> list[int]:
+        """How many of the links before each have a number."""
+        return np.r_[0, np.cumsum([margin.has_number for margin in self.margins])].tolist()
+
+    @lazy
+    def weights(self) -> Doubles:
+        """`residuals`, with columns only for the links that have a number."""
+        return np.ascontiguousarray(self.residuals[:, :, [margin.has_number for margin in self.margins]])
 
     def ends(self, view: int, link: int) -> tuple[float, float]:
         """The targets at the column's bounds."""
-        bounds = np.array([self.columns[link].low, self.columns[link].high])
-        centred = self.in_view(view, link, np.clip(bounds, -1e150, 1e150))
-        targets = self.gains[view, link] * np.arcsinh(self.residuals[view, link, link] * centred)
+        margin, bounds = self.margins[link], np.array([self.margins[link].column.low, self.margins[link].column.high])
+        if margin.scores is None or margin.column.is_free or margin.column.is_circular:
+            return -math.inf, math.inf
+        cells = margin.read(np.clip(margin.limits, -1e150, 1e150))
+        assert cells.middles
+        ends = cells.middles[view] + (0 if cells.reaches is None else np.diag(cells.reaches[view]))
+        targets = self.gains[view, link] * np.arcsinh(
+            self.residuals[view, link, link] * (ends - self.centres[view, link])
+        )
         low, high = np.where(np.isfinite(bounds), targets, bounds).tolist()
         return low, high
 
 
 class Encoded:
-    """A chunk of rows, which is filled one link at a time."""
+    """A chunk of rows, which is filled one link at a time. Arrays over the links with a number go by `slots`."""
 
     def __init__(self, encoder: Encoder, n_rows: int) -> None:
-        self.encoder, dim = encoder, len(encoder.columns)
-        self.centred, self._errors = np.zeros((2, len(VIEWS), dim, n_rows))
-        self.slopes, self._bends = np.ones((2, dim, n_rows))  # of the scores
-        self.targets, self.log_slopes = (
-            np.zeros((len(VIEWS), dim, n_rows), np.float32),
-            np.zeros((len(VIEWS), dim, n_rows)),
-        )
-        self.features = np.empty((len(VIEWS), dim * encoder.per_column, n_rows), np.float32)
-        self._squares = np.full((len(VIEWS), dim + 1, n_rows), 0.1, np.float32)
+        self.encoder, self.n_rows, n_numbers = encoder, n_rows, encoder.slots[-1]
+        self.cells: list[Cells] = []
+        self._firsts: dict[int, Floats] = {}  # the last number's first feature, in each view
+        self.centred, self._errors, self.log_slopes = np.zeros((3, len(VIEWS), n_numbers, n_rows))
+        self._targets = np.zeros((len(VIEWS), n_numbers, 2, n_rows), np.float32)
+        self.features = {view: np.empty((encoder.starts[-1], n_rows), np.float32) for view in encoder.views}
+        self._squares = np.full((len(VIEWS), n_numbers + 1, n_rows), 0.1, np.float32)
 
     @classmethod
-    def of(cls, encoder: Encoder, points: Doubles) -> "Encoded":
-        encoded = cls(encoder, points.shape[1])
-        for link, x in enumerate(points):
-            encoded.add(link, x)
+    def of(cls, encoder: Encoder, columns: Sequence[Cells], n_rows: int) -> "Encoded":
+        encoded = cls(encoder, n_rows)
+        for cells in columns:
+            encoded.add(cells)
         return encoded
 
     def inputs(self, view: int, link: int) -> Inputs:
         """The extra input is the log of the earlier targets' mean square, since spreads often rise together."""
-        return Inputs(self.features[view], np.log(self._squares[view, link] / np.float32(link + 0.1)))
+        slot = self.encoder.slots[link]
+        return Inputs(self.features[view], np.log(self._squares[view, slot] / np.float32(slot + 0.1)))
+
+    def lessons(self, view: int, link: int) -> Lessons:
+        margin, states, blank = self.encoder.margins[link], self.cells[link].states, np.zeros(self.n_rows, np.float32)
+        targets = self._targets[view, self.encoder.slots[link], : 1 + margin.has_cells] if margin.has_number else None
+        return Lessons(blank[None] if targets is None else targets, blank if states is None else states.astype("f4"))
 
     def _earlier(self, view: int, link: int) -> Doubles:
         # Not BLAS, whose last bits depend on the number of rows.
-        return np.einsum("i,in->n", self.encoder.residuals[view, link, :link], self.centred[view, :link])
+        slot = self.encoder.slots[link]
+        return np.einsum("i,in->n", self.encoder.weights[view, link, :slot], self.centred[view, :slot])
 
-    def add(self, link: int, x: Doubles) -> None:
-        encoder, column = self.encoder, self.encoder.columns[link]
-        features = self.features[:, link * encoder.per_column : (link + 1) * encoder.per_column]
-        if column.is_circular:
-            self.targets[:, link] = turn = (x - column.low) / (column.high - column.low) % 1
-            self.log_slopes[:, link], self._squares[:, link + 1] = (
-                -math.log(column.high - column.low),
-                self._squares[:, link] + 1,
-            )
-            _write_waves(turn.astype(np.float32), features[0], math.sqrt(2))
-            features[1] = features[0]
-            return
-        score, self.slopes[link], self._bends[link] = encoder.scores[link].apply(x)
-        for view, value in enumerate((x, score)):
-            self.centred[view, link] = centred = value - encoder.centres[view, link]
+    def add(self, cells: Cells) -> None:
+        """The next link's column."""
+        encoder, link, (main, *others) = self.encoder, len(self.cells), self.encoder.views[::-1]
+        margin, span = encoder.margins[link], slice(*encoder.starts[link : link + 2])
+        self.cells.append(cells)
+        own, size = self.features[main][span], margin.has_number * encoder.per_number
+        if cells.states is not None:
+            count, scores = encoder.state_features[link]
+            indicators, shares = own[len(own) - count :], margin.state_shares[-count:, None].astype(np.float32)
+            if count <= 8:
+                np.subtract(cells.states == np.arange(margin.n_states)[-count:, None], shares, out=indicators)
+            else:
+                indicators[:], skipped = -shares, margin.n_states - count
+                places = np.flatnonzero(cells.states >= skipped)
+                indicators.reshape(-1)[(cells.states[places] - skipped) * self.n_rows + places] += 1
+            if scores is not None:
+                own[0] = scores[cells.states]
+        if cells.middles is not None:
+            is_present = None if cells.states is None or not margin.has_gaps else cells.states < margin.n_states - 1
+            (self._add_turn if margin.column.is_circular else self._add_number)(link, cells, own[:size], is_present)
+            if is_present is not None:
+                own[:size] *= is_present
+        for view in others:
+            self.features[view][span] = own
+            if size and not margin.column.is_circular:
+                self.features[view][span.start] = self._firsts[view]
+
+    def _add_turn(self, link: int, cells: Cells, features: Floats, _: NDArray[np.bool_] | None) -> None:
+        assert cells.middles
+        margin, slot = self.encoder.margins[link], self.encoder.slots[link]
+        period, step = margin.column.high - margin.column.low, margin.column.step
+        self._targets[:, slot, 0] = turn = (cells.middles[RAW_VIEW] - margin.limits[0] + step / 2) / period % 1
+        self._targets[:, slot, 1], self.log_slopes[:, slot] = step / 2 / period, math.log((step or 1) / period)
+        self._squares[:, slot + 1] = self._squares[:, slot] + 1
+        _write_waves(turn.astype(np.float32), features, math.sqrt(2))
+
+    def _add_number(self, link: int, cells: Cells, features: Floats, is_present: NDArray[np.bool_] | None) -> None:
+        assert cells.middles
+        encoder, slot = self.encoder, self.encoder.slots[link]
+        for view in encoder.views:
             own, gain = encoder.residuals[view, link, link], encoder.gains[view, link]
-            self._errors[view, link] = error = np.clip(self._earlier(view, link) + own * centred, -1e150, 1e150)
-            self.targets[view, link] = features[view, 0] = gain * np.arcsinh(error)
-            self.log_slopes[view, link] = math.log(gain * own) - 0.5 * np.log(1 + error * error)
-        self.log_slopes[SCORE_VIEW, link] += np.log(self.slopes[link])
-        self._squares[:, link + 1] = self._squares[:, link] + np.square(self.targets[:, link])
-        features[0, 1] = np.clip(score, -_WIDEST_SCORE, _WIDEST_SCORE)
+            centred = cells.middles[view] - encoder.centres[view, link]
+            self.centred[view, slot] = centred if is_present is None else centred * is_present
+            self._errors[view, slot] = error = np.clip(self._earlier(view, link) + own * centred, -1e150, 1e150)
+            if cells.reaches is None:
+                self._targets[view, slot, 0] = target = gain * np.arcsinh(error)
+                self.log_slopes[view, slot] = math.log(gain * own) - 0.5 * np.log(1 + error * error)
+            else:
+                reach = own * cells.reaches[view, 1]
+                low, high = gain * np.arcsinh(error - reach), gain * np.arcsinh(error + reach)
+                target, half = (low + high) / 2, (high - low) / 2
+                if half.min() < 1e-9:
+                    half = np.where(half < 1e-9, gain * reach / np.hypot(1, error), half)
+                middle = target
+                if cells.is_floor is not None:
+                    half = np.where(cells.is_floor, np.maximum(high - _BELOW_ALL, 1) / 2, half)
+                    middle = np.where(cells.is_floor, high - half, target)
+                self._targets[view, slot], self.log_slopes[view, slot] = (middle, half), np.log(2 * half)
+            self._firsts[view] = first = (target if is_present is None else target * is_present).astype(np.float32)
+            self._squares[view, slot + 1] = self._squares[view, slot] + np.square(first)
+        if cells.slopes is not None:
+            self.log_slopes[SCORE_VIEW, slot] += np.log(cells.slopes)
+        features[0], features[1] = first, np.clip(cells.middles[SCORE_VIEW], -_WIDEST_SCORE, _WIDEST_SCORE)
         if encoder.n_octaves:
-            _write_waves(0.5 * np.tanh(np.float32(_SQUASH / 2) * features[0, 1]), features[0, 2:], _FADING)
-        features[1, 1:] = features[0, 1:]
+            _write_waves(0.5 * np.tanh(np.float32(_SQUASH / 2) * features[1]), features[2:], _FADING)
 
     def values(self, view: int, link: int, targets: Doubles, rows: Integers) -> Doubles:
         """The column's values at which these rows have these targets."""
-        encoder, column = self.encoder, self.encoder.columns[link]
-        if column.is_circular:
-            return column.low + (column.high - column.low) * targets
+        encoder, margin = self.encoder, self.encoder.margins[link]
+        if (column := margin.column).is_circular:
+            return margin.number_at(RAW_VIEW, margin.limits[0] - column.step / 2 + (column.high - column.low) * targets)
         errors = np.sinh(np.clip(targets / encoder.gains[view, link], -300, 300)) - self._earlier(view, link)[rows]
-        value = errors / encoder.residuals[view, link, link] + encoder.centres[view, link]
-        return value if view == RAW_VIEW else encoder.scores[link].undo(value)
+        return margin.number_at(view, errors / encoder.residuals[view, link, link] + encoder.centres[view, link])
 
     def pull_back(self, slopes: "Slopes") -> Doubles:
-        """The derivatives in the columns, [d, n]."""
-        encoder, dim = self.encoder, len(self.encoder.columns)
-        by_features, features = (
-            array.reshape(len(VIEWS), dim, encoder.per_column, -1) for array in (slopes.features, self.features)
-        )
+        """The derivatives in the columns, [d, n]. Every column must be smooth."""
+        encoder, dim = self.encoder, len(self.encoder.margins)
+        columns, targets = [margin.column for margin in encoder.margins], self._targets[:, :, 0]
+        by_features = slopes.features.reshape(len(VIEWS), dim, encoder.per_number, -1)
+        features = self.features[SCORE_VIEW].reshape(dim, encoder.per_number, -1)
         later = np.cumsum((slopes.extras / self._squares[:, :-1])[:, :0:-1], axis=1)[:, ::-1]
         by_targets = slopes.targets + by_features[:, :, 0]
-        by_targets[:, :-1] += 2 * self.targets[:, :-1] * later
-        lengths, is_circular = np.hypot(1, self._errors), [column.is_circular for column in encoder.columns]
+        by_targets[:, :-1] += 2 * targets[:, :-1] * later
+        lengths, is_circular = np.hypot(1, self._errors), [column.is_circular for column in columns]
         by_errors = (by_targets * encoder.gains[:, :, None] - slopes.log_slopes * self._errors / lengths) / lengths
         by_errors[:, is_circular] = 0
         by_centred = slopes.centred + np.einsum("vji,vjn->vin", encoder.residuals, by_errors)
-        out, by_shared = np.empty(self.slopes.shape), by_features.sum(axis=0)
-        for link, column in enumerate(encoder.columns):
+        out, by_shared = np.empty((dim, self.n_rows)), by_features.sum(axis=0)
+        for link, (column, cells) in enumerate(zip(columns, self.cells, strict=True)):
             if column.is_circular:
-                by_turn = slopes.targets[:, link].sum(axis=0) + _waves_slope(features[0, link], by_shared[link])
+                by_turn = slopes.targets[:, link].sum(axis=0) + _waves_slope(features[link], by_shared[link])
                 out[link] = by_turn / (column.high - column.low)
                 continue
-            score = features[0, link, 1]
-            by_turn = _waves_slope(features[0, link, 2:], by_shared[link, 2:])
+            assert cells.slopes is not None and cells.bends is not None
+            score = features[link, 1]
+            by_turn = _waves_slope(features[link, 2:], by_shared[link, 2:])
             by_score = (by_shared[link, 1] + by_turn * _SQUASH / 4 / np.cosh(_SQUASH / 2 * score) ** 2) * (
                 np.abs(score) < _WIDEST_SCORE
             )
             by_slope = (
-                (slopes.log_slopes[SCORE_VIEW, link] + slopes.score_log_slopes[link])
-                * self._bends[link]
-                / self.slopes[link]
+                (slopes.log_slopes[SCORE_VIEW, link] + slopes.score_log_slopes[link]) * cells.bends / cells.slopes
             )
-            out[link] = (
-                by_centred[RAW_VIEW, link] + (by_centred[SCORE_VIEW, link] + by_score) * self.slopes[link] + by_slope
-            )
+            out[link] = by_centred[RAW_VIEW, link] + (by_centred[SCORE_VIEW, link] + by_score) * cells.slopes + by_slope
         return out
 
 
@@ -154,9 +234,9 @@ class Slopes:
     """The derivatives of a row's log-density in each part of an `Encoded`. They start at zero."""
 
     def __init__(self, encoded: Encoded) -> None:
-        self.centred, self.targets, self.log_slopes = np.zeros((3, *encoded.targets.shape))
-        self.score_log_slopes = np.zeros_like(encoded.slopes)
-        self.features, self.extras = np.zeros_like(encoded.features), np.zeros_like(encoded.targets)
+        self.centred, self.targets, self.log_slopes = np.zeros((3, *encoded.centred.shape))
+        self.score_log_slopes, self.extras = np.zeros_like(self.centred[0]), np.zeros_like(self.centred, np.float32)
+        self.features = np.zeros((len(VIEWS), *encoded.features[SCORE_VIEW].shape), np.float32)
 
 
 def _write_waves(turn: Floats, out: Floats, height: float) -> None:
@@ -171,24 +251,51 @@ def _waves_slope(waves: Floats, by_waves: Floats) -> Doubles:
     return waves_slope(waves[::2], waves[1::2], by_waves[::2], by_waves[1::2], frequencies).sum(axis=0)
 
 
-def fit_encoder(columns: Sequence[Column], training: Doubles, held_out: Doubles, n_octaves: int) -> Encoder:
-    """The rows are of equal weight, and the columns without bounds come first."""
-    dim, n_free = len(columns), sum(column.is_free for column in columns)
-    scores = tuple(fit_scores(*pair) for pair in zip(training.T, held_out.T, strict=True))
-    few = training[:: 1 + len(training) // 50_000]
-    centres, residuals, gains = (
-        np.zeros((len(VIEWS), dim)),
-        np.zeros((len(VIEWS), dim, dim)),
-        np.ones((len(VIEWS), dim)),
-    )
-    for view, rows in enumerate((few, np.transpose([s.apply(x)[0] for s, x in zip(scores, few.T, strict=True)]))):
-        bulk = find_bulk(rows)
-        correlations = np.eye(dim)
-        correlations[:n_free, :n_free] = (bulk.covariance / np.outer(bulk.scale, bulk.scale))[:n_free, :n_free]
-        whitener = np.tril(np.linalg.inv(np.linalg.cholesky(correlations))) / bulk.scale
-        errors = np.einsum("ji,ni->nj", whitener, rows - bulk.centre)
-        # The asinh is linear within about a deviation and a half, which a skewed column's tail must not set.
-        widths = np.maximum(2.25 * np.median(np.abs(errors - np.median(errors, axis=0)), axis=0), 0.05)
-        centres[view], residuals[view] = bulk.centre, whitener / widths[:, None]
-        gains[view] = 1 / np.clip(np.arcsinh(errors / widths), -10, 10).std(axis=0)
-    return Encoder(tuple(columns), scores, centres, residuals, gains, n_octaves)
+def in_views(cells: Cells, rng: "np.random.Generator") -> Doubles:
+    """[view, row]: the numbers, each moved to a random point of its cell."""
+    assert cells.middles
+    if cells.reaches is None:
+        return np.array(cells.middles)
+    return np.array(cells.middles) + cells.reaches[:, 1] * rng.uniform(-1, 1, cells.reaches.shape[2])
+
+
+def _regression(z: Doubles, is_number: NDArray[np.bool_]) -> tuple[Doubles, float]:
+    """The weights that whiten the last row of `z` given the others, from its numbers alone; and their mean there."""
+    z = np.clip(z[:, is_number][:, :5000], -10, 10)
+    if z.shape[1] < 3:
+        return np.eye(len(z))[-1], 0.0
+    centred = z - z.mean(axis=1, keepdims=True)
+    gram = (centred @ centred.T + np.diag(np.r_[np.full(len(z) - 1, 0.5), 1e-6])) / z.shape[1]
+    weights = np.linalg.inv(np.linalg.cholesky(gram))[-1]
+    return weights, float(weights @ z.mean(axis=1) / weights[-1])
+
+
+def fit_encoder(
+    margins: Sequence[Margin], rows: Doubles, views: tuple[int, ...], n_octaves: int, rng: "np.random.Generator"
+) -> Encoder:
+    """The rows are of equal weight, and their columns are in the order of the links."""
+    dim, few = len(margins), rows[:: 1 + len(rows) // 50_000]
+    centres, gains, residuals = np.zeros((len(VIEWS), dim)), np.ones((len(VIEWS), dim)), np.tile(np.eye(dim), (2, 1, 1))
+    links = [link for link, margin in enumerate(margins) if margin.has_number and not margin.column.is_circular]
+    columns = [margins[link].read(np.ascontiguousarray(few[:, link])) for link in links]
+    points, is_gap = np.array([in_views(cells, rng) for cells in columns]), np.isnan(few[:, links]).T
+    free = np.flatnonzero([margins[link].column.is_free for link in links])
+    for view in views if len(links) else ():
+        bulk = find_bulk(points[:, view].T)
+        centre, whitener = bulk.centre.copy(), np.eye(len(links))
+        correlations = (bulk.covariance / np.outer(bulk.scale, bulk.scale))[np.ix_(free, free)]
+        whitener[np.ix_(free, free)] = np.tril(np.linalg.inv(np.linalg.cholesky(correlations)))
+        z = (points[:, view] - centre[:, None]) / bulk.scale[:, None] * ~is_gap
+        for slot, (link, cells) in enumerate(zip(links, columns, strict=True)):
+            is_number = np.ones(len(few), bool) if cells.states is None else cells.states == 0
+            if not is_number.all():
+                used = free[free <= slot] if slot in free else [slot]
+                whitener[slot, used], shift = _regression(z[used], is_number)
+                centre[slot], z[slot] = centre[slot] + shift * bulk.scale[slot], (z[slot] - shift) * ~is_gap[slot]
+            errors = np.einsum("i,in->n", whitener[slot], z)[is_number if is_number.sum() > 2 else slice(None)]
+            # The asinh is linear within about a deviation and a half, which a skewed column's tail must not set.
+            width = max(2.25 * np.median(np.abs(errors - np.median(errors))), 0.05)
+            residuals[view, link, links] = whitener[slot] / bulk.scale / width
+            gains[view, link] = 1 / max(np.clip(np.arcsinh(errors / width), -10, 10).std(), 0.1)
+        centres[view, links] = centre
+    return Encoder(tuple(margins), views, centres, residuals, gains, n_octaves)

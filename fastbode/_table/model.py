@@ -1,92 +1,98 @@
-"""The links together: the log-density of a chunk of rows, its gradient, and draws."""
+"""The whole model: a weighted average of a few orders of the links."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastbode_kernels.layout import Doubles
-from fastbode_kernels.links import PADDING, LinkDevice
+from fastbode_kernels.layout import Doubles, Integers
+from fastbode_kernels.links import ANY_STATE, PADDING, LinkDevice
 
-from .encoding import VIEWS, Encoded, Encoder, Slopes
-from .experts import Boosted, Conditionals, Unfolding
-from .gate import Gate, records
+from .._columns.schema import Schema
+from .._core.lazy import lazy
+from . import noise
+from .guide import Guide
+from .links import Links, Logs
+from .margins import Margin, padded_points, read_rows
+
+_FURTHEST = 1e150  # a value beyond this is scored here, where its square is still finite
 
 
-def padded_points(rows: Doubles) -> Doubles:
-    """[d, n], with the last row repeated up to the kernels' padding."""
-    return np.ascontiguousarray(rows[np.minimum(np.arange(len(rows) + -len(rows) % PADDING), len(rows) - 1)].T)
+def log_sum(logs: Doubles, axis: int = 0) -> Doubles:
+    top = np.maximum(logs.max(axis=axis, keepdims=True), -1e300)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(logs - top).sum(axis=axis)) + top.squeeze(axis)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Links:
-    """The experts are numbered as the gate has them: the two views' networks, then the mixtures."""
+class Model:
+    """Its rows are within the bounds, and have gaps only where the margins do."""
 
-    encoder: Encoder
-    networks: tuple[Boosted, ...]
-    mixtures: tuple[Conditionals, ...]
-    gate: Gate
+    margins: tuple[Margin, ...]
+    orders: tuple[Links, ...]
+    weights: Doubles
 
-    @property
-    def n_rounds(self) -> int:
-        return max(expert.n_rounds for expert in self.networks)
+    @lazy
+    def schema(self) -> Schema:
+        return Schema(tuple(margin.column for margin in self.margins))
 
-    @property
+    @lazy
+    def has_gaps(self) -> NDArray[np.bool_]:
+        return np.array([margin.has_gaps for margin in self.margins])
+
+    @lazy
+    def has_values(self) -> NDArray[np.bool_]:
+        return np.array([margin.n_states > margin.has_gaps for margin in self.margins])
+
+    @lazy
+    def guide(self) -> tuple[int, Guide] | None:
+        """From an order with mixtures, and that order's number."""
+        return next(((number, Guide(links)) for number, links in enumerate(self.orders) if links.mixtures), None)
+
+    @lazy
+    def is_smooth(self) -> bool:
+        return all(margin.is_smooth for margin in self.margins)
+
+    @lazy
     def chunk(self) -> int:
         """Rows at a time: enough to hide Python's share, and few enough for Ctrl-C and for the cache."""
-        return PADDING * int(np.clip(512 // len(self.encoder.columns), 8, 64))
+        size = 512 // len(self.margins) if self.is_smooth else 8192 // (self.orders[0].encoder.starts[-1] + 1)
+        return PADDING * int(np.clip(size, 8, 64))
 
-    def truncate(self, n_rounds: int) -> "Links":
-        return dataclasses.replace(self, networks=tuple(expert.truncate(n_rounds) for expert in self.networks))
+    def truncate(self, n_rounds: int) -> "Model":
+        return dataclasses.replace(self, orders=tuple(links.truncate(n_rounds) for links in self.orders))
+
+    def logs(self, device: LinkDevice, rows: Doubles, varied: int | None = None) -> list[Logs]:
+        """For each order. `varied` is as for `Links.logs`."""
+        columns = read_rows(self.margins, np.clip(rows, -_FURTHEST, _FURTHEST))
+        found = [links.logs(device, *columns, varied) for links in self.orders]
+        return [Logs(cells[:, : len(rows)], present[:, : len(rows)]) for cells, present in found]
+
+    def average(self, totals: list[Doubles]) -> Doubles:
+        """From a log-probability under each order."""
+        return totals[0] if len(totals) == 1 else log_sum(np.log(self.weights)[:, None] + totals)
 
     def log_density(self, device: LinkDevice, rows: Doubles) -> Doubles:
-        encoded = Encoded.of(self.encoder, padded_points(rows))
-        return self.gate.blend(expert_logs(self.networks, self.mixtures, device, encoded)).sum(axis=0)[: len(rows)]
+        return self.average([own.cells.sum(axis=0) for own in self.logs(device, rows)])
 
     def gradient(self, device: LinkDevice, rows: Doubles) -> Doubles:
-        encoded = Encoded.of(self.encoder, padded_points(rows))
-        slopes, by_logs = Slopes(encoded), self.gate.slopes(expert_logs(self.networks, self.mixtures, device, encoded))
-        for expert in self.networks:
-            expert.add_slopes(device, encoded, by_logs[expert.view, expert.link], slopes)
-        for mixture, by_own in zip(self.mixtures, by_logs[len(VIEWS) :], strict=True):
-            mixture.add_slopes(device, encoded, by_own[: mixture.dim], slopes)
-        return encoded.pull_back(slopes).T[: len(rows)]
+        """A smooth model has one order."""
+        (links,) = self.orders
+        return links.gradient(device, *read_rows(self.margins, np.clip(rows, -_FURTHEST, _FURTHEST))).T[: len(rows)]
 
-    def draw(self, device: LinkDevice, size: int, rng: "np.random.Generator") -> Doubles:
-        n_rows, dim = size + -size % PADDING, len(self.encoder.columns)
-        rows, points = Encoded(self.encoder, n_rows), np.empty((dim, n_rows))
-        states = [Unfolding(mixture, rows, rng) for mixture in self.mixtures]
-        total, last = np.zeros((2, len(self.gate.biases), n_rows))
-        for link, (column, x) in enumerate(zip(self.encoder.columns, points, strict=True)):
-            networks = [expert for expert in self.networks if expert.link == link]
-            live = {len(VIEWS) + i: state for i, state in enumerate(states) if link < state.expert.dim}
-            passed = np.cumsum(self.gate.weights(link, total, last), axis=0)
-            chosen = (passed[:-1] <= rng.random(n_rows) * passed[-1]).sum(axis=0)
-            for expert in networks:
-                if (which := np.flatnonzero(chosen == expert.view)).size:
-                    x[which] = expert.draw(device, rows, which, rng)
-            for number, state in live.items():
-                which = np.flatnonzero(chosen == number)
-                x[which] = state.draw(link, which)
-            np.clip(x, column.low, column.high, out=x)
-            if link + 1 < dim:
-                rows.add(link, x)
-                logs = np.full(total.shape, -np.inf)
-                for expert in networks:
-                    logs[expert.view] = expert.results(device, rows)[0]
-                for number, state in live.items():
-                    logs[number] = state.advance(device, link)
-                total = total + (last := records(logs))
-        return points.T[:size]
+    def walk(
+        self, device: LinkDevice, rows: Doubles, wanted: NDArray[np.int8], keys: noise.Keys, chosen: Integers
+    ) -> Doubles:
+        """The rows, with the `wanted` cells drawn as each one's chosen order would."""
+        rows = np.clip(rows, -_FURTHEST, _FURTHEST)
+        for number, links in enumerate(self.orders):
+            if (which := np.flatnonzero(chosen == number)).size:
+                points, padded_keys = padded_points(rows[which]), padded_points(keys[which, None])[0]
+                links.walk(device, points, padded_points(wanted[which]), padded_keys)
+                rows[which] = points.T[: len(which)]
+        return rows
 
-
-def expert_logs(
-    networks: Sequence[Boosted], mixtures: Sequence[Conditionals], device: LinkDevice, rows: Encoded
-) -> Doubles:
-    """[expert, link, row], with -inf where an expert is absent."""
-    logs = np.full((len(VIEWS) + len(mixtures), *rows.slopes.shape), -np.inf)
-    for expert in networks:
-        logs[expert.view, expert.link] = expert.results(device, rows)[0]
-    for mixture, own in zip(mixtures, logs[len(VIEWS) :], strict=True):
-        own[: mixture.dim] = mixture.logs(device, rows)
-    return logs
+    def draw(self, device: LinkDevice, keys: noise.Keys) -> Doubles:
+        shape = len(keys), len(self.margins)
+        chosen = np.searchsorted(np.cumsum(self.weights[:-1]), noise.uniforms(keys, noise.CHOICE))
+        return self.walk(device, np.zeros(shape), np.full(shape, ANY_STATE, np.int8), keys, chosen)

@@ -1,40 +1,91 @@
-"""The table model's sizes and budgets, which follow the table's shape and the effort."""
+"""The table model's orders, sizes and budgets, which follow the table's shape and the effort."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from .encoding import SCORE_VIEW, VIEWS
+import numpy as np
+
+from .conditionals import may_be_mixed
+from .margins import SCORE_VIEW, VIEWS, Margin
 
 _WIDE = 20  # columns
 _SMALL, _LARGE = 8000, 100_000  # rows
 _QUICK, _THOROUGH, _RECORD = 0.5, 2, 4  # efforts
+_MANY_LEVELS = 20
 
 
 class Recipe(NamedTuple):
+    views: tuple[int, ...]
     hidden: tuple[int, int]
     n_octaves: int
-    n_steps: int  # for a link's Gaussians; a round takes half as many
+    n_gaussians: int
+    n_steps: int  # for a link's first network; a round takes half as many
     batch_size: int
     learning_rate: float
     weight_decay: float
+    lasso: float
     n_rounds: int
     tilts_both_views: bool
     mixture_views: tuple[int, ...]
 
 
-def make_recipe(n_rows: float, dim: int, effort: float) -> Recipe:
+def _for_numbers(n_rows: float, dim: int, effort: float) -> Recipe:
     is_wide, is_large, is_quick = dim >= _WIDE, n_rows >= _LARGE, effort < _QUICK
     width = 128 if is_large and effort >= _RECORD else 64
     if (is_wide and not is_large) or n_rows < _SMALL or is_quick:
         width = 32
     return Recipe(
+        views=tuple(VIEWS),
         hidden=(width, width),
         n_octaves=0 if is_wide else 6 if is_large else 5 if n_rows >= _SMALL else 3,
+        n_gaussians=16,
         n_steps=max(round(1600 * effort * math.sqrt(n_rows / 16_000)), 24),
         batch_size=256 if is_large else 128,
         learning_rate=6e-3,
         weight_decay=0.02 if is_large else min(35 / math.sqrt(n_rows), 0.5) if is_wide or n_rows < _SMALL else 0.2,
+        lasso=0.0,
         n_rounds=1 + (effort >= _THOROUGH),
         tilts_both_views=effort >= _THOROUGH or not (is_large or is_quick),
         mixture_views=(SCORE_VIEW,) if is_quick else tuple(VIEWS),
     )
+
+
+def _for_mixed(n_rows: float, dim: int, effort: float) -> Recipe:
+    base = _for_numbers(n_rows, dim, effort)
+    return base._replace(
+        views=(SCORE_VIEW,),
+        hidden=(32, 32),
+        n_octaves=2,
+        n_gaussians=6,
+        n_steps=max(round(1500 * effort * math.sqrt(n_rows / 16_000)), 24),
+        learning_rate=1e-2,
+        weight_decay=0.05,
+        lasso=0.05,
+        n_rounds=0,
+        tilts_both_views=False,
+        mixture_views=(),
+    )
+
+
+def plan(
+    margins: Sequence[Margin], n_rows: float, effort: float, rng: "np.random.Generator"
+) -> list[tuple[list[int], Recipe]]:
+    """Each order of the columns, with its recipe."""
+    dim, columns = len(margins), range(len(margins))
+
+    def for_mixtures(column: int) -> tuple[bool, bool, bool]:
+        margin = margins[column]
+        return not may_be_mixed(margin), not margin.has_number, margin.column.is_circular
+
+    if all(margin.is_smooth for margin in margins):
+        return [(sorted(columns, key=for_mixtures), _for_numbers(n_rows, dim, effort))]
+    recipe = _for_mixed(n_rows, dim, effort)
+    # Many levels are easier to predict from than to predict.
+    large = sorted((i for i in columns if margins[i].n_states > _MANY_LEVELS), key=lambda i: -margins[i].n_states)
+    others = [column for column in columns if column not in large]
+    orders = [large + others, large + others[::-1]]
+    plans = [(order, recipe) for order in orders]
+    lead = recipe._replace(views=tuple(VIEWS), mixture_views=tuple(VIEWS))
+    plans.append((sorted(large + others, key=lambda i: not may_be_mixed(margins[i])), lead))
+    return plans

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Floats
-from fastbode_kernels.links import KNOTS, N_GAUSSIANS, N_KNOTS, PADDING, Head, Inputs, LinkDevice
+from fastbode_kernels.links import KNOTS, N_KNOTS, PADDING, Head, Inputs, Lessons, LinkDevice
 from fastbode_kernels.seam import Adam
 
 from .._columns.sample import Sample
@@ -16,11 +16,11 @@ from .._core import checks
 from .._core.lazy import lazy
 from .._core.weights import dot, resample
 from .encoding import Encoded, Encoder
-from .experts import Boosted, Stage, link_network
-from .model import padded_points
+from .experts import Boosted, Stage, link_network, shapes_number
+from .margins import read_rows
 from .recipe import Recipe
 
-_MOST_FEATURES = 6_000_000  # values in one view of a batch
+_MOST_FEATURES = 12_000_000  # values in a batch
 _N_CHECKS = 6  # of the held-out rows; the best is kept
 _WARM_UP_STEPS = 20
 _ALPHAS = (1.0, 0.6)  # the steps that a round tries
@@ -29,21 +29,19 @@ _SMOOTH_WAVES = 3  # higher cosines than this learn in inverse proportion to the
 
 class Batch:
     def __init__(self, encoder: Encoder, sample: Sample) -> None:
-        self.weights, self.units, self.rows = (
-            sample.weights,
-            sample.units,
-            Encoded.of(encoder, padded_points(sample.rows)),
-        )
+        self.weights, self.units = sample.weights, sample.units
+        self.rows = Encoded.of(encoder, *read_rows(encoder.margins, sample.rows))
 
     @lazy
-    def by_rows(self) -> Floats:
-        """The features as [view, row, feature], with a spare padding of rows."""
-        n_views, n_features, n_rows = self.rows.features.shape
-        table = np.zeros((n_views, n_rows + PADDING, n_features), np.float32)
-        for first in range(0, n_rows, 1024):  # in pieces that stay in cache
-            part = self.rows.features[:, :, first : first + 1024]
-            table[:, first : first + part.shape[2]] = part.transpose(0, 2, 1)
-        return table
+    def by_rows(self) -> dict[int, Floats]:
+        """Each view's features as [row, feature], with a spare padding of rows."""
+        tables = {}
+        for view, features in self.rows.features.items():
+            tables[view] = np.zeros((self.rows.n_rows + PADDING, len(features)), np.float32)
+            for first in range(0, self.rows.n_rows, 1024):  # in pieces that stay in cache
+                part = features[:, first : first + 1024]
+                tables[view][first : first + part.shape[1]] = part.T
+        return tables
 
     def picks(self, size: int, rng: "np.random.Generator") -> NDArray[np.int32]:
         """Rows in random order, each as often as its weight says."""
@@ -58,7 +56,7 @@ class Batches:
     def __init__(
         self, encoder: Encoder, one_pass: Callable[[], Iterable[Sample]], n_rows: int, is_streamed: bool
     ) -> None:
-        most = max(_MOST_FEATURES // (len(encoder.columns) * encoder.per_column), 4096)
+        most = max(_MOST_FEATURES // max(len(encoder.views) * encoder.starts[-1], 1), 4096)
         self.is_whole, self._encoder, self._one_pass, self._most = (
             n_rows <= most and not is_streamed,
             encoder,
@@ -97,16 +95,16 @@ class Learner:
     ) -> None:
         self.expert, self.head, self._recipe, self._rng = expert, head, recipe, rng
         is_round = head.kind == KNOTS
-        self._n_features, self._is_blind = expert.link * encoder.per_column, is_blind
+        self._n_features, self._is_blind = encoder.starts[expert.link], is_blind
         self._widths = (
             1 if is_blind else self._n_features + 1,
             *recipe.hidden,
-            N_KNOTS if is_round else 3 * N_GAUSSIANS,
+            head.n_outputs,
         )
-        self._basis = _basis(encoder.columns[expert.link].is_circular) if is_round else head.basis
+        self._basis = _basis(encoder.margins[expert.link].column.is_circular) if is_round else head.basis
         self._state = np.zeros((3, len(weights := self._first_weights())), np.float32)
         self._state[0] = weights
-        self._network, self._targets = link_network(self._widths, weights), dict[int, Floats]()
+        self._network, self._lessons = link_network(self._widths, weights), dict[int, Lessons]()
         self.best, self.logs, self.alpha, self.merit = Stage(self._network, head), np.zeros(0), 1.0, -math.inf
 
     def _first_weights(self) -> Doubles:
@@ -116,18 +114,20 @@ class Learner:
             parts += [rng.normal(0, size**-0.5, size * width), rng.normal(0, 0.2, width)]
         if self.head.kind == KNOTS:
             return np.concatenate([*parts, np.zeros((n_in + 1) * n_out)])
-        means = np.linspace(max(self.head.low + 0.1, -1.5), min(self.head.high - 0.1, 1.5), N_GAUSSIANS)
-        return np.concatenate([*parts, rng.normal(0, 0.02, n_in * n_out), 0 * means, means, 0 * means - 0.7])
+        means = np.linspace(max(self.head.low + 0.1, -1.5), min(self.head.high - 0.1, 1.5), self.head.n_gaussians)
+        biases = 0 * means, means, 0 * means - 0.7, 0 * self.head.priors
+        return np.concatenate([*parts, rng.normal(0, 0.02, n_in * n_out), *biases])
 
     def _stage(self, weights: Floats) -> Stage:
         """Unseen features get weights of zero."""
         unseen = np.zeros((self._n_features + 1 - self._widths[0]) * self._widths[1])
         return Stage(link_network((self._n_features + 1, *self._widths[1:]), np.r_[unseen, weights]), self.head)
 
-    def targets(self, device: LinkDevice, batch: Batch, is_kept: bool) -> Floats:
-        found = self._targets.get(id(batch))
-        found = self.expert.results(device, batch.rows)[1] if found is None else found
-        return self._targets.setdefault(id(batch), found) if is_kept else found
+    def lessons(self, device: LinkDevice, batch: Batch, is_kept: bool) -> Lessons:
+        if (found := self._lessons.get(id(batch))) is None:
+            found = batch.rows.lessons(self.expert.view, self.expert.link)
+            found = found._replace(targets=self.expert.results(device, batch.rows, False).shares)
+        return self._lessons.setdefault(id(batch), found) if is_kept else found
 
     def advance(self, device: LinkDevice, batch: Batch, is_kept: bool, first_step: int, rates: Doubles) -> None:
         size, view = self._recipe.batch_size, self.expert.view
@@ -135,9 +135,13 @@ class Learner:
         picks = batch.picks(len(rates) * size, self._rng).reshape(-1, size)
         adam = Adam(size, 0.9, 0.99, self._recipe.weight_decay, 0, first_step)
         head = self.head._replace(basis=self._basis)
-        device.train_head(
-            self._network, self._state, head, inputs, self.targets(device, batch, is_kept), picks, adam, rates
-        )
+        lessons = self.lessons(device, batch, is_kept)
+        if head.kind == KNOTS and len(lessons.targets) > 1:
+            middles, halves = lessons.targets
+            lessons = lessons._replace(
+                targets=(middles + halves * self._rng.uniform(-1, 1, len(halves)))[None].astype("f4")
+            )
+        device.train_head(self._network, self._state, head, inputs, lessons, picks, adam, self._recipe.lasso, rates)
 
     def check(self, device: LinkDevice, held_out: Batch) -> None:
         """Keep the weights if the held-out rows like them best so far. A blind network's last are its steadiest."""
@@ -148,11 +152,14 @@ class Learner:
         outputs = device.outputs(
             link_network(self._widths, weights), held_out.rows.inputs(self.expert.view, self.expert.link)
         )
-        unscaled, targets = last.copy(), self.targets(device, held_out, True)
+        unscaled, (targets, states) = last.copy(), self.lessons(device, held_out, True)
         for alpha in _ALPHAS if self.head.kind == KNOTS else (1.0,):
-            logs = device.head(self.head, np.float32(alpha) * outputs, targets)[0, : len(held_out.weights)].astype(
-                np.float64
-            )
+            logs = np.zeros(len(states))
+            if shapes_number(self.head):
+                logs += np.where(states == 0, device.head(self.head, np.float32(alpha) * outputs, targets)[0], 0)
+            if len(self.head.priors):
+                logs += device.states(self.head, outputs, states, states)[1]
+            logs = logs[: len(held_out.weights)]
             # One wild row must not choose the weights.
             if (merit := dot(held_out.weights, np.maximum(logs, -30))) > self.merit or self._is_blind:
                 last[:] = alpha * unscaled

@@ -3,8 +3,11 @@
 A link's network is a ReLU network without an input map. Its inputs are the first rows of a table of features, and
 one extra value. Its outputs set a distribution of one number, the target:
 
-    GAUSSIANS  N_GAUSSIANS logits, then means, then log-deviations. The mixture is cut to the head's ends.
+    GAUSSIANS  n_gaussians logits, then means, then log-deviations. The mixture is cut to the head's ends.
+               Then a logit for each state, if the head has any.
     KNOTS      the log-heights, up to a constant, of a density on [0, 1] that is linear between the head's knots.
+
+Targets are [1, row] for points, or [2, row] for cells: their middles, and half their widths.
 
 Arrays of rows are [feature, row], with the rows padded to a multiple of PADDING, but for training's features.
 """
@@ -19,7 +22,8 @@ from .layout import Base, Doubles, Ensemble, Floats
 from .seam import Adam, Item, Result
 
 GAUSSIANS, KNOTS = range(2)
-N_GAUSSIANS, N_KNOTS = 16, 32
+MOST_GAUSSIANS, N_KNOTS = 16, 32
+ANY_STATE, ANY_BUT_THE_LAST = -1, -2  # in place of a state: draw one
 LOG_DEVIATIONS = -7.0, 1.5  # the least and the most, for a target whose own deviation is 1
 PADDING = 64
 
@@ -30,6 +34,19 @@ class Head(NamedTuple):
     high: float
     knots: Floats  # [N_KNOTS], from 0 to 1
     basis: Floats  # [N_KNOTS, N_KNOTS]. In training, the log-heights are outputs @ basis, which favours smooth ones.
+    n_gaussians: int
+    priors: Floats  # [state], added to the logits
+
+    @property
+    def n_outputs(self) -> int:
+        return N_KNOTS if self.kind == KNOTS else 3 * self.n_gaussians + len(self.priors)
+
+
+class Lessons(NamedTuple):
+    """What a network is to predict."""
+
+    targets: Floats
+    states: Floats  # [row]. Only the rows of state 0 have targets.
 
 
 class Inputs(NamedTuple):
@@ -38,10 +55,14 @@ class Inputs(NamedTuple):
 
 
 class Prefixes(NamedTuple):
-    """A mixture, for its marginals of the first 1, 2, ... columns."""
+    """A mixture, for its marginals of the first 1, 2, ... columns.
+
+    In a column of cells, a component's conditional is replaced by the one of `formulas.heads.logistic_cell`.
+    """
 
     base: Base
-    heights: Floats  # [d, k]: the base-2 log of each component's marginal peak, weight included
+    heights: Floats  # [d + 1, k]: the base-2 log of each component's marginal peak, weight included; then the weights'
+    shapes: Floats  # [d, k, 3]: deviations in one unit of reach, the slope and the bend; zeros in a real column
 
 
 class LinkDevice(Protocol):
@@ -52,10 +73,13 @@ class LinkDevice(Protocol):
         """Carry the derivatives in the outputs back to the inputs."""
 
     def head(self, head: Head, outputs: Floats, targets: Floats) -> Floats:
-        """[2, row]: the log-density and the distribution function."""
+        """The log of the mean density over each target, and then the targets under the distribution function."""
+
+    def states(self, head: Head, outputs: Floats, states: Floats, uniforms: Floats) -> Floats:
+        """[3, row]: the states, given or drawn; their log-probabilities; and that of all but the last state."""
 
     def head_slopes(self, head: Head, outputs: Floats, targets: Floats, by_results: Floats) -> tuple[Floats, Floats]:
-        """From the derivatives in the two results of `head`, those in the outputs and in the targets."""
+        """From the derivatives in the two results of `head`, those in the outputs and in the points."""
 
     def quantiles(self, head: Head, outputs: Floats, shares: Floats) -> Floats:
         """The inverse of the distribution function."""
@@ -66,24 +90,32 @@ class LinkDevice(Protocol):
         state: Floats,
         head: Head,
         inputs: Inputs,
-        targets: Floats,
+        lessons: Lessons,
         picks: NDArray[np.int32],
         adam: Adam,
+        lasso: float,
         rates: Doubles,
     ) -> None:
         """AdamW on minus the log-density. The features are [row, feature], and `picks` is [step, batch] row numbers.
 
         The batch is a multiple of PADDING, and 16 values after the last row's must be readable.
-        `state` is as for `Device.train`.
+        `state` is as for `Device.train`. Each step shortens each input's row of weights by its rate times `lasso`.
+        KNOTS learn from points only.
         """
 
     def marginals(self, mixture: Prefixes, points: Doubles) -> Doubles:
         """[d, row]: the log-density of the first 1, 2, ... columns."""
 
-    def next_marginal(
-        self, mixture: Prefixes, points: Doubles, column: int, distances: Floats, uniforms: Floats
+    def conditionals(self, mixture: Prefixes, points: Doubles, reaches: Floats) -> Doubles:
+        """[d, row]: each column's log-density given the earlier ones, or its cell's log-probability.
+
+        `reaches` is [d, 2, row]: the offsets of a cell's ends from its point.
+        """
+
+    def next_conditional(
+        self, mixture: Prefixes, points: Doubles, reaches: Floats, column: int, distances: Floats, uniforms: Floats
     ) -> tuple[Doubles, Floats]:
-        """One row of `marginals`, and a component drawn from each row's posterior.
+        """One row of `conditionals`, for that column's reaches, and a component drawn from each row's posterior.
 
         `distances` is [row / PADDING, k, PADDING]. It holds the squared distances so far, and is advanced.
         """

@@ -17,12 +17,16 @@ def outputs(widths, weights, inputs):
     return values.T
 
 
-def head(head, outputs, targets):
+def _gaussians(head, outputs):
+    logits, means, log_deviations = np.split(outputs[: 3 * head.n_gaussians], 3)
+    return logits, stats.norm(np.clip(means, head.low, head.high), np.exp(np.clip(log_deviations, *LOG_DEVIATIONS)))
+
+
+def at_points(head, outputs, targets):
     """The log-density and the distribution function."""
     outputs, targets = np.asarray(outputs, float), np.asarray(targets, float)
     if head.kind == GAUSSIANS:
-        logits, means, log_deviations = np.split(outputs, 3)
-        parts = stats.norm(np.clip(means, head.low, head.high), np.exp(np.clip(log_deviations, *LOG_DEVIATIONS)))
+        logits, parts = _gaussians(head, outputs)
         below, share, top = ((np.exp(logits) * parts.cdf(x)).sum(axis=0) for x in (head.low, targets, head.high))
         logs = special.logsumexp(logits + parts.logpdf(targets), axis=0) - np.log(top - below)
         return np.stack([logs, (share - below) / (top - below)])
@@ -32,6 +36,30 @@ def head(head, outputs, targets):
         along = np.interp(places, knots, heights)
         results.append([np.log(along[-1] / total), np.trapezoid(along, places) / total])
     return np.transpose(results)
+
+
+def results(head, outputs, targets):
+    """For points or cells."""
+    if len(targets) == 1:
+        return at_points(head, outputs, targets[0])
+    outputs, (middle, half) = np.asarray(outputs, float), np.asarray(targets, float)
+    below, above = (at_points(head, outputs, x)[1] for x in (middle - half, middle + half))
+    logs = np.log(np.maximum(above - below, 1e-300))
+    if head.kind == GAUSSIANS:  # again, in a way that holds in the far tails
+        logits, parts = _gaussians(head, outputs)
+        inner, outer = (special.log_ndtr((side * half - abs(middle - parts.mean())) / parts.std()) for side in (1, -1))
+        total = (np.exp(logits) * (parts.cdf(head.high) - parts.cdf(head.low))).sum(axis=0)
+        logs = special.logsumexp(logits + inner + np.log(-np.expm1(outer - inner)), axis=0) - np.log(total)
+    return np.stack([logs - np.log(2 * half), (below + above) / 2, (above - below) / 2])
+
+
+def state_logs(head, outputs):
+    return special.log_softmax(np.asarray(outputs, float)[3 * head.n_gaussians :] + head.priors[:, None], axis=0)
+
+
+def loss(head, outputs, targets, states):
+    logs = results(head, outputs, targets)[0] * (states == 0) if head.n_gaussians or head.kind != GAUSSIANS else 0
+    return -logs - (state_logs(head, outputs)[states, range(len(states))] if len(head.priors) else 0)
 
 
 def marginal_terms(mixture, points, count):
@@ -45,6 +73,22 @@ def marginal_terms(mixture, points, count):
 
 def marginals(mixture, points):
     return np.array([special.logsumexp(marginal_terms(mixture, points, j + 1), axis=0) for j in range(len(points))])
+
+
+def cell_conditionals(mixture, shapes, points, ends, column):
+    """The log-probability of the cell between `ends`, with each component's logistic stand-in for its conditional."""
+    before = marginal_terms(mixture, points, column) if column else np.log(mixture.weights)[:, None]
+    masses = []
+    for mean, scale, df, (_, slope, bend) in zip(
+        mixture.means, mixture.scale_matrices, mixture.df, shapes, strict=True
+    ):
+        factor = np.linalg.cholesky(scale)
+        white = np.linalg.solve(factor, points - mean[:, None])
+        z = white[column] + (ends - points[column]) / factor[column, column]
+        z /= np.sqrt((1 + (white[:column] ** 2).sum(axis=0) / df) / (1 + column / df))
+        odds = slope * z + bend * z**3
+        masses.append(np.abs(np.diff(special.expit(-odds * np.sign(odds.sum(axis=0))), axis=0)[0]))
+    return np.log((special.softmax(before, axis=0) * masses).sum(axis=0))
 
 
 def differences(function, values, step=1e-6):

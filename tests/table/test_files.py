@@ -24,7 +24,7 @@ with np.load(FIXTURE) as file:
 
 def test_the_fixture_opens_whole():
     model = fastbode.load(FIXTURE)
-    assert_allclose(model.logpdf(ROWS), [-11.9684, -12.709, -12.6471, -19.4236], atol=5e-4)
+    assert_allclose(model.logpdf(ROWS), [-11.2378, -12.7283, -12.8258, -18.3569], atol=5e-4)
     assert list(model.sample(2).columns) == list(ROWS.columns)
     assert model.history["kept"].any()
 

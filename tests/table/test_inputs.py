@@ -41,11 +41,13 @@ def test_frames_are_read_by_name(model, table):
 @pytest.mark.parametrize(
     ("given", "settings", "message"),
     [
-        (FRAME.assign(b=np.nan), {}, "table holds NaN at row 0, column 'b'"),
-        (FRAME.assign(b=1.0), {}, "column 'b': every value is the same"),
+        (FRAME.assign(b=np.inf), {}, "table holds inf at row 0, column 'b'"),
+        (FRAME.assign(b="x"), {"kinds": {"b": "real"}}, "not a number"),
+        (FRAME.assign(b="x"), {"bounds": {"b": (0, 1)}}, "is a category, so it takes no bounds"),
+        (FRAME.assign(b=3), {"resolution": {"b": 0.5}}, "holds integers"),
+        (FRAME, {"resolution": 0.1}, "resolution must be"),
+        (FRAME, {"validation": FRAME.assign(b=np.nan)}, "every row of validation has a gap"),
         (FRAME.assign(b=2 * FRAME.a), {}, "linearly dependent"),
-        (FRAME.assign(b="x"), {}, "not a number"),
-        (ROWS[:, 0], {}, "table must be 2-D"),
         (FRAME, {"bounds": {"a": (0, None)}}, "outside its bounds"),
         (FRAME, {"periods": {"a": (0, 1)}}, "outside its bounds"),
         (FRAME, {"periods": {"a": (0, None)}}, "needs two finite ends"),
@@ -53,7 +55,7 @@ def test_frames_are_read_by_name(model, table):
         (FRAME, {"periods": {"a": (-9, 9)}, "bounds": {"a": (-8, 8)}}, "both a period and other bounds"),
         (FRAME, {"groups": "c"}, "with a column 'c'"),
         (FRAME, {"groups": [1] * 400}, "the same label"),
-        (ROWS, {"validation": ROWS[:, :1]}, "validation has 1 column"),
+        (ROWS, {"validation": ROWS[:, :1]}, "validation has 1 features"),
         (ROWS, {"sample_weight": [1, 2]}, "sample_weight has 2 values"),
         (ROWS, {"effort": 0}, "effort must be"),
         (ROWS, {"device": "cuda"}, "no CUDA kernels"),
@@ -69,7 +71,7 @@ def test_a_bad_row_is_named(model, table):
     long.loc[8000, "y"] = np.inf
     with pytest.raises(ValueError, match="inf at row 8000, column 'y'"):
         model.logpdf(long)
-    with pytest.raises(ValueError, match="must hold the 5 column"):
+    with pytest.raises(ValueError, match="expecting 5 features"):
         model.grad_logpdf(ROWS)
 
 

@@ -8,36 +8,27 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastbode
-from fastbode._table.encoding import Encoded
 from fastbode._table.experts import tilt_head
-from fastbode._table.model import expert_logs, padded_points
 from fastbode_kernels.links import N_KNOTS, PADDING
 
 from .conftest import SETTINGS, mixed_table
 
 
-def link_logs(model, rows):
-    """[link, row], for rows in the links' order."""
-    links = model._links
-    encoded = Encoded.of(links.encoder, padded_points(rows))
-    return links.gate.blend(expert_logs(links.networks, links.mixtures, model._device, encoded))[:, : len(rows)]
-
-
 def link_cdf(model, table, row, link, size=20_000):
     """A grid over one link's whole range, and the integral up to each point."""
-    column, cells = model._links.encoder.columns[link], table.iloc[:, model._order[link]]
+    column, cells = model._model.margins[link].column, table.iloc[:, link]
     grid = np.unique(np.clip(cells.median() + cells.std() * np.sinh(np.linspace(-9, 9, size)), column.low, column.high))
     rows = np.tile(row, (len(grid), 1))
     rows[:, link] = grid
-    heights = np.exp(link_logs(model, rows)[link])
+    heights = np.exp(model._model.logs(model._device, rows)[0].cells[link])
     return grid, np.r_[0, np.cumsum(np.diff(grid) * (heights[1:] + heights[:-1]) / 2)]
 
 
 @pytest.mark.parametrize("n_rounds", [0, 99])
 @pytest.mark.parametrize("link", range(5))
 def test_each_link_integrates_to_one(model, table, link, n_rounds):
-    rows = table.to_numpy()[:2, model._order]
-    for row in (*rows, rows[0] + [9, -800, 30, 0, 0]):
+    rows = table.to_numpy()[:2]
+    for row in (*rows, rows[0] + [0, 9, 30, -800, 0]):
         assert link_cdf(model.truncate(n_rounds), table, row, link)[1][-1] == pytest.approx(1, abs=5e-4)
 
 
@@ -80,9 +71,9 @@ def test_a_round_obeys_the_one_step_bound(model, seed):
     rng, head, size = np.random.default_rng(seed), tilt_head(seed % 2 == 0), 64 * PADDING
     targets = stats.beta(*rng.uniform(1, 3, 2)).ppf((np.arange(size) + 0.5) / size).astype(np.float32)
     outputs = np.tile(rng.standard_normal(N_KNOTS, np.float32).cumsum()[:, None] / 3, size)
-    full = model._device.head(head, outputs, targets)[0].mean()
+    full = model._device.head(head, outputs, targets[None])[0].mean()
     for alpha in (0.1, 0.6, 0.9):
-        gain = model._device.head(head, np.float32(alpha) * outputs, targets)[0].mean()
+        gain = model._device.head(head, np.float32(alpha) * outputs, targets[None])[0].mean()
         assert gain > alpha * full
 
 
@@ -97,7 +88,9 @@ def test_the_fit_is_near_the_truth(model):
     assert 0 < (truth - model.logpdf(fresh)).mean() < 0.2
     history = model.history
     gain = (model.logpdf(fresh) - model.truncate(0).logpdf(fresh)).mean()
-    assert gain == pytest.approx(history["gain"][history["kept"]].sum(), abs=0.1)
+    error = np.linalg.norm(history["gain_error"][history["kept"]])
+    assert gain == pytest.approx(history["gain"][history["kept"]].sum(), abs=3 * error)
+    assert error < 0.05
     assert gain > 0.5
 
 
@@ -117,9 +110,10 @@ def test_a_circle_meets_itself(model, table):
 
 
 def test_a_rounded_circle_has_no_seam():
-    degrees = 30.0 * np.random.default_rng(0).integers(12, size=(4000, 1))
-    logs = fastbode.fit(degrees, periods={0: (0, 360)}, random_state=0).logpdf([5.0, 355.0])
-    assert_allclose(logs, -math.log(360), atol=0.15)
+    degrees = 10.0 * np.random.default_rng(0).integers(36, size=(4000, 1))
+    logs = fastbode.fit(degrees, periods={0: (0, 360)}, random_state=0).logpdf([0, 10.0, 350, 360])
+    assert_allclose(logs, -math.log(36), atol=0.2)
+    assert logs[0] == logs[-1]
 
 
 def test_far_rows_score_low_and_out_of_bounds_is_zero(model, table):

@@ -6,9 +6,9 @@ from typing import Any
 
 from numba import float32
 
-from ..formulas.heads import LOG_ROOT_TAU, linear_mass, linear_place, normal_density, normal_share
+from ..formulas.heads import LOG_ROOT_TAU, linear_mass, linear_place, normal_cell, normal_density, normal_share
 from ..formulas.mixture import term_ratio
-from ..links import GAUSSIANS, KNOTS, LOG_DEVIATIONS, N_GAUSSIANS, N_KNOTS
+from ..links import ANY_BUT_THE_LAST, GAUSSIANS, KNOTS, LOG_DEVIATIONS, MOST_GAUSSIANS, N_KNOTS
 from ..simd import (
     F32,
     LANES,
@@ -33,26 +33,29 @@ from .signatures import HEAD, reads, writes
 from .tiles import each_vector, zeros
 
 _NEWTON_STEPS, _MOST_STEPS = 12, 40  # after the first, the search only halves its bracket
+_NARROW = 2e-4  # under this mass, the height at a cell's middle errs less than a difference of float32 shares
 
 
 class Gaussians:
     def __init__(self, head: Any) -> None:
         self.low, self.high = head.low.to(F32), head.high.to(F32)
-        self._weights, self._means, self._inverses, self._terms = (scratch(F32, N_GAUSSIANS, LANES) for _ in range(4))
+        self._weights, self._means, self._inverses, self._terms = (
+            scratch(F32, MOST_GAUSSIANS, LANES) for _ in range(4)
+        )
+        self._pulls, self._stretches = (scratch(F32, MOST_GAUSSIANS, LANES) for _ in range(2))
+        self.size = head.n_gaussians
         self._is_cut = (self.low > -math.inf) | (self.high < math.inf)
         self._below, self._mass = Variable(zeros(F32)), Variable(zeros(F32))
 
     def load(self, outputs: Array, at: Value) -> None:
         top, total = Variable(outputs.lanes(0, at)), Variable(zeros(F32))
-        for i in loop(N_GAUSSIANS):
+        for i in loop(self.size):
             top.set(maximum(outputs.lanes(i, at), top))
-        for i in loop(N_GAUSSIANS):
+        for i in loop(self.size):
             log_weight = maximum(outputs.lanes(i, at) - top, -40.0)
-            log_deviation = minimum(
-                maximum(outputs.lanes(2 * N_GAUSSIANS + i, at), LOG_DEVIATIONS[0]), LOG_DEVIATIONS[1]
-            )
+            log_deviation = minimum(maximum(outputs.lanes(2 * self.size + i, at), LOG_DEVIATIONS[0]), LOG_DEVIATIONS[1])
             self._weights[i, 0], self._inverses[i, 0] = exp(log_weight), exp(-log_deviation)
-            self._means[i, 0] = minimum(maximum(outputs.lanes(N_GAUSSIANS + i, at), self.low), self.high)
+            self._means[i, 0] = minimum(maximum(outputs.lanes(self.size + i, at), self.low), self.high)
             self._terms[i, 0] = log_weight - log_deviation
             total.add(self._weights.lanes(i, 0))
         # Both are in the units of the weights, which are not normalised.
@@ -67,34 +70,54 @@ class Gaussians:
 
     def _share(self, x: Value) -> Value:
         total = Variable(zeros(F32))
-        for i in loop(N_GAUSSIANS):
+        for i in loop(self.size):
             total.add(self._weights.lanes(i, 0) * normal_share(self._z(i, x)))
         return total.get()
 
     def share(self, x: Value) -> Value:
         return minimum(maximum((self._share(x) - self._below) / self._mass, 0.0), 1.0)
 
-    def _sum_terms(self, x: Value) -> tuple[Value, Value]:
-        """Leave each component's density in `_terms`, relative to the largest. Return its log, and their sum."""
+    def _sum_terms(self, x: Value, half: Value | None) -> tuple[Value, Value]:
+        """Leave each component's density in `_terms`, relative to a scale. Return that scale's log, and their sum."""
         top, total = Variable(constant(-math.inf, F32, LANES)), Variable(zeros(F32))
-        for i in loop(N_GAUSSIANS):
-            self._terms[i, 0] = term = self._terms.lanes(i, 0) - 0.5 * (z := self._z(i, x)) * z
+        for i in loop(self.size):
+            z = self._z(i, x)
+            if half is None:
+                exponent = -0.5 * z * z
+            else:
+                reach = half * self._inverses.lanes(i, 0)
+                exponent, factor, self._pulls[i, 0], self._stretches[i, 0] = normal_cell(z, reach)
+                exponent = exponent + log(factor)
+            self._terms[i, 0] = term = self._terms.lanes(i, 0) + exponent
             top.set(maximum(term, top))
-        for i in loop(N_GAUSSIANS):
+        for i in loop(self.size):
             self._terms[i, 0] = ratio = term_ratio(self._terms.lanes(i, 0) - top)
             total.add(ratio)
         return top.get(), total.get()
 
-    def results(self, x: Value) -> tuple[Value, Value]:
+    def results(self, x: Value, half: Value | None) -> tuple[Value, ...]:
         """Once for each `load`, as is `slopes`."""
-        top, total = self._sum_terms(x)
-        return top + log(total / self._mass) - LOG_ROOT_TAU, self.share(x)
+        top, total = self._sum_terms(x, half)
+        log_mean = top + log(total / self._mass) - LOG_ROOT_TAU
+        if half is None:
+            return log_mean, self.share(x)
+        new_half = half * exp(maximum(log_mean, -40.0))
+        return log_mean, minimum(self.share(x - half) + new_half, 1.0), new_half
 
-    def slopes(self, outputs: Array, at: Value, x: Value, by_log: Value, by_share: Value | None, out: Array) -> Value:
-        """Write the derivatives in the outputs, and return that in `x`."""
-        by_term, by_x = by_log / self._sum_terms(x)[1], Variable(zeros(F32))
+    def slopes(
+        self,
+        outputs: Array,
+        at: Value,
+        x: Value,
+        by_log: Value,
+        by_share: Value | None,
+        out: Array,
+        half: Value | None = None,
+    ) -> Value:
+        """Write the derivatives in the outputs, and return that in the point `x`. A cell takes no `by_share`."""
+        by_term, by_x = by_log / self._sum_terms(x, half)[1], Variable(zeros(F32))
         by_mass = -(by_log if by_share is None else by_log + by_share * self.share(x)) / self._mass
-        for i in loop(N_GAUSSIANS):
+        for i in loop(self.size):
             weight, inverse, z, part = (
                 self._weights.lanes(i, 0),
                 self._inverses.lanes(i, 0),
@@ -102,7 +125,8 @@ class Gaussians:
                 self._terms.lanes(i, 0) * by_term,
             )
             # In the logit, in -z by way of the mean, and in the log-deviation.
-            parts = [Variable(part), Variable(part * z), Variable(part * z * z - part)]
+            pull, stretch = (z, z * z - 1.0) if half is None else (self._pulls.lanes(i, 0), self._stretches.lanes(i, 0))
+            parts = [Variable(part), Variable(part * pull), Variable(part * stretch)]
             by_x.add(-part * z * inverse)
 
             def add_share(z: Value, factor: Value) -> Value:
@@ -121,18 +145,18 @@ class Gaussians:
                     )
                 else:
                     parts[0].add(by_mass * weight)
-            mean, log_deviation = outputs.lanes(N_GAUSSIANS + i, at), outputs.lanes(2 * N_GAUSSIANS + i, at)
+            mean, log_deviation = outputs.lanes(self.size + i, at), outputs.lanes(2 * self.size + i, at)
             is_free = (log_deviation > LOG_DEVIATIONS[0]) & (log_deviation < LOG_DEVIATIONS[1])
             out[i, at] = parts[0]
-            out[N_GAUSSIANS + i, at] = select((mean >= self.low) & (mean <= self.high), parts[1] * inverse, 0.0)
-            out[2 * N_GAUSSIANS + i, at] = select(is_free, parts[2], 0.0)
+            out[self.size + i, at] = select((mean >= self.low) & (mean <= self.high), parts[1] * inverse, 0.0)
+            out[2 * self.size + i, at] = select(is_free, parts[2], 0.0)
         return by_x.get()
 
     def quantile(self, share: Value) -> Value:
         """Newton's method inside a bracket. A lane that has converged stays put, whatever the others do."""
         wanted, moment, total = self._below + share * self._mass, Variable(zeros(F32)), Variable(zeros(F32))
         low, high = (Variable(constant(end, F32, LANES)) for end in (math.inf, -math.inf))
-        for i in loop(N_GAUSSIANS):
+        for i in loop(self.size):
             mean, reach = self._means.lanes(i, 0), 6.0 / self._inverses.lanes(i, 0)
             low.set(minimum(mean - reach, low))
             high.set(maximum(mean + reach, high))
@@ -143,7 +167,7 @@ class Gaussians:
         x, is_open, steps = Variable(moment / total), Variable(share >= 0.0), Variable(0)
         with repeat(lambda: any_lane(is_open) & (steps < _MOST_STEPS)):
             excess, slope = Variable(-wanted), Variable(constant(1e-30, F32, LANES))
-            for i in loop(N_GAUSSIANS):
+            for i in loop(self.size):
                 z, weight = self._z(i, x), self._weights.lanes(i, 0)
                 excess.add(weight * normal_share(z))
                 slope.add(weight * normal_density(z) * self._inverses.lanes(i, 0))
@@ -192,10 +216,23 @@ class Knots:
             mass.add((first + last) * (0.5 * self._gap(i)))
         return found
 
-    def results(self, x: Value) -> tuple[Value, Value]:
+    def _at(self, x: Value) -> tuple[Value, Value]:
+        """The density and the distribution function."""
         _, start, gap, first, last, before = self._locate(x)
-        along = minimum((x - start) / gap, 1.0)
-        return log(first * (1.0 - along) + last * along), minimum(before + gap * linear_mass(along, first, last), 1.0)
+        along = minimum(maximum((x - start) / gap, 0.0), 1.0)
+        return first * (1.0 - along) + last * along, minimum(before + gap * linear_mass(along, first, last), 1.0)
+
+    def results(self, x: Value, half: Value | None) -> tuple[Value, ...]:
+        height, share = self._at(x)
+        if half is None:
+            return log(height), share
+        mean, middle = Variable(height), Variable(share)
+        with when(any_lane(is_wide := half * maximum(height, 1.0) > _NARROW)):
+            below, above = self._at(x - half)[1], self._at(x + half)[1]
+            is_wide = is_wide & (above - below > _NARROW)
+            mean.set(select(is_wide, (above - below) / (2.0 * half), height))
+            middle.set(select(is_wide, 0.5 * (below + above), share))
+        return log(mean), middle, half * mean
 
     def slopes(self, outputs: Array, at: Value, x: Value, by_log: Value, by_share: Value | None, out: Array) -> Value:
         place, start, gap, first, last, before = self._locate(x)
@@ -226,6 +263,43 @@ class Knots:
         return minimum(start + gap * minimum(linear_place((share - before) / gap, first, last), 1.0), 1.0)
 
 
+class States:
+    def __init__(self, head: Any) -> None:
+        self._priors, self._first, self.size = head.priors, 3 * head.n_gaussians, head.priors.shape[0]
+        self._weights, self._total = scratch(F32, self.size + 1, LANES), Variable(zeros(F32))
+
+    def load(self, outputs: Array, at: Value) -> None:
+        top = Variable(constant(-math.inf, F32, LANES))
+        for i in loop(self.size):
+            self._weights[i, 0] = logit = outputs.lanes(self._first + i, at) + self._priors[i]
+            top.set(maximum(logit, top))
+        self._total.set(0.0)
+        for i in loop(self.size):
+            self._weights[i, 0] = weight = exp(maximum(self._weights.lanes(i, 0) - top, -30.0))
+            self._total.add(weight)
+
+    def results(self, wanted: Value, uniform: Value) -> tuple[Value, Value, Value]:
+        state, weight, others = Variable(wanted), Variable(zeros(F32)), Variable(zeros(F32))
+        for i in loop(self.size - 1):
+            others.add(self._weights.lanes(i, 0))
+        with when(any_lane(wanted < 0.0)):
+            target = uniform * select(wanted.equals(ANY_BUT_THE_LAST), others, self._total)
+            passed, pick = Variable(zeros(F32)), Variable(zeros(F32))
+            for i in loop(self.size - 1):
+                passed.add(self._weights.lanes(i, 0))
+                pick.set(select(passed < target, pick + 1.0, pick))
+            state.set(select(wanted < 0.0, pick, wanted))
+        for i in loop(self.size):
+            weight.set(select(state.equals(i.to(F32)), self._weights.lanes(i, 0), weight))
+        return state, log(weight / self._total), log(others / self._total)
+
+    def slopes(self, at: Value, state: Value, by_log: Value, out: Array) -> None:
+        by_weight = by_log / self._total
+        for i in loop(self.size):
+            own = select(state.equals(i.to(F32)), by_log, 0.0)
+            out[self._first + i, at] = own - by_weight * self._weights.lanes(i, 0)
+
+
 def _each_head(head: Any, outputs: Array) -> Iterator[tuple[Any, Value]]:
     """For each kind, a loop over the vectors of rows, with that head loaded."""
     heads = Gaussians(head), Knots(head)
@@ -235,10 +309,21 @@ def _each_head(head: Any, outputs: Array) -> Iterator[tuple[Any, Value]]:
             yield heads[kind], at
 
 
-@kernel(HEAD, reads(2, float32), reads(1, float32), writes(2, float32))
+@kernel(HEAD, reads(2, float32), reads(2, float32), writes(2, float32))
 def evaluate_head(head: Any, outputs: Array, targets: Array, out: Array) -> None:
     for loaded, at in _each_head(head, outputs):
-        out[0, at], out[1, at] = loaded.results(targets.lanes(at))
+        for has_cells in either(targets.shape[0] > 1):
+            half = targets.lanes(1, at) if has_cells else None
+            for row, result in enumerate(loaded.results(targets.lanes(0, at), half)):
+                out[row, at] = result
+
+
+@kernel(HEAD, reads(2, float32), reads(1, float32), reads(1, float32), writes(2, float32))
+def choose_states(head: Any, outputs: Array, wanted: Array, uniforms: Array, out: Array) -> None:
+    states = States(head)
+    for at in each_vector(outputs.shape[1]):
+        states.load(outputs, at)
+        out[0, at], out[1, at], out[2, at] = states.results(wanted.lanes(at), uniforms.lanes(at))
 
 
 @kernel(HEAD, reads(2, float32), reads(1, float32), reads(2, float32), writes(2, float32), writes(1, float32))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..layout import Doubles, Ensemble, Floats
-from ..links import Head, Inputs, Prefixes
+from ..links import Head, Inputs, Lessons, Prefixes
 from ..seam import Adam, Device, Item, Result
 from . import heads, link_networks, prefixes
 from .device import training_stretches
@@ -28,8 +28,13 @@ class CpuLinks:
         link_networks.add_input_slopes(network, inputs, by_outputs, slopes)
 
     def head(self, head: Head, outputs: Floats, targets: Floats) -> Floats:
-        out = np.empty((2, len(targets)), np.float32)
+        out = np.empty((1 + len(targets), targets.shape[1]), np.float32)
         heads.evaluate_head(head, outputs, targets, out)
+        return out
+
+    def states(self, head: Head, outputs: Floats, states: Floats, uniforms: Floats) -> Floats:
+        out = np.empty((3, len(states)), np.float32)
+        heads.choose_states(head, outputs, states, uniforms, out)
         return out
 
     def head_slopes(self, head: Head, outputs: Floats, targets: Floats, by_results: Floats) -> tuple[Floats, Floats]:
@@ -48,25 +53,31 @@ class CpuLinks:
         state: Floats,
         head: Head,
         inputs: Inputs,
-        targets: Floats,
+        lessons: Lessons,
         picks: NDArray[np.int32],
         adam: Adam,
+        lasso: float,
         rates: Doubles,
     ) -> None:
         for steps in training_stretches(len(rates), picks.shape[1] * state.shape[1]):
             later = adam._replace(first_step=adam.first_step + steps.start)
-            link_networks.train_head(network, state, head, inputs, targets, picks[steps], later, rates[steps])
+            link_networks.train_head(network, state, head, inputs, lessons, picks[steps], later, lasso, rates[steps])
 
     def marginals(self, mixture: Prefixes, points: Doubles) -> Doubles:
         out = np.empty_like(points)
         prefixes.marginals(mixture, points, out)
         return out
 
-    def next_marginal(
-        self, mixture: Prefixes, points: Doubles, column: int, distances: Floats, uniforms: Floats
+    def conditionals(self, mixture: Prefixes, points: Doubles, reaches: Floats) -> Doubles:
+        out = np.empty_like(points)
+        prefixes.conditionals(mixture, points, reaches, out)
+        return out
+
+    def next_conditional(
+        self, mixture: Prefixes, points: Doubles, reaches: Floats, column: int, distances: Floats, uniforms: Floats
     ) -> tuple[Doubles, Floats]:
         found = np.empty(len(uniforms)), np.empty_like(uniforms)
-        prefixes.next_marginal(mixture, points, column, distances, uniforms, *found)
+        prefixes.next_conditional(mixture, points, reaches, column, distances, uniforms, *found)
         return found
 
     def marginal_slopes(self, mixture: Prefixes, points: Doubles, marginals: Doubles, by_marginals: Doubles) -> Doubles:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from numba import float32, int32
+from numba import float32, float64, int32
 
 from ..links import GAUSSIANS, N_KNOTS, PADDING
 from ..simd import (
@@ -24,12 +24,13 @@ from ..simd import (
     scratch,
     select,
     transpose,
+    when,
 )
-from .heads import Gaussians, Knots
+from .heads import Gaussians, Knots, States
 from .network import Network, measure
 from .optimiser import Optimiser
 from .products import product
-from .signatures import ADAM, ENSEMBLE, HEAD, INPUTS, reads, writes
+from .signatures import ADAM, ENSEMBLE, HEAD, INPUTS, LESSONS, reads, writes
 from .tiles import each_vector, tile
 
 _TILE = PADDING
@@ -84,13 +85,23 @@ def _gather(features: Array, picks: Array, n_features: Value, out: Array) -> Non
                 out[column + j, at] = values
 
 
-@kernel(ENSEMBLE, writes(2, float32), HEAD, INPUTS, reads(1, float32), reads(2, int32), ADAM, reads(1))
+@kernel(ENSEMBLE, writes(2, float32), HEAD, INPUTS, LESSONS, reads(2, int32), ADAM, float64, reads(1))
 def train_head(
-    ensemble: Any, state: Array, head: Any, inputs: Any, targets: Array, picks: Array, adam: Any, rates: Array
+    ensemble: Any,
+    state: Array,
+    head: Any,
+    inputs: Any,
+    lessons: Any,
+    picks: Array,
+    adam: Any,
+    lasso: Value,
+    rates: Array,
 ) -> None:
     optimiser = Optimiser(state, adam, _TILE)
     passes, gaussians, knots = _Passes(ensemble, optimiser.weights), Gaussians(head), Knots(head)
-    wanted, heights, by_heights = scratch(F32, _TILE), tile(F32, N_KNOTS, _TILE), tile(F32, N_KNOTS, _TILE)
+    states, (targets, labels) = States(head), lessons
+    wanted, halves, wanted_states = (scratch(F32, _TILE) for _ in range(3))
+    heights, by_heights = tile(F32, N_KNOTS, _TILE), tile(F32, N_KNOTS, _TILE)
     count, by_outputs, by_log = passes.count, passes.deltas[0], (-1.0 / picks.shape[1].to(F32)).spread()
 
     def change_basis(source: Array, out: Array, entry: Callable[[Value, Value], Value]) -> None:
@@ -100,27 +111,38 @@ def train_head(
 
         product(source, (passes.n_outputs, passes.n_outputs), count, entry, finish, biased=False)
 
+    def by_number(at: Value) -> Value:
+        return select(wanted_states.lanes(at).equals(0.0), by_log, 0.0)
+
+    def first_slopes(at: Value) -> None:
+        with when(states.size > 0):
+            states.load(passes.outputs, at)
+            states.slopes(at, wanted_states.lanes(at), by_log, by_outputs)
+        with when(gaussians.size > 0):
+            gaussians.load(passes.outputs, at)
+            for has_cells in either(targets.shape[0] > 1):
+                half = halves.lanes(at) if has_cells else None
+                gaussians.slopes(passes.outputs, at, wanted.lanes(at), by_number(at), None, by_outputs, half)
+
     for step in loop(rates.shape[0]):
         for first in loop(picks.shape[1], step=_TILE):
             chosen = picks.row(step).skip(first)
             _gather(inputs.features, chosen, passes.n_features, passes.stack)
             for at in loop(_TILE):
-                passes.stack[passes.n_features, at], wanted[at] = (
-                    inputs.extra[chosen[at].to(I64)],
-                    targets[chosen[at].to(I64)],
-                )
+                row = chosen[at].to(I64)
+                passes.stack[passes.n_features, at], wanted_states[at] = inputs.extra[row], labels[row]
+                wanted[at], halves[at] = targets[0, row], targets[targets.shape[0] - 1, row]
             passes.network.forward(passes.stack, count, keep=True)
             passes.network.set_bias_rows(passes.stack, count)
             for is_gaussians in either(head.kind.equals(GAUSSIANS)):
                 if is_gaussians:
                     for at in each_vector(count):
-                        gaussians.load(passes.outputs, at)
-                        gaussians.slopes(passes.outputs, at, wanted.lanes(at), by_log, None, by_outputs)
+                        first_slopes(at)
                     continue
                 change_basis(passes.outputs, heights, lambda i, j: head.basis[i, j])
                 for at in each_vector(count):
                     knots.load(heights, at)
-                    knots.slopes(heights, at, wanted.lanes(at), by_log, None, by_heights)
+                    knots.slopes(heights, at, wanted.lanes(at), by_number(at), None, by_heights)
                 change_basis(by_heights, by_outputs, lambda j, i: head.basis[i, j])
             for row in loop(passes.n_outputs):
                 # A far row must not throw the weights, and a tiny slope would bring in denormals, which are slow.
@@ -128,4 +150,6 @@ def train_head(
                 by_outputs[row, 0] = select(abs(slope) > 1e-12, minimum(maximum(slope, -most), most), 0.0)
             passes.network.backward(passes.stack, passes.deltas, count, partial(optimiser.add_gradient, count))
         optimiser.step(rates[step])
+        with when(lasso > 0.0):
+            optimiser.shorten(passes.network.widths[0], passes.network.widths[1], (rates[step] * lasso).to(F32))
     optimiser.write_back(state)

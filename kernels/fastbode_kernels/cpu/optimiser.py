@@ -3,7 +3,26 @@
 from typing import Any
 
 from ..formulas.network import adam_moments, adam_weight
-from ..simd import F32, F64, LANES, WIDE, Array, Value, Variable, constant, either, loop, repeat, scratch, select
+from ..simd import (
+    F32,
+    F64,
+    I32,
+    LANES,
+    WIDE,
+    Array,
+    Value,
+    Variable,
+    constant,
+    either,
+    lane_numbers,
+    loop,
+    maximum,
+    repeat,
+    scratch,
+    select,
+    sqrt,
+    sum_lanes,
+)
 from .network import Layer
 from .products import add_dot_products, add_outer_products
 from .tiles import each_vector, fill
@@ -72,3 +91,14 @@ class Optimiser:
             self.weights[at] = _flush(adam_weight(self.weights.lanes(at), mean, square, stride, correction, decay))
             self._mean[at], self._square[at] = _flush(mean), _flush(square)
             self.gradient[at] = constant(0, F32, LANES)
+
+    def shorten(self, n_rows: Value, width: Value, amount: Value) -> None:
+        """The group lasso's step on the first rows of the weights."""
+        for row in loop(n_rows):
+            weights, squares = self.weights.skip(row * width), Variable(constant(0, F32, LANES))
+            for at in each_vector(width):
+                values = select(lane_numbers().to(I32) < (width - at).to(I32), weights.lanes(at), 0.0)
+                squares.add(values * values)
+            factor = maximum(1.0 - amount / sqrt(sum_lanes(squares) + 1e-20), 0.0)
+            for at in each_vector(width):
+                weights[at] = weights.lanes(at) * select(lane_numbers().to(I32) < (width - at).to(I32), factor, 1.0)

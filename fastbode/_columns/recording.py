@@ -1,0 +1,87 @@
+"""How a column's values were recorded: on which step, and with which point masses.
+
+The table model scores a cell's probability, so a step counts only if it holds every value but the point masses.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles
+
+from .rounding import TIED, detect_width, lattice_width, point_masses, share_off_lattice
+from .schema import Column
+from .ties import Ties, is_single
+
+FEW_VALUES = 12  # up to this many, each value is a state of its own, as a level is
+MOST_POINT_MASSES = 128
+_PLAIN_DIGITS, _MOST_DIGITS = 4, 9  # more decimals than the first are only printing, unless values tie
+_FINEST = 1e-10  # of the range. Float64 cannot tell a finer cell's ends apart.
+_MOST_STRAYS = 3  # values off the step, such as a mean that was put in the gaps
+_NONE = np.empty(0)
+
+
+class Recording(NamedTuple):
+    step: float = 0.0  # 0 for a real column
+    origin: float = 0.0  # a value on the step
+    masses: Doubles = _NONE  # ascending
+    has_number: bool = True  # besides the point masses
+    blur: float = 0.0  # a real column's ties are spread over this width in training, and so get no spike
+
+
+def _decimal_step(values: Doubles, most_digits: int, is_coarsest: bool) -> tuple[float, float, Doubles]:
+    """A step, its origin and the values that are off it; or a step of 0."""
+    noise = 2.0**-23 if is_single(values) else 2.0**-49
+    for digits in range(most_digits + 1):
+        scaled = values * 10.0**digits
+        tolerance = 1e-7 + noise * np.abs(scaled).max()
+        if digits and tolerance > 0.05:
+            break
+        is_on = np.abs(scaled - np.rint(scaled)) <= min(tolerance, 0.05)
+        if (~is_on).sum() > min(_MOST_STRAYS, len(values) // 20) or np.abs(scaled).max() > 2**53:
+            continue
+        whole = np.rint(scaled[is_on]).astype(np.int64)
+        # Values far below the tolerance would all pass for zero.
+        if 2 * len(np.unique(whole)) > is_on.sum():
+            multiple = max(int(np.gcd.reduce(whole - whole[0])), 1) if is_coarsest else 1
+            return multiple / 10**digits, int(whole[0]) % multiple / 10**digits, values[~is_on]
+    return 0.0, 0.0, _NONE
+
+
+def find_step(ties: Ties, column: Column, width: float | None, kind: str) -> Recording:
+    """`width` is the user's: None to find it, and 0 for a real column."""
+    values, counts = ties.values, ties.counts
+    is_tied = counts.sum() - len(values) >= TIED * counts.sum()
+    is_few = len(values) <= 1 or (width != 0 and len(values) <= min(FEW_VALUES, counts.sum() / 2))
+    step, origin, strays = 0.0, 0.0, _NONE
+    if width and len(values):
+        step, origin = width, float(values[counts.argmax()] - width * np.rint(values[counts.argmax()] / width))
+        origin *= abs(origin) > 1e-6 * width
+    elif width is None and len(values):
+        digits = 0 if kind == "integer" else _MOST_DIGITS if is_tied else _PLAIN_DIGITS
+        # A handful of values may share a factor by chance.
+        step, origin, strays = _decimal_step(values, digits, len(values) > FEW_VALUES)
+        uneven = lattice_width(values, counts) if is_tied and not is_few and kind == "real" else 0.0
+        if uneven > 3 * step and share_off_lattice(ties, uneven) == 0:
+            step, origin = float(np.ptp(values) / np.rint(np.ptp(values) / uneven)), float(values[0])
+            strays = _NONE
+    if is_few:
+        return Recording(step, origin, values, has_number=False)
+    if step and column.is_circular:
+        n_cells = (column.high - column.low) / step
+        step, strays = step * (abs(n_cells - round(n_cells)) < 1e-6 * n_cells and not len(strays)), _NONE
+    return Recording(step, origin, strays) if step > _FINEST * np.ptp(values) else Recording()
+
+
+def with_point_masses(recording: Recording, ties: Ties, column: Column, is_allowed: bool) -> Recording:
+    """`ties` are those of the column without its copies, which are no evidence of a point mass."""
+    values, counts = ties.values, ties.counts
+    if not recording.has_number or (recording.step and column.is_circular):
+        return recording
+    if recording.step:
+        found = values[point_masses(values, counts, recording.step)]
+        return recording._replace(masses=np.union1d(recording.masses, found))
+    is_mass = is_allowed & (counts >= max(10, counts.sum() / 100))
+    if is_mass.any() and (~is_mass).sum() <= FEW_VALUES:
+        return recording._replace(masses=values, has_number=False)
+    return recording._replace(masses=values[is_mass], blur=detect_width(values[~is_mass], counts[~is_mass]))

@@ -1,0 +1,85 @@
+"""Turn a user's rows into a question that the model can trust."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbode_kernels.layout import Doubles
+from fastbode_kernels.links import ANY_BUT_THE_LAST, ANY_STATE
+
+from .._columns.codec import Codec
+from .._core import checks
+from . import noise
+from .model import Model
+from .weighing import Question
+
+
+def read_points(codec: Codec, table: Any, name: str) -> tuple[NDArray[Any], tuple[int, ...]]:
+    """The rows, and the shape of one result for each: that of an array's other axes, or () for one labelled row."""
+    shape = getattr(table, "shape", (1, 1))
+    if isinstance(table, Mapping):
+        shape = (codec.dim,) * (all(np.ndim(value) == 0 for value in table.values()) and codec.dim > 1) or (1, 1)
+    elif isinstance(table, list | tuple):
+        shape = (len(table),) if not table or np.ndim(table[0]) == 0 else (1, 1)
+    elif np.isscalar(table):
+        return codec.encode([table], name)[0], ()
+    if len(shape) > 2:
+        return codec.encode(table.reshape(-1, shape[-1]), name)[0], shape[:-1]
+    rows = codec.encode(table, name)[0]
+    is_row = (
+        len(shape) == 1 and len(rows) == 1 and codec.dim > 1 and not getattr(getattr(table, "dtype", 0), "names", 0)
+    )
+    return rows, () if is_row else (len(rows),)
+
+
+def checked(
+    model: Model, codec: Codec, rows: NDArray[Any], name: str, first: int = 0
+) -> tuple[Doubles, NDArray[np.bool_]]:
+    """A copy of the rows, with circles wrapped, and which cells are out of bounds."""
+    rows, (low, high) = np.array(rows, np.float64), model.schema.limits
+    if (is_infinite := np.isinf(rows)).any():
+        row, column = np.argwhere(is_infinite)[0].tolist()
+        raise ValueError(
+            f"{name} holds {rows[row, column]} at row {first + row}, {codec.label(column)}; drop or fill such rows"
+        )
+    rows = model.schema.wrapped(rows)
+    return rows, (rows < low) | (rows > high)
+
+
+def question(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], seed: int | None = None) -> Question:
+    """A gap is a state where the column had any, and otherwise unknown. With no seed, draws follow a row's contents."""
+    is_unknown = is_unknown | (np.isnan(rows) & ~model.has_gaps)
+    rows = np.where(is_unknown, np.nan, rows)
+    keys = noise.keys_of(rows) if seed is None else noise.children(seed, np.arange(len(rows)))
+    return Question(rows, is_unknown * np.int8(ANY_STATE), keys)
+
+
+def conditions(
+    model: Model, codec: Codec, table: Any, name: str, seed: int | None, target: int | None = None
+) -> tuple[Question, Doubles]:
+    """The question, and the rows as they were given. Absent columns are unknown, and so is the `target`."""
+    for key in table if isinstance(table, Mapping) else ():
+        codec.is_ignored(key) if name == "table" else codec.index(key)  # a misspelt name is an error
+    given, is_present = codec.encode(table, name, partial=True)
+    if target is not None:
+        given, is_present = (
+            np.where(np.arange(codec.dim) == target, np.nan, given),
+            is_present & (np.arange(codec.dim) != target),
+        )
+    rows, is_outside = checked(model, codec, given, name)
+    if is_outside.any():
+        row, column = np.argwhere(is_outside)[0].tolist()
+        value, bounds = codec.cells(column, rows[row, column]), model.margins[column].column.bounds
+        raise ValueError(f"{name} holds {value} at row {row}, {codec.label(column)}, outside its bounds {bounds}")
+    is_unseen = np.transpose([margin.is_unseen(x) for margin, x in zip(model.margins, rows.T, strict=True)])
+    if is_unseen.any():
+        labels = codec.label(*np.flatnonzero(is_unseen.any(axis=0)))
+        checks.warn(
+            f"{labels}: {is_unseen.sum():,} cell(s) of {name}, the first at row {is_unseen.any(axis=1).argmax()}, hold a "
+            "level that no training row had, and are taken as unknown"
+        )
+    asked = question(model, rows, ~is_present | is_unseen, seed)
+    asked.wanted[is_unseen & model.has_values] = ANY_BUT_THE_LAST
+    return asked, np.asarray(given, np.float64)

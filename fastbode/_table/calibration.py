@@ -1,0 +1,75 @@
+"""How unusual a row is, on a scale that rows with different gaps share, and its rank among the held-out rows.
+
+A gap adds nothing. Each other cell adds its surprise beyond the usual one for a number, or for a listed value, in its
+column; so units drop out, and the sum is divided by its own deviation.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbode_kernels.layout import Doubles
+from fastbode_kernels.links import LinkDevice
+
+from .._columns.sample import Sample
+from .model import Model
+
+_MOST_ROWS, _MOST_TRAINING_ROWS = 20_000, 2000
+_TAIL_SHARE = 0.05  # of the rows, whose excess sets how fast a p-value falls beyond them all
+
+
+class _Terms(NamedTuple):
+    totals: Doubles  # [row]
+    cells: Doubles  # [column, row], averaged over the orders
+    kinds: NDArray[np.bool_]  # [2, column, row]: a listed value, or a number
+
+
+def _terms(model: Model, device: LinkDevice, rows: Doubles) -> _Terms:
+    is_present = ~np.isnan(rows.T)
+    is_number = np.array([margin.is_number(x) for margin, x in zip(model.margins, rows.T, strict=True)])
+    logs = [np.where(is_present, cells - present, 0) for cells, present in model.logs(device, rows)]
+    totals = model.average([own.sum(axis=0) for own in logs])
+    return _Terms(totals, np.einsum("k,kjn->jn", model.weights, logs), np.array([is_present & ~is_number, is_number]))
+
+
+class Calibration(NamedTuple):
+    centres: Doubles  # [2, column]
+    variances: Doubles  # [column]
+    statistics: Doubles  # of the held-out rows, ascending
+    shares: Doubles  # the p-value at each
+
+    def _statistics(self, terms: _Terms) -> Doubles:
+        usual = (self.centres[:, :, None] * terms.kinds).sum(axis=0).sum(axis=0)
+        return (usual - terms.totals) / np.sqrt((self.variances[:, None] * terms.kinds.any(axis=0)).sum(axis=0) + 0.1)
+
+    def pvalues(self, model: Model, device: LinkDevice, rows: Doubles) -> Doubles:
+        found, known = self._statistics(_terms(model, device, rows)), self.statistics
+        tail = known[-max(int(_TAIL_SHARE * len(known)), 5) :]
+        beyond = self.shares[-1] / 2 * np.exp(-np.clip((found - known[-1]) / max(tail.mean() - tail[0], 0.1), 0, 700))
+        places = np.searchsorted(known, found - 1e-9)
+        return np.where(places < len(known), self.shares[np.minimum(places, len(known) - 1)], beyond)
+
+
+def calibrate(model: Model, device: LinkDevice, held_out: Sample, training: Sample) -> Calibration:
+    held_out = held_out.take(slice(_MOST_ROWS))
+    rows, weights, _ = held_out.followed_by(training.take(slice(_MOST_TRAINING_ROWS)))
+    parts = device.map(
+        lambda first: _terms(model, device, rows[first : first + model.chunk]), range(0, len(rows), model.chunk)
+    )
+    terms = _Terms(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
+    counts, cells = np.einsum("kjn,n->kj", terms.kinds, weights) + 1e-9, np.maximum(terms.cells, -1e3)
+    shares = counts / counts.sum(axis=0)
+    # That a cell is a number at all, or is not, keeps its surprise.
+    centres = (
+        np.einsum("kjn,jn,n->kj", terms.kinds, cells, weights) / counts
+        - np.log(shares)
+        + (shares * np.log(shares)).sum(axis=0)
+    )
+    squares = np.minimum(np.square(cells - centres[:, :, None]), 100) * terms.kinds
+    calibration = Calibration(centres, np.einsum("kjn,n->j", squares, weights) / counts.sum(axis=0), *np.empty((2, 0)))
+    found = calibration._statistics(terms)[: len(held_out.rows)]
+    ranked = held_out.weights[order := np.argsort(found)]
+    return calibration._replace(
+        statistics=found[order], shares=(np.cumsum(ranked[::-1])[::-1] + 1) / (ranked.sum() + 1)
+    )

@@ -1,0 +1,144 @@
+"""Fit each column's margin."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles
+
+from .._columns.mixed import Mixed
+from .._columns.recording import Recording
+from .._columns.sample import Sample
+from .._columns.schema import Column, Schema
+from .._columns.scores import fit_scores
+from .margins import UNHEARD_OF, Listed, Margin
+
+MOST_STATES, MOST_HEAPS = 1024, 4096  # in a column
+_RARE = 2.5  # rows. Levels with fewer share a state.
+_PSEUDO_COUNT = 0.3  # rows, for a value that the table makes plausible but does not hold
+_NEAR_ZERO = 10  # steps: counts that start this low get a floor
+_HEAP_CHANCE = 1e-3  # that a cell holds as many rows by chance
+_NEIGHBOURS = 8  # values on each side, which set a heap's background
+_NO_HEAPS = np.zeros((2, 0))
+
+
+def _levels(shares: Doubles, n_rows: float) -> Listed:
+    """Unseen levels join the state of the rarest, with Good and Turing's estimate if the dtype declares them."""
+    counts = np.r_[shares, 0] * n_rows
+    seen, n_singles = np.flatnonzero(counts), ((counts > 0) & (counts < 1.5)).sum()
+    if not len(seen):
+        return Listed(np.empty(0), np.empty(0, np.intp), np.empty(0), np.empty(0))
+    ranks = np.argsort(np.argsort(-counts, kind="stable"))
+    last = min((counts >= _RARE).sum(), len(seen) - 1, MOST_STATES - 2)
+    spares = (counts == 0) * min(max(n_singles, _PSEUDO_COUNT) / (len(counts) - len(seen)), 1) / n_rows
+    spares[-1] = _PSEUDO_COUNT / n_rows if n_singles else UNHEARD_OF
+    return Listed(np.arange(len(counts), dtype=np.float64), np.minimum(ranks, last), counts / n_rows, spares)
+
+
+def _find_heaps(cells: Doubles, weights: Doubles, taken: Doubles) -> Doubles:
+    """Cells that hold far more rows than those around them, with that ratio. The `taken` ones get a width of 0."""
+    from scipy.special import pdtrc
+
+    values, codes = np.unique(cells, return_inverse=True)
+    counts, is_heap, widths = np.bincount(codes, weights), np.zeros(len(values), bool), np.ones(len(values))
+    for _ in range(4 * (len(values) > 2)):
+        plain, places = np.flatnonzero(~is_heap), np.arange(len(values))
+        if len(plain) < 2:
+            break
+        first = np.minimum(plain[np.maximum(np.searchsorted(plain, places) - _NEIGHBOURS, 0)], places)
+        last = np.searchsorted(plain, places, "right") + _NEIGHBOURS - 1
+        last = np.maximum(plain[np.minimum(last, len(plain) - 1)], places)
+        rows, heaps = (np.r_[0, np.cumsum(each)] for each in (counts * ~is_heap, is_heap))
+        n_cells = values[last] - values[first] + 1 - (heaps[last + 1] - heaps[first]) - ~is_heap
+        expected = (rows[last + 1] - rows[first] - counts * ~is_heap + 0.5) / np.maximum(n_cells, 1)
+        # That the cell holds a row at all is no evidence.
+        chances = pdtrc(np.maximum(counts - 1, 0), expected) / -np.expm1(-expected)
+        is_heap, widths = (chances < _HEAP_CHANCE) & (counts > 1.5 * expected), (counts - 0.5) / expected
+    kept = np.flatnonzero(is_heap)[np.argsort(-counts[is_heap], kind="stable")[: MOST_HEAPS - len(taken)]]
+    heaps = np.concatenate([[values[kept], np.maximum(widths[kept], 1)], [taken, 0 * taken]], axis=1)
+    return heaps[:, heaps[0].argsort()]
+
+
+def _without_scores(
+    column: Column, recording: Recording, x: Doubles, weights: Doubles, gap_share: float, lowest: float
+) -> Margin:
+    """The margin of a column of numbers, but for what describes the number itself. `x` has no gaps."""
+    masses, n_rows = recording.masses, weights.sum() / max(1 - gap_share, 1e-300)
+    if column.is_circular:
+        masses = np.unique(column.low + (masses - column.low) % (column.high - column.low))
+    if recording.step and not recording.has_number:
+        masses = masses[np.unique(np.rint((masses - recording.origin) / recording.step), return_index=True)[1]]
+    states, zeros = np.arange(len(masses)) + recording.has_number, np.zeros(len(masses))
+    least = max(column.low, 0) if lowest >= 0 and column.low < 0 else -math.inf
+    fields = column, recording.origin, False
+    margin = Margin(*fields, Listed(masses, states, zeros, zeros), 1.0, gap_share, None, _NO_HEAPS, -math.inf, least)
+    counts = zeros
+    if len(masses):
+        index, is_listed = margin.nearest_listed(x)
+        counts = np.maximum(np.bincount(index, weights * is_listed, len(masses)), 1e-3)
+    spares = zeros if recording.has_number else UNHEARD_OF * counts
+    if len(masses) > 1 and not recording.has_number and counts[-1] < 5 and column.high == math.inf:
+        spares[-1] = _PSEUDO_COUNT
+    listed = Listed(masses, states, counts / (n_rows or 1), spares / (n_rows or 1))
+    number_share = recording.has_number * max(1 - gap_share - listed.shares.sum(), UNHEARD_OF)
+    return Margin(*fields, listed, number_share, gap_share, None, _NO_HEAPS, -math.inf, least)
+
+
+def _with_number(
+    margin: Margin, training: Doubles, held_out: Doubles, weights: Doubles, rng: "np.random.Generator"
+) -> Margin:
+    """The arguments are the column's numbers. Those of `training` have these weights, and the others equal ones."""
+    column, sample = margin.column, Sample(training, weights, np.arange(len(training)))
+    if column.step:
+        masses = margin.listed.values
+        taken = margin.cell_of(masses[np.abs((masses - margin.origin) / column.step - margin.cell_of(masses)) < 0.05])
+        cells = margin.cell_of(training)
+        heaps = _NO_HEAPS if column.is_circular else _find_heaps(cells, weights, taken)
+        zero = np.ceil(-margin.origin / column.step - 1e-6)
+        margin = dataclasses.replace(margin, heaps=heaps)
+        if margin.least == 0 and column.is_free:
+            # A count that starts at 1 has no zeros to draw.
+            floor = zero + (cells.min() == zero + 1 and weights[cells == zero + 1].sum() >= 10 and zero not in taken)
+            while floor in taken:
+                floor += 1
+            least = margin.origin + column.step * floor
+            floor = floor if cells.min() <= floor + _NEAR_ZERO else -math.inf
+            margin = dataclasses.replace(margin, floor=float(floor), least=float(least) - column.step / 2)
+    scores = fit_scores(*(spread(margin, x, rng) for x in (sample.evened(rng), held_out)))
+    return dataclasses.replace(margin, scores=scores)
+
+
+def spread(margin: Margin, x: Doubles, rng: "np.random.Generator") -> Doubles:
+    """Numbers as the scores read them: a cell becomes a random point of its stretched width."""
+    if not margin.column.step:
+        return x
+    low, high = margin.positions(margin.cell_of(x))
+    return low + (high - low) * rng.random(len(x))
+
+
+def fit_margins(mixed: Mixed, schema: Schema, kinds: tuple[str, ...], rng: "np.random.Generator") -> tuple[Margin, ...]:
+    margins, census = [], mixed.census
+    every = mixed.training.followed_by(mixed.held_out) if mixed.stream else mixed.everything or mixed.training
+    held_out = mixed.held_out.evened(rng)
+    n_rows = mixed.n_rows * every.weights.sum() / mixed.training.weights.sum()
+    for index, (column, recording) in enumerate(zip(schema.columns, mixed.recordings, strict=True)):
+        column, gap_share = column.but(step=recording.step), float(census.gaps[index])
+        if kinds[index] == "category":
+            listed = _levels(census.levels[index], n_rows)
+            margins.append(Margin(column, 0.0, True, listed, 0.0, gap_share, None, _NO_HEAPS, -math.inf, -math.inf))
+            continue
+        x, weights = every.rows[:, index], every.weights
+        least = census.lowest[index] if kinds[index] != "time" else -math.inf
+        margin = _without_scores(column, recording, x[x == x], weights[x == x], gap_share, least)
+        if margin.has_number:
+            training, checks = mixed.training.rows[:, index], held_out[:, index]
+            is_number, checks = margin.is_number(training), checks[margin.is_number(checks)]
+            numbers, weights = training[is_number], mixed.training.weights[is_number]
+            if len(np.unique(numbers)) < 3:
+                numbers = np.r_[x[margin.is_number(x)], checks]
+                numbers = numbers if len(np.unique(numbers)) > 1 else x[x == x]
+                weights = np.ones(len(numbers))
+            margin = _with_number(margin, numbers, checks if len(checks) else numbers, weights, rng)
+        margins.append(margin)
+    return tuple(margins)

@@ -1,0 +1,124 @@
+"""One order of the links as sections of a model file."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles
+from fastbode_kernels.links import MOST_GAUSSIANS
+
+from .._core import checks
+from .._files.sections import Section, Sections, joined, require, take, take_counts, take_parts
+from .._mixture import saved as saved_mixture
+from .conditionals import Conditionals, may_be_mixed
+from .encoding import Encoder
+from .experts import Boosted, Stage, first_head, link_network, tilt_head
+from .gate import Gate
+from .links import Links, blended_links
+from .margins import RAW_VIEW, SCORE_VIEW, VIEWS, Margin
+
+_MIXTURES = "raw_mixture", "score_mixture"  # each view's section
+_MOST_OCTAVES, _MOST_ROUNDS = 12, 64
+
+
+def to_sections(links: Links, number: int) -> Sections:
+    encoder, n_stages = links.encoder, np.zeros((len(VIEWS), len(links.order)), "<i8")
+    experts = sorted(links.networks, key=lambda expert: (expert.view, expert.link))
+    for expert in experts:
+        n_stages[expert.view, expert.link] = len(expert.stages)
+    stages = [stage for expert in experts for stage in expert.stages]
+    own = {
+        "order": np.array(links.order, "<i8"),
+        "n_views": np.array([len(encoder.views)], "<i8"),
+        "n_octaves": np.array([encoder.n_octaves], "<i8"),
+        "n_gaussians": np.array([max([1, *(stage.head.n_gaussians for stage in stages)])], "<i8"),
+        **{name: joined([getattr(encoder, name)], "<f8") for name in ("centres", "residuals", "gains")},
+        "n_stages": n_stages.ravel(),
+        "hidden": joined([stage.network.widths[1:-1] for stage in stages], "<i8"),
+        "weights": joined([stage.network.weights for stage in stages], "<f4"),
+        **{name: np.asarray(array, "<f8") for name, array in links.gate._asdict().items()},
+    }
+    mixtures = {
+        f"{_MIXTURES[expert.view]}_{number}": saved_mixture.to_section(expert.mixture) for expert in links.mixtures
+    }
+    return {f"links_{number}": own, **mixtures}
+
+
+def from_sections(sections: Sections, number: int, margins: Sequence[Margin]) -> Links:
+    require(f"links_{number}" in sections, f"it has no section 'links_{number}'")
+    section = sections[f"links_{number}"]
+    order = take(section, "order", "<i8", len(margins)).tolist()
+    require(sorted(order) == list(range(len(margins))), "its order of columns is invalid")
+    encoder = _encoder(section, tuple(margins[column] for column in order))
+    n_mixed = len(list(itertools.takewhile(may_be_mixed, encoder.margins)))
+    mixtures = tuple(
+        Conditionals(view, saved_mixture.from_section(sections[title], n_mixed), encoder.margins)
+        for view in encoder.views
+        if (title := f"{_MIXTURES[view]}_{number}") in sections
+    )
+    networks = _networks(section, encoder)
+    return Links(order, encoder, networks, mixtures, _gate(section, networks, mixtures))
+
+
+def _encoder(section: Section, margins: tuple[Margin, ...]) -> Encoder:
+    def finite(name: str, *shape: int) -> Doubles:
+        return take_parts(section, name, "<f8", [(len(VIEWS), *shape)])[0]
+
+    dim = len(margins)
+    residuals, gains = finite("residuals", dim, dim), finite("gains", dim)
+    require((np.einsum("vii->vi", residuals) > 0).all() and (gains > 0).all(), "a column's scale is not positive")
+    is_mixed = np.tril(residuals, -1)[:, [not margin.column.is_free for margin in margins]].any()
+    require(not is_mixed and not np.triu(residuals, 1).any(), "'residuals' has entries where none belong")
+    views = tuple(VIEWS[-take_counts(section, "n_views", 1, 1, len(VIEWS))[0] :])
+    return Encoder(
+        margins,
+        views,
+        finite("centres", dim),
+        residuals,
+        gains,
+        take_counts(section, "n_octaves", 1, 0, _MOST_OCTAVES)[0],
+    )
+
+
+def _networks(section: Section, encoder: Encoder) -> tuple[Boosted, ...]:
+    dim, experts = len(encoder.margins), []
+    counts = take_counts(section, "n_stages", len(VIEWS) * dim, 0, _MOST_ROUNDS + 1)
+    hidden = iter(take_counts(section, "hidden", 2 * sum(counts), 1, checks.MAX_WIDTH))
+    n_gaussians = take_counts(section, "n_gaussians", 1, 1, MOST_GAUSSIANS)[0]
+    for (view, link), count in zip(itertools.product(VIEWS, range(dim)), counts, strict=True):
+        margin = encoder.margins[link]
+        if view == SCORE_VIEW or count:
+            require(
+                view == SCORE_VIEW or (RAW_VIEW in encoder.views and margin.has_raw_view), "a link has a stray network"
+            )
+            heads = [head for head in [first_head(encoder, view, link, n_gaussians)] if head.n_outputs]
+            require(count == len(heads) or (count > len(heads) and margin.has_number), "a link lacks a network")
+            heads += [tilt_head(margin.column.is_circular)] * (count - len(heads))
+            n_inputs = encoder.starts[link] + 1
+            experts.append(
+                (view, link, [(head, (n_inputs, next(hidden), next(hidden), head.n_outputs)) for head in heads])
+            )
+    sizes = [
+        (sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths)),)
+        for *_, stages in experts
+        for _, widths in stages
+    ]
+    weights = iter(take_parts(section, "weights", "<f4", sizes))
+    return tuple(
+        Boosted(view, link, tuple(Stage(link_network(widths, next(weights)), head) for head, widths in stages))
+        for view, link, stages in experts
+    )
+
+
+def _gate(section: Section, networks: tuple[Boosted, ...], mixtures: tuple[Conditionals, ...]) -> Gate:
+    blended = blended_links(networks, mixtures)
+    is_present = np.zeros((len(VIEWS) + len(mixtures), len(blended)), bool)
+    for expert in networks:
+        is_present[expert.view] |= np.equal(blended, expert.link)
+    for row, mixture in zip(is_present[len(VIEWS) :], mixtures, strict=True):
+        row[: mixture.dim] = True
+    gate = Gate(take(section, "biases", "<f8", *is_present.shape), take(section, "memories", "<f8", 2, len(blended)))
+    is_valid = np.where(is_present, np.isfinite(gate.biases), np.isneginf(gate.biases))
+    require(is_valid.all() and np.isfinite(gate.memories).all(), "its gate does not fit its experts")
+    return gate

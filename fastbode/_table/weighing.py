@@ -1,0 +1,131 @@
+"""Weighted draws of a row's unknown cells.
+
+Each order proposes by drawing the unknown cells and keeping the known ones, and a guide may look ahead. A draw is
+weighted by the model over the average of all the proposals, so one that suits the row is enough.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbode_kernels.layout import Doubles, Integers
+from fastbode_kernels.links import ANY_BUT_THE_LAST, LinkDevice
+
+from . import noise
+from .model import Model, log_sum
+
+FEWEST_EFFECTIVE = 10  # draws, under which an answer warns
+_GROWTH = 4
+_GUIDED_SHARE = 0.5
+
+
+class Question(NamedTuple):
+    rows: Doubles
+    wanted: NDArray[np.int8]  # 0 for a known cell; ANY_STATE; or ANY_BUT_THE_LAST, for one that is not a gap
+    keys: noise.Keys
+
+    def take(self, which: Any) -> "Question":
+        return Question(self.rows[which], self.wanted[which], self.keys[which])
+
+
+class Draws(NamedTuple):
+    places: Integers  # in the question
+    rows: Doubles  # [place, draw, column]
+    weights: Doubles  # [place, draw]; each place's sum to 1
+    evidence: Doubles  # the log-probability of the known cells
+
+
+Reducer: TypeAlias = Callable[[Draws], None]
+
+
+def effective_sizes(weights: Doubles) -> Doubles:
+    return 1 / np.einsum("np,np->n", weights, weights)
+
+
+def _guided(model: Model, question: Question, rows: Doubles, keys: noise.Keys) -> tuple[Doubles, Doubles]:
+    """Fill in the guide's columns. Return its points, and the log-density of each row's known ones."""
+    assert model.guide
+    guide, (n_rows, count) = model.guide[1], keys.shape
+    points, is_unknown = guide.points(question.rows)[0], question.wanted[:, guide.columns] != 0
+    drawn, known = np.repeat(points[:, None], count, axis=1), np.empty(n_rows)
+    patterns, labels = np.unique(is_unknown, axis=0, return_inverse=True)
+    for label, pattern in enumerate(patterns):
+        own = np.flatnonzero(labels.ravel() == label)
+        drawn[np.ix_(own, np.arange(count), np.flatnonzero(pattern))], known[own] = guide.draw(
+            points[own], pattern, keys[own]
+        )
+    numbers = guide.numbers(drawn.reshape(n_rows * count, -1)).reshape(drawn.shape)
+    rows[:, :, guide.columns] = np.where(is_unknown[:, None], numbers, rows[:, :, guide.columns])
+    return drawn, known
+
+
+def _propose(
+    model: Model, device: LinkDevice, question: Question, keys: noise.Keys, is_guided: bool
+) -> tuple[Doubles, Doubles]:
+    """A draw and its log-weight for each key, [row, draw]."""
+    (n_rows, count), dim = keys.shape, len(model.margins)
+    rows, wanted = np.repeat(question.rows[:, None], count, axis=1), np.repeat(question.wanted[:, None], count, axis=1)
+    n_guided, shares = int(is_guided * _GUIDED_SHARE * count), (model.weights + 1 / len(model.weights)) / 2
+    chosen = np.searchsorted(np.cumsum(shares[:-1]), noise.uniforms(keys, noise.CHOICE))
+    is_unknown, has_value = (wanted != 0).reshape(-1, dim).T, (wanted == ANY_BUT_THE_LAST).reshape(-1, dim).T
+    if n_guided and model.guide:
+        (owner, guide), own = model.guide, np.s_[:, :n_guided]
+        drawn, known = _guided(model, question, rows[own], keys[own])
+        wanted[:, :n_guided, guide.columns], chosen[own] = 0, owner
+    rows = model.walk(device, rows.reshape(-1, dim), wanted.reshape(-1, dim), keys.ravel(), chosen.ravel())
+    logs = model.logs(device, rows)
+    weights = model.average([cells.sum(axis=0) for cells, _ in logs])
+    parts = [np.where(is_unknown, cells - present * has_value, 0) for cells, present in logs]
+    proposals = [
+        np.log(share * (1 - n_guided / count)) + part.sum(axis=0) for share, part in zip(shares, parts, strict=True)
+    ]
+    if n_guided:
+        (middles, halves, sizes), is_open = guide.points(rows), is_unknown[guide.columns].T
+        spread = np.transpose([noise.uniforms(keys.ravel(), noise.LEVEL, link) for link in range(len(guide.columns))])
+        points = middles + is_open * halves * (2 * spread - 1)
+        points.reshape(n_rows, count, -1)[own] = drawn
+        # A point that a floor has moved is in no cell.
+        weights[((np.abs(points - middles) > 1.001 * halves) & (halves > 0)).any(axis=1)] = -np.inf
+        ahead = guide.log_density(device, points) - np.repeat(known, count) + (sizes * is_open).sum(axis=1)
+        proposals.append(np.log(n_guided / count) + ahead + np.delete(parts[owner], guide.columns, axis=0).sum(axis=0))
+    return rows.reshape(n_rows, count, dim), (weights - log_sum(np.array(proposals))).reshape(n_rows, count)
+
+
+def weigh(
+    model: Model,
+    device: LinkDevice,
+    question: Question,
+    reduce: Reducer,
+    counts: tuple[int, int],
+    is_enough: Callable[[Doubles], NDArray[np.bool_]],
+) -> Doubles:
+    """Give each row's draws to `reduce`, and return their effective numbers.
+
+    A row gets the first of `counts`, and then afresh ever more, up to the second, until its weights are enough.
+    """
+    sizes, is_open, (count, most) = np.zeros(len(question.keys)), np.ones(len(question.keys), bool), counts
+    is_guided = model.guide[1].helps(question.wanted != 0) if model.guide else np.zeros(len(sizes), bool)
+    # Rows with the same unknown columns share the guide's work.
+    order = np.lexsort(question.wanted.T != 0)
+
+    def work(places: Integers) -> None:
+        part, step = question.take(places), 2 * model.chunk
+        keys = noise.children(part.keys[:, None], count + np.arange(count))
+        found = [
+            _propose(model, device, part, keys[:, at : at + step], is_guided[places[0]]) for at in range(0, count, step)
+        ]
+        rows, logs = (np.concatenate(each, axis=1) for each in zip(*found, strict=True))
+        weights = np.exp(logs - logs.max(axis=1, keepdims=True))
+        weights /= weights.sum(axis=1, keepdims=True)
+        if (done := is_enough(weights) | (count >= most)).any():
+            is_open[places[done]], sizes[places[done]] = False, effective_sizes(weights[done])
+            reduce(Draws(places[done], rows[done], weights[done], log_sum(logs[done], 1) - np.log(count)))
+
+    while is_open.any():
+        groups = [order[(is_open & (is_guided == side))[order]] for side in (False, True)]
+        size = max(2 * model.chunk // count, 1)
+        device.map(work, [group[first : first + size] for group in groups for first in range(0, len(group), size)])
+        count *= _GROWTH
+    return sizes
