@@ -77,8 +77,8 @@ def conditions(
     if is_unseen.any():
         labels = codec.label(*np.flatnonzero(is_unseen.any(axis=0)))
         checks.warn(
-            f"{labels}: {is_unseen.sum():,} cell(s) of {name}, the first at row {is_unseen.any(axis=1).argmax()}, hold a "
-            "level that no training row had, and are taken as unknown"
+            f"{labels}: {is_unseen.sum():,} cell(s) of {name}, the first at row {is_unseen.any(axis=1).argmax()}, "
+            "hold a level that no training row had, and are taken as unknown"
         )
     asked = question(model, rows, ~is_present | is_unseen, seed)
     asked.wanted[is_unseen & model.has_values] = ANY_BUT_THE_LAST

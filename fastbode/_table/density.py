@@ -16,7 +16,7 @@ from .._core.checks import RandomState
 from .._core.devices import open_link_device
 from .._files import archive
 from .._files.atomic import PathLike
-from . import asking, files, noise
+from . import asking, files
 from .chains import run_chains
 from .predictive import Predictive
 from .questions import Asker
@@ -145,25 +145,15 @@ class TableDensity:
             found = asker.surprises(asking.question(self._model, rows, is_outside))
         return self._codec.like(table, np.where(is_outside, np.inf, found))
 
-    def _draw(self, size: int, rng: "np.random.Generator") -> Doubles:
-        out, seed, step = np.empty((size, self.dim)), checks.new_seed(rng), self._model.chunk * len(self._model.orders)
-
-        def work(first: int) -> None:
-            keys = noise.children(seed, np.arange(first, min(first + step, size)))
-            out[first : first + step] = self._model.draw(self._device, keys)
-
-        self._device.map(work, range(0, size, step))
-        return out
-
     def sample(self, n: int = 1, *, given: Any = None, random_state: RandomState = None) -> Any:
-        """Draws, in a table like the training one. Without conditions they are exact and independent.
+        """Draws, in a table like the training one. A column that had no negative value gets none.
 
         `given` is a dict of some columns' values, or a table of them for `n` draws of each of its rows in turn.
         """
         n, rng = checks.integer("n", n, 0), checks.generator(random_state)
         checks.result_fits(n, self.dim)
         if given is None or (isinstance(given, Mapping) and not given):
-            return self._codec.decode(self._draw(n, rng))
+            return self._codec.decode(self._model.draw(self._device, n, checks.new_seed(rng)))
         question, rows = asking.conditions(self._model, self._codec, given, "given", checks.new_seed(rng))
         checks.result_fits(n, *rows.shape)
         if not n * len(rows):
@@ -235,8 +225,8 @@ class TableDensity:
         require_smooth(self, "metropolis")
         schema, rng = self._model.schema, checks.generator(random_state)
         settings = check_settings(schema, n_chains, n_steps, warmup, thin, scale, jump_probability)
-        states = self._draw(n_chains, rng) if start is None else check_start(schema, start, n_chains)
-        chains = run_chains(self.logpdf, lambda size: self._draw(size, rng), schema, states, settings, rng)
+        states = draw_exactly(self, n_chains, rng) if start is None else check_start(schema, start, n_chains)
+        chains = run_chains(self.logpdf, lambda size: draw_exactly(self, size, rng), schema, states, settings, rng)
         warn_if_poorly_mixed(chains, settings.n_steps, schema)
         return chains
 
@@ -264,6 +254,11 @@ def require_smooth(density: TableDensity, purpose: str) -> None:
             f"for {purpose} every column must be real, but {density._codec.label(rough[0])} has levels, steps, point "
             "masses or gaps. A fit with resolution=None keeps every float column real"
         )
+
+
+def draw_exactly(density: TableDensity, size: int, rng: "np.random.Generator") -> Doubles:
+    """Draws of `logpdf` itself, as a chain's jumps must be. Unlike `sample`'s, they may hold a negative amount."""
+    return density._model.draw(density._device, size, checks.new_seed(rng), keeps_signs=False)
 
 
 def parts_of(density: TableDensity) -> files.Saved:

@@ -121,7 +121,9 @@ class Links:
             mixture.add_slopes(device, rows, by_own[: mixture.dim], slopes)
         return rows.pull_back(slopes)[np.argsort(self.order)]
 
-    def walk(self, device: LinkDevice, points: Doubles, wanted: NDArray[np.int8], keys: noise.Keys) -> None:
+    def walk(
+        self, device: LinkDevice, points: Doubles, wanted: NDArray[np.int8], keys: noise.Keys, reflects: bool
+    ) -> None:
         """Draw, in place, each cell of `points` for which `wanted` is ANY_STATE or ANY_BUT_THE_LAST, and not 0.
 
         Both are [column, padded row]. A cell is drawn given the earlier links' columns only.
@@ -147,7 +149,7 @@ class Links:
                             if number in live
                             else experts[number].draw(device, rows, *given)
                         )
-                        x[which[own]] = margin.reflected(drawn)
+                        x[which[own]] = margin.reflected(drawn) if reflects else drawn
             if not any(is_open[link + 1 :]):
                 return
             rows.add(margin.read(x))

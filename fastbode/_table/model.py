@@ -1,6 +1,7 @@
 """The whole model: a weighted average of a few orders of the links."""
 
 import dataclasses
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from .links import Links, Logs
 from .margins import Margin, padded_points, read_rows
 
 _FURTHEST = 1e150  # a value beyond this is scored here, where its square is still finite
+_ATTEMPTS = 8  # at a row with no negative amount. The last reflects any, so that many such columns cannot stall it.
 
 
 def log_sum(logs: Doubles, axis: int = 0) -> Doubles:
@@ -81,18 +83,36 @@ class Model:
         return links.gradient(device, *read_rows(self.margins, np.clip(rows, -_FURTHEST, _FURTHEST))).T[: len(rows)]
 
     def walk(
-        self, device: LinkDevice, rows: Doubles, wanted: NDArray[np.int8], keys: noise.Keys, chosen: Integers
+        self,
+        device: LinkDevice,
+        rows: Doubles,
+        wanted: NDArray[np.int8],
+        keys: noise.Keys,
+        chosen: Integers,
+        reflects: bool = True,
     ) -> Doubles:
         """The rows, with the `wanted` cells drawn as each one's chosen order would."""
         rows = np.clip(rows, -_FURTHEST, _FURTHEST)
         for number, links in enumerate(self.orders):
             if (which := np.flatnonzero(chosen == number)).size:
                 points, padded_keys = padded_points(rows[which]), padded_points(keys[which, None])[0]
-                links.walk(device, points, padded_points(wanted[which]), padded_keys)
+                links.walk(device, points, padded_points(wanted[which]), padded_keys, reflects)
                 rows[which] = points.T[: len(which)]
         return rows
 
-    def draw(self, device: LinkDevice, keys: noise.Keys) -> Doubles:
-        shape = len(keys), len(self.margins)
-        chosen = np.searchsorted(np.cumsum(self.weights[:-1]), noise.uniforms(keys, noise.CHOICE))
-        return self.walk(device, np.zeros(shape), np.full(shape, ANY_STATE, np.int8), keys, chosen)
+    def draw(self, device: LinkDevice, size: int, seed: int, keeps_signs: bool = True) -> Doubles:
+        """With `keeps_signs`, a row is drawn again if it is negative in a column that never was."""
+        out, step = np.empty((size, len(self.margins))), self.chunk * len(self.orders)
+        places, least = np.arange(size), np.array([min(margin.least, 0) for margin in self.margins])
+
+        def work(attempt: int, own: Integers) -> Integers:
+            keys, shape = noise.children(seed, own * _ATTEMPTS + attempt), (len(own), len(self.margins))
+            chosen = np.searchsorted(np.cumsum(self.weights[:-1]), noise.uniforms(keys, noise.CHOICE))
+            wanted = np.full(shape, ANY_STATE, np.int8)
+            out[own] = rows = self.walk(device, np.zeros(shape), wanted, keys, chosen, attempt == _ATTEMPTS - 1)
+            return own[(rows < least).any(axis=1)]
+
+        for attempt in range(_ATTEMPTS if keeps_signs else 1):
+            parts = [places[first : first + step] for first in range(0, len(places), step)]
+            places = np.concatenate([places[:0], *device.map(partial(work, attempt), parts)])
+        return out

@@ -165,7 +165,7 @@ class Asker:
     def surprises(self, question: Question) -> Doubles:
         """Minus the log-probability of each known cell, given the other known ones; NaN for an unknown one."""
         out, whole = np.full(question.rows.shape, np.nan), self.evidence(question)
-        for column in range(out.shape[1]):
+        for column in range(len(self.model.margins)):
             wanted, is_known = question.wanted.copy(), question.wanted[:, column] == 0
             wanted[:, column] = ANY_STATE
             out[is_known, column] = (self.evidence(question._replace(wanted=wanted), COARSE) - whole)[is_known]
