@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Floats
-from fastbode_kernels.links import KNOTS, N_KNOTS, PADDING, Head, Inputs, Lessons, LinkDevice
+from fastbode_kernels.links import KNOTS, N_KNOTS, PADDING, Course, Head, Inputs, Lessons, LinkDevice
 from fastbode_kernels.seam import Adam
 
 from .._columns.sample import Sample
@@ -129,7 +129,7 @@ class Learner:
             found = found._replace(targets=self.expert.results(device, batch.rows, False).shares)
         return self._lessons.setdefault(id(batch), found) if is_kept else found
 
-    def advance(self, device: LinkDevice, batch: Batch, is_kept: bool, first_step: int, rates: Doubles) -> None:
+    def course(self, device: LinkDevice, batch: Batch, is_kept: bool, first_step: int, rates: Doubles) -> Course:
         size, view = self._recipe.batch_size, self.expert.view
         inputs = Inputs(batch.by_rows[view], batch.rows.inputs(view, self.expert.link).extra)
         picks = batch.picks(len(rates) * size, self._rng).reshape(-1, size)
@@ -141,7 +141,7 @@ class Learner:
             lessons = lessons._replace(
                 targets=(middles + halves * self._rng.uniform(-1, 1, len(halves)))[None].astype("f4")
             )
-        device.train_head(self._network, self._state, head, inputs, lessons, picks, adam, self._recipe.lasso, rates)
+        return Course(self._network, self._state, head, inputs, lessons, picks, adam, self._recipe.lasso, rates)
 
     def check(self, device: LinkDevice, held_out: Batch) -> None:
         """Keep the weights if the held-out rows like them best so far. A blind network's last are its steadiest."""
@@ -179,17 +179,22 @@ def train(
     steps = np.arange(n_steps)
     rates = recipe.learning_rate * np.minimum((steps + 1) / _WARM_UP_STEPS, 1) * (1 - steps / n_steps)
     done, between_checks = 0, -(-n_steps // _N_CHECKS)
+    size = device.courses_at_once
+    teams = [learners[::-1][first : first + size] for first in range(0, len(learners), size)]  # the longest first
     while learners and done < n_steps:
         batch = next(batches)
         end = min(done + (between_checks if batches.is_whole else -(-len(batch.weights) // recipe.batch_size)), n_steps)
         is_due = end == n_steps or end // between_checks > done // between_checks
 
-        def work(learner: Learner, batch: Batch = batch, span: slice = slice(done, end), is_due: bool = is_due) -> None:
-            learner.advance(device, batch, batches.is_whole, span.start, rates[span])
-            if is_due:
-                learner.check(device, held_out)
-            tick((span.stop - span.start) / n_steps / len(learners))
+        def work(
+            team: Sequence[Learner], batch: Batch = batch, span: slice = slice(done, end), is_due: bool = is_due
+        ) -> None:
+            device.train_heads([each.course(device, batch, batches.is_whole, span.start, rates[span]) for each in team])
+            for learner in team:
+                if is_due:
+                    learner.check(device, held_out)
+                tick((span.stop - span.start) / n_steps / len(learners))
 
         batch.by_rows  # noqa: B018  # made once, before the threads ask for it
-        device.map(work, learners[::-1])  # the longest first
+        device.map(work, teams)
         done = end

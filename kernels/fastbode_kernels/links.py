@@ -54,6 +54,20 @@ class Inputs(NamedTuple):
     extra: Floats  # [row]
 
 
+class Course(NamedTuple):
+    """Some steps of one network's training. KNOTS learn from points only."""
+
+    network: Ensemble
+    state: Floats  # as for `Device.train`
+    head: Head
+    inputs: Inputs  # the features are [row, feature], and 16 values after the last row's must be readable
+    lessons: Lessons
+    picks: NDArray[np.int32]  # [step, batch] row numbers. The batch is a multiple of PADDING.
+    adam: Adam
+    lasso: float  # each step shortens each input's row of weights by its rate times this
+    rates: Doubles
+
+
 class Prefixes(NamedTuple):
     """A mixture, for its marginals of the first 1, 2, ... columns.
 
@@ -66,6 +80,8 @@ class Prefixes(NamedTuple):
 
 
 class LinkDevice(Protocol):
+    courses_at_once: int  # how many it likes in a call of `train_heads`
+
     def outputs(self, network: Ensemble, inputs: Inputs) -> Floats:
         """[output, row]."""
 
@@ -84,24 +100,8 @@ class LinkDevice(Protocol):
     def quantiles(self, head: Head, outputs: Floats, shares: Floats) -> Floats:
         """The inverse of the distribution function."""
 
-    def train_head(
-        self,
-        network: Ensemble,
-        state: Floats,
-        head: Head,
-        inputs: Inputs,
-        lessons: Lessons,
-        picks: NDArray[np.int32],
-        adam: Adam,
-        lasso: float,
-        rates: Doubles,
-    ) -> None:
-        """AdamW on minus the log-density. The features are [row, feature], and `picks` is [step, batch] row numbers.
-
-        The batch is a multiple of PADDING, and 16 values after the last row's must be readable.
-        `state` is as for `Device.train`. Each step shortens each input's row of weights by its rate times `lasso`.
-        KNOTS learn from points only.
-        """
+    def train_heads(self, courses: Sequence[Course]) -> None:
+        """AdamW on minus the log-density, for networks that share no state."""
 
     def marginals(self, mixture: Prefixes, points: Doubles) -> Doubles:
         """[d, row]: the log-density of the first 1, 2, ... columns."""

@@ -14,7 +14,17 @@ from fastbode._core.checks import frozen
 from fastbode._core.devices import open_link_device
 from fastbode._table.conditionals import Conditionals
 from fastbode._table.experts import link_network, tilt_head
-from fastbode_kernels.links import ANY_BUT_THE_LAST, ANY_STATE, GAUSSIANS, KNOTS, N_KNOTS, PADDING, Inputs, Lessons
+from fastbode_kernels.links import (
+    ANY_BUT_THE_LAST,
+    ANY_STATE,
+    GAUSSIANS,
+    KNOTS,
+    N_KNOTS,
+    PADDING,
+    Course,
+    Inputs,
+    Lessons,
+)
 from fastbode_kernels.seam import Adam
 
 from . import reference
@@ -132,17 +142,8 @@ def test_training_is_adamw_on_the_log_loss(rng, name):
     state, features = np.zeros((3, len(weights)), np.float32), np.zeros((N_ROWS + PADDING, 5), np.float32)
     state[0], features[:N_ROWS, :3] = weights, values[:-1].T
     adam = Adam(PADDING, 0.9, 0.99, decay, 0, 0)
-    DEVICE.train_head(
-        link_network(widths, weights),
-        state,
-        head,
-        Inputs(features, values[-1]),
-        Lessons(targets, states.astype("f4")),
-        picks,
-        adam,
-        lasso,
-        rates,
-    )
+    given = Inputs(features, values[-1]), Lessons(targets, states.astype("f4")), picks, adam, lasso, rates
+    DEVICE.train_heads([Course(link_network(widths, weights), state, head, *given)])
 
     def slope(weights, rows):
         def run(weights):

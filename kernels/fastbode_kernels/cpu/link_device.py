@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..layout import Doubles, Ensemble, Floats
-from ..links import Head, Inputs, Lessons, Prefixes
-from ..seam import Adam, Device, Item, Result
+from ..links import Course, Head, Inputs, Prefixes
+from ..seam import Device, Item, Result
 from . import heads, link_networks, prefixes
 from .device import training_stretches
 
 
 class CpuLinks:
+    courses_at_once = 1
+
     def __init__(self, device: Device) -> None:
         self._device = device
 
@@ -47,21 +48,13 @@ class CpuLinks:
         heads.quantiles(head, outputs, shares, out)
         return out
 
-    def train_head(
-        self,
-        network: Ensemble,
-        state: Floats,
-        head: Head,
-        inputs: Inputs,
-        lessons: Lessons,
-        picks: NDArray[np.int32],
-        adam: Adam,
-        lasso: float,
-        rates: Doubles,
-    ) -> None:
-        for steps in training_stretches(len(rates), picks.shape[1] * state.shape[1]):
-            later = adam._replace(first_step=adam.first_step + steps.start)
-            link_networks.train_head(network, state, head, inputs, lessons, picks[steps], later, lasso, rates[steps])
+    def train_heads(self, courses: Sequence[Course]) -> None:
+        for network, state, head, inputs, lessons, picks, adam, lasso, rates in courses:
+            for steps in training_stretches(len(rates), picks.shape[1] * state.shape[1]):
+                later = adam._replace(first_step=adam.first_step + steps.start)
+                link_networks.train_head(
+                    network, state, head, inputs, lessons, picks[steps], later, lasso, rates[steps]
+                )
 
     def marginals(self, mixture: Prefixes, points: Doubles) -> Doubles:
         out = np.empty_like(points)
