@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The CUDA kernels are simulated and compiled without a GPU, but NVIDIA's packages exist only for some systems.
 TEST_EXTRAS := dev$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cu12))
 
-.PHONY: demo test lint bench accuracy table growth paper
+.PHONY: demo test lint bench accuracy mixed table growth paper
 
 demo: $(VENV)/.demo
 	$(BIN)/fastbode demo
@@ -23,6 +23,12 @@ bench: $(VENV)/.bench
 
 accuracy: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+ifndef ARGS
+	$(BIN)/python -m benchmarks.mixed
+endif
+
+mixed: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.mixed $(ARGS)
 
 table: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.table $(ARGS)

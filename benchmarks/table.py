@@ -6,12 +6,11 @@ A SET is a name from `datasets`, `curved`, `all-flights`, an .npz file of `train
 BSDS500/data/images of the repository BIDS/BSDS500. Everything runs on one core.
 """
 
-from .timing import pin_to_one_core, print_table, race
+from .timing import pin_to_one_core, print_table, race, timed
 
 pin_to_one_core()
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
@@ -35,11 +34,6 @@ def load(name: str) -> datasets.Split:
         return large.patches(Path(name))
     with np.load(name) as file:
         return datasets.Split(file["train"], file["test"])
-
-
-def timed(function):
-    start = time.process_time()
-    return function(), time.process_time() - start
 
 
 def compare(name: str, effort: float, has_flow: bool) -> list[str]:

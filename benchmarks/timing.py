@@ -3,8 +3,11 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 Variants = Sequence[Callable[[], object]]
+Clock = Callable[[], float]
+Result = TypeVar("Result")
 
 
 def pin_to_one_core() -> None:
@@ -14,15 +17,21 @@ def pin_to_one_core() -> None:
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 
-def seconds(function: Callable[[], object]) -> float:
-    start = time.perf_counter()
+def seconds(function: Callable[[], object], clock: Clock = time.perf_counter) -> float:
+    start = clock()
     function()
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def race(*groups: Variants, rounds: int = 5) -> list[float]:
+def timed(function: Callable[[], Result]) -> tuple[Result, float]:
+    """The result, and its CPU seconds."""
+    start = time.process_time()
+    return function(), time.process_time() - start
+
+
+def race(*groups: Variants, rounds: int = 5, clock: Clock = time.perf_counter) -> list[float]:
     """The best time of each group's fastest variant. A first, untimed round compiles."""
-    times = [[min(map(seconds, group)) for group in groups] for _ in range(rounds + 1)]
+    times = [[min(seconds(variant, clock) for variant in group) for group in groups] for _ in range(rounds + 1)]
     return [min(column) for column in zip(*times[1:], strict=True)]
 
 

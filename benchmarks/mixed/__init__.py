@@ -1,0 +1,1 @@
+"""The table model beside LightGBM on tables of categories, counts, rounded numbers and gaps."""
