@@ -1,0 +1,81 @@
+"""The first network of every link, with the shapes, rows and settings that a default fit gives it."""
+
+import functools
+import itertools
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import fastbode
+from fastbode._core.devices import open_link_device
+from fastbode._table.experts import link_network
+from fastbode_kernels.links import GAUSSIANS, Inputs
+
+from . import jax_links
+from .large import curved_rows
+from .test_kernels import products
+
+DEVICE, N_STEPS, N_POINTS, CHUNK = open_link_device(n_jobs=1), 50, 4096, 1024
+# The fastest of teams of 1 link to all of them, and of chunks of 64 to 1,024 rows.
+SIZES, PLANS = (4, 5, 10), list(itertools.product((5, 36), (64, 256)))
+each_table = pytest.mark.parametrize(("n_rows", "dim"), [(16_000, 10), (6000, 36)])
+
+
+@functools.cache
+def first_courses(n_rows, dim):
+    """Those of one view, from the narrowest, cut short and given the same batches, which lets JAX share them."""
+    courses, train_heads = [], type(DEVICE).train_heads
+
+    def record(device, given):
+        firsts = [course for course in given if course.head.kind == GAUSSIANS and not course.adam.first_step]
+        courses.extend(course._replace(state=course.state.copy()) for course in firsts)
+        train_heads(device, given)
+
+    with mock.patch.object(type(DEVICE), "train_heads", record):
+        fastbode.fit(curved_rows(n_rows, dim), random_state=0, n_jobs=1)
+    lead = courses[0]
+    own = {course.network.widths[0]: course for course in courses if course.inputs.features is lead.inputs.features}
+    assert len(own) == dim and len(lead.picks) >= N_STEPS
+    return [own[width]._replace(picks=lead.picks[:N_STEPS], rates=lead.rates[:N_STEPS]) for width in sorted(own)]
+
+
+def trained(courses):
+    DEVICE.train_heads(courses := [course._replace(state=course.state.copy()) for course in courses])
+    return courses
+
+
+@each_table
+def test_score(contest, n_rows, dim):
+    courses = trained(first_courses(n_rows, dim))
+    features = courses[0].inputs.features[:N_POINTS]
+    networks, work = [link_network(course.network.widths, course.state[0]) for course in courses], []
+    for part in (slice(first, first + CHUNK) for first in range(0, N_POINTS, CHUNK)):
+        table = features[part].T.copy()
+        for network, (_, _, head, inputs, lessons, *_) in zip(networks, courses, strict=True):
+            work.append((head, network, Inputs(table, inputs.extra[part]), lessons.targets[:, part].copy()))
+
+    def ours():
+        return [DEVICE.head(head, DEVICE.outputs(network, inputs), targets) for head, network, inputs, targets in work]
+
+    variants = jax_links.evaluators(courses, features, PLANS)
+    for variant in variants:
+        np.testing.assert_allclose(np.dstack(np.reshape(ours(), (-1, dim, 2, CHUNK))), np.dstack(variant()), 1e-4, 1e-3)
+    flops = sum(products(network.widths) for network in networks)
+    contest(f"Links of {dim} columns, scoring", "row", (ours, N_POINTS), {"JAX": (variants, N_POINTS)}, flops)
+
+
+@each_table
+def test_train(contest, n_rows, dim):
+    courses = first_courses(n_rows, dim)
+    before, after = (np.concatenate([course.state[0] for course in own]) for own in (courses, trained(courses)))
+    variants = jax_links.trainers(courses, SIZES)
+    for variant in variants:
+        links = [(team, link) for team in variant() for link in range(len(team[0]))]
+        theirs = np.concatenate([jax_links.unpack(*link, course) for link, course in zip(links, courses, strict=True)])
+        # Rounding can tip a ReLU, after which the two paths part a little.
+        assert np.linalg.norm(theirs - after) < 0.01 * np.linalg.norm(after - before)
+    widths = [course.network.widths for course in courses]
+    flops = courses[0].picks.shape[1] * sum(3 * products(own) - products(own[:2]) for own in widths)
+    ours = (lambda: trained(courses)), N_STEPS
+    contest(f"Links of {dim} columns, training", "step", ours, {"JAX": (variants, N_STEPS)}, flops)
