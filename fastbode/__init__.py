@@ -36,7 +36,7 @@ def __getattr__(name: str) -> Any:
     # A program should wait only for what it uses: Numba, scikit-learn, Matplotlib and Dask are each slow to import.
     if name in _HOMES:
         return globals().setdefault(name, getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name))
-    if name in ("dask", "embed", "plot", "theory"):
+    if name in ("dask", "embed", "estimators", "plot", "theory"):
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
