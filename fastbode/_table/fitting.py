@@ -29,6 +29,7 @@ from .training import Batch, Batches, Learner, train
 _SIGNIFICANCE = 1.0  # standard errors that a round must gain
 _CIRCULAR_ROUNDS = 4  # more, since a circular column starts from the uniform density
 _HOPELESS = 0.25  # nats a column behind the networks, from which a first mixture is not refined
+_HUNGRY = 0.02  # nats that a network gained in the later half of its checks, from which a wider one competes
 _LEAST_GAIN = 0.005  # nats that a view's mixtures must add to a row
 _MOST_GATE_VALUES = 1_000_000  # of the held-out rows' log-densities; they judge only a few numbers a link
 
@@ -99,13 +100,12 @@ class _Fit:
         return before, Conditionals(view, search.refit(seen(data.everything)), margins) if data.everything else before
 
     def _train(
-        self, starts: Sequence[tuple[Boosted, Head, bool]], n_steps: int, tick: Callable[[float], None]
+        self, starts: Sequence[tuple[Boosted, Head, bool]], recipe: Recipe, tick: Callable[[float], None]
     ) -> list[Learner]:
         learners = [
-            Learner(expert, head, self.encoder, self.recipe, self.new_rng(), is_blind)
-            for expert, head, is_blind in starts
+            Learner(expert, head, self.encoder, recipe, self.new_rng(), is_blind) for expert, head, is_blind in starts
         ]
-        train(learners, n_steps, self.recipe, self.batches, self.held_out, self.links_device, tick)
+        train(learners, recipe, self.batches, self.held_out, self.links_device, tick)
         return learners
 
     def _merit(self, expert: Boosted) -> float:
@@ -132,7 +132,17 @@ class _Fit:
             elif view == SCORE_VIEW or margin.has_raw_view:
                 may_be_blind = link > 0 and margin.is_smooth and not margin.column.is_free
                 starts += [(expert, head, is_blind) for is_blind in (False, True)[: 1 + may_be_blind]]
-        rivals = itertools.groupby(self._train(starts, self.recipe.n_steps, tick), lambda learner: learner.expert)
+        learners = self._train(starts, self.recipe, tick)
+        if self.recipe.wider:
+            least = _HUNGRY * self.held_out.weights.sum()
+            hungry = [
+                own for own in learners if not own.is_spent and own.merit - own.merits[-len(own.merits) // 2] > least
+            ]
+            learners += self._train(
+                [(own.expert, own.head, False) for own in hungry], self.recipe.wider, lambda _: None
+            )
+        learners.sort(key=lambda learner: (learner.expert.link, learner.expert.view))
+        rivals = itertools.groupby(learners, lambda learner: learner.expert)
         return [expert.then(max(group, key=lambda learner: learner.merit).best) for expert, group in rivals] + bare
 
     def boost(
@@ -145,6 +155,7 @@ class _Fit:
         active = experts if self.recipe.tilts_both_views else [max(group, key=self._merit) for _, group in by_link]
         shares = self.held_out.weights / self.held_out.weights.sum()
         units = np.unique(self.held_out.units, return_inverse=True)[1]
+        recipe = self.recipe._replace(n_steps=self.recipe.n_steps // 2)
         for number in range(1, self.recipe.n_rounds + _CIRCULAR_ROUNDS + 1):
             is_circular = [self.margins[expert.link].column.is_circular for expert in active]
             starts = [
@@ -153,7 +164,7 @@ class _Fit:
                 if circular or number <= self.recipe.n_rounds
             ]
             active = []
-            for learner in self._train(starts, self.recipe.n_steps // 2, tick if number == 1 else lambda _: None):
+            for learner in self._train(starts, recipe, tick if number == 1 else lambda _: None):
                 gain, expert = dot(shares, learner.logs), learner.expert
                 error = math.sqrt(np.square(np.bincount(units, shares * (learner.logs - gain))).sum())
                 if is_kept := gain > _SIGNIFICANCE * error:

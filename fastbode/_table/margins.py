@@ -27,7 +27,7 @@ class Listed(NamedTuple):
     values: Doubles  # ascending. A category's last stands for a level that the model has never heard of.
     states: Integers
     shares: Doubles  # of the rows, and 0 for a level that none had
-    spares: Doubles  # a share that is never drawn: an unseen level's own, or that of the numbers beside a value
+    spares: Doubles  # a share that is never drawn: an unseen level's own, or that of the numbers above a value
 
 
 class Cells(NamedTuple):
@@ -181,7 +181,9 @@ class Margin:
             if self.has_number:
                 states, log_shares = states * is_listed, log_shares * is_listed
             elif (others := np.flatnonzero(~is_listed & ~np.isnan(x))).size:
-                unit, near = self.column.step or np.ptp(values) / len(values) or 1.0, index[others]
+                unit = self.column.step or np.ptp(values) / len(values) or 1.0
+                near = np.maximum(index[others] - (x[others] < values[index[others]]), 0)
+                states[others] = self.listed.states[near]
                 distances = np.abs(self._snapped(x[others]) - values[near]) / unit + (not self.column.step)
                 spares = np.where(x[others] > values[near], self.log_shares[1, near], math.log(UNHEARD_OF))
                 log_shares[others] = (

@@ -17,6 +17,7 @@ from .margins import UNHEARD_OF, Listed, Margin
 MOST_STATES, MOST_HEAPS = 1024, 4096  # in a column
 _RARE = 2.5  # rows. Levels with fewer share a state.
 _PSEUDO_COUNT = 0.3  # rows, for a value that the table makes plausible but does not hold
+_THIN = 20  # rows
 _NEAR_ZERO = 10  # steps: counts that start this low get a floor
 _HEAP_CHANCE = 1e-3  # that a cell holds as many rows by chance
 _NEIGHBOURS = 8  # values on each side, which set a heap's background
@@ -78,8 +79,10 @@ def _without_scores(
         index, is_listed = margin.nearest_listed(x)
         counts = np.maximum(np.bincount(index, weights * is_listed, len(masses)), 1e-3)
     spares = zeros if recording.has_number else UNHEARD_OF * counts
-    if len(masses) > 1 and not recording.has_number and counts[-1] < 5 and column.high == math.inf:
-        spares[-1] = _PSEUDO_COUNT
+    if len(masses) > 1 and not recording.has_number:
+        # Where a count's tail thins out, the numbers just above a value are plausible.
+        is_open = np.r_[np.diff(masses) > 1.5 * recording.step, column.high == math.inf]
+        spares = spares + _PSEUDO_COUNT / counts * (is_open & (counts > 0.5) & (counts < _THIN))
     listed = Listed(masses, states, counts / (n_rows or 1), spares / (n_rows or 1))
     number_share = recording.has_number * max(1 - gap_share - listed.shares.sum(), UNHEARD_OF)
     return Margin(*fields, listed, number_share, gap_share, None, _NO_HEAPS, -math.inf, least)

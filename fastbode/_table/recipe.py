@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,10 +24,11 @@ class Recipe(NamedTuple):
     batch_size: int
     learning_rate: float
     weight_decay: float
-    lasso: float
+    lasso: float  # at the first step
     n_rounds: int
     tilts_both_views: bool
     mixture_views: tuple[int, ...]
+    wider: Any = None  # the Recipe for a second try at the links that were still learning, if any
 
 
 def _for_numbers(n_rows: float, dim: int, effort: float) -> Recipe:
@@ -42,9 +43,9 @@ def _for_numbers(n_rows: float, dim: int, effort: float) -> Recipe:
         n_gaussians=16,
         n_steps=max(round(1600 * effort * math.sqrt(n_rows / 16_000)), 24),
         batch_size=256 if is_large else 128,
-        learning_rate=6e-3,
-        weight_decay=0.02 if is_large else min(35 / math.sqrt(n_rows), 0.5) if is_wide or n_rows < _SMALL else 0.2,
-        lasso=0.0,
+        learning_rate=1e-2,
+        weight_decay=0.02 if is_large else 0.05,
+        lasso=0.5 if is_large else 2.0,
         n_rounds=1 + (effort >= _THOROUGH),
         tilts_both_views=effort >= _THOROUGH or not (is_large or is_quick),
         mixture_views=(SCORE_VIEW,) if is_quick else tuple(VIEWS),
@@ -52,20 +53,19 @@ def _for_numbers(n_rows: float, dim: int, effort: float) -> Recipe:
 
 
 def _for_mixed(n_rows: float, dim: int, effort: float) -> Recipe:
+    """Most links here have little to learn and soon overfit, while a few follow sharp rules and need far more."""
     base = _for_numbers(n_rows, dim, effort)
-    return base._replace(
+    narrow = base._replace(
         views=(SCORE_VIEW,),
         hidden=(32, 32),
-        n_octaves=2,
-        n_gaussians=6,
-        n_steps=max(round(1500 * effort * math.sqrt(n_rows / 16_000)), 24),
-        learning_rate=1e-2,
-        weight_decay=0.05,
-        lasso=0.05,
-        n_rounds=0,
+        n_octaves=5,
+        n_gaussians=12,
+        n_steps=2 * base.n_steps,
         tilts_both_views=False,
         mixture_views=(),
     )
+    width = max(base.hidden[0], 64)
+    return narrow._replace(wider=effort >= _QUICK and narrow._replace(hidden=(width, width), n_steps=4 * base.n_steps))
 
 
 def plan(
@@ -84,8 +84,14 @@ def plan(
     # Many levels are easier to predict from than to predict.
     large = sorted((i for i in columns if margins[i].n_states > _MANY_LEVELS), key=lambda i: -margins[i].n_states)
     others = [column for column in columns if column not in large]
-    orders = [large + others, large + others[::-1]]
-    plans = [(order, recipe) for order in orders]
-    lead = recipe._replace(views=tuple(VIEWS), mixture_views=tuple(VIEWS))
-    plans.append((sorted(large + others, key=lambda i: not may_be_mixed(margins[i])), lead))
-    return plans
+    first = sorted(large + others, key=lambda column: not may_be_mixed(margins[column]))
+    candidates = [
+        first,
+        large + others[::-1],
+        large + others,
+        *(large + rng.permutation(others).tolist() for _ in range(4)),
+    ]
+    count = 1 if effort < _QUICK else 2 if n_rows >= _LARGE or all(map(may_be_mixed, margins)) else 3
+    orders = list(dict.fromkeys(map(tuple, candidates)))[: count + 2 * (effort >= _THOROUGH)]
+    lead = recipe._replace(views=tuple(VIEWS), mixture_views=_for_numbers(n_rows, dim, effort).mixture_views)
+    return [(list(order), recipe if number else lead) for number, order in enumerate(orders)]

@@ -21,7 +21,9 @@ from .margins import read_rows
 from .recipe import Recipe
 
 _MOST_FEATURES = 12_000_000  # values in a batch
-_N_CHECKS = 6  # of the held-out rows; the best is kept
+# The held-out rows check a network after this many steps, and then ever less often. Some overfit within 100.
+_FIRST_CHECK, _CHECK_GROWTH, _FEWEST_CHECKS, _PATIENCE = 20, 0.25, 12, 4
+_LASSO_STEPS = 100  # after which the lasso is half as strong, so that inputs come in as they prove useful
 _WARM_UP_STEPS = 20
 _ALPHAS = (1.0, 0.6)  # the steps that a round tries
 _SMOOTH_WAVES = 3  # higher cosines than this learn in inverse proportion to their frequency
@@ -106,6 +108,13 @@ class Learner:
         self._state[0] = weights
         self._network, self._lessons = link_network(self._widths, weights), dict[int, Lessons]()
         self.best, self.logs, self.alpha, self.merit = Stage(self._network, head), np.zeros(0), 1.0, -math.inf
+        self.merits: list[float] = []  # at each check
+        self._average: Floats | None = None
+
+    @property
+    def is_spent(self) -> bool:
+        recent, earlier = self.merits[-_PATIENCE:], self.merits[:-_PATIENCE]
+        return not self._is_blind and bool(earlier) and max(recent) <= max(earlier)
 
     def _first_weights(self) -> Doubles:
         """A round starts as no change, and the Gaussians as a row of bumps."""
@@ -134,18 +143,20 @@ class Learner:
         inputs = Inputs(batch.by_rows[view], batch.rows.inputs(view, self.expert.link).extra)
         picks = batch.picks(len(rates) * size, self._rng).reshape(-1, size)
         adam = Adam(size, 0.9, 0.99, self._recipe.weight_decay, 0, first_step)
-        head = self.head._replace(basis=self._basis)
+        head, lasso = self.head._replace(basis=self._basis), self._recipe.lasso / (1 + first_step / _LASSO_STEPS)
         lessons = self.lessons(device, batch, is_kept)
         if head.kind == KNOTS and len(lessons.targets) > 1:
             middles, halves = lessons.targets
             lessons = lessons._replace(
                 targets=(middles + halves * self._rng.uniform(-1, 1, len(halves)))[None].astype("f4")
             )
-        return Course(self._network, self._state, head, inputs, lessons, picks, adam, self._recipe.lasso, rates)
+        return Course(self._network, self._state, head, inputs, lessons, picks, adam, lasso, rates)
 
     def check(self, device: LinkDevice, held_out: Batch) -> None:
         """Keep the weights if the held-out rows like them best so far. A blind network's last are its steadiest."""
-        weights, (n_in, n_out) = self._state[0].copy(), self._widths[-2:]
+        # Weights from before the learning rate has fallen are noisy, and an average of several is not.
+        self._average = self._state[0].copy() if self._average is None else (self._state[0] + self._average) / 2
+        weights, (n_in, n_out) = self._average.copy(), self._widths[-2:]
         last = weights[-(n_in + 1) * n_out :].reshape(n_in + 1, n_out)
         if self.head.kind == KNOTS:
             last[:] = np.einsum("ij,jk->ik", last, self._basis)
@@ -164,11 +175,19 @@ class Learner:
             if (merit := dot(held_out.weights, np.maximum(logs, -30))) > self.merit or self._is_blind:
                 last[:] = alpha * unscaled
                 self.best, self.logs, self.alpha, self.merit = self._stage(weights), logs, alpha, merit
+        self.merits.append(self.merit)
+
+
+def _check_steps(n_steps: int) -> list[int]:
+    ends = [0]
+    while ends[-1] < n_steps:
+        gap = max(min(ends[-1] * _CHECK_GROWTH, n_steps / _FEWEST_CHECKS), _FIRST_CHECK)
+        ends.append(min(ends[-1] + int(gap), n_steps))
+    return ends[1:]
 
 
 def train(
     learners: Sequence[Learner],
-    n_steps: int,
     recipe: Recipe,
     batches: Batches,
     held_out: Batch,
@@ -176,15 +195,16 @@ def train(
     tick: Callable[[float], None],
 ) -> None:
     """`tick` receives each part's share of the work."""
-    steps = np.arange(n_steps)
+    steps = np.arange(n_steps := recipe.n_steps)
     rates = recipe.learning_rate * np.minimum((steps + 1) / _WARM_UP_STEPS, 1) * (1 - steps / n_steps)
-    done, between_checks = 0, -(-n_steps // _N_CHECKS)
-    size = device.courses_at_once
-    teams = [learners[::-1][first : first + size] for first in range(0, len(learners), size)]  # the longest first
-    while learners and done < n_steps:
-        batch = next(batches)
-        end = min(done + (between_checks if batches.is_whole else -(-len(batch.weights) // recipe.batch_size)), n_steps)
-        is_due = end == n_steps or end // between_checks > done // between_checks
+    done, batch, batch_end, live, size = 0, None, 0, learners[::-1], device.courses_at_once  # the longest first
+    checks_due = _check_steps(n_steps)
+    while live and done < n_steps:
+        if batch is None or done == batch_end:
+            batch = next(batches)
+            batch_end = n_steps if batches.is_whole else done + -(-len(batch.weights) // recipe.batch_size)
+        end = min(batch_end, checks_due[0])
+        is_due, checks_due = end == checks_due[0], [step for step in checks_due if step > end]
 
         def work(
             team: Sequence[Learner], batch: Batch = batch, span: slice = slice(done, end), is_due: bool = is_due
@@ -196,5 +216,6 @@ def train(
                 tick((span.stop - span.start) / n_steps / len(learners))
 
         batch.by_rows  # noqa: B018  # made once, before the threads ask for it
-        device.map(work, teams)
-        done = end
+        device.map(work, [live[first : first + size] for first in range(0, len(live), size)])
+        done, n_live, live = end, len(live), [learner for learner in live if not learner.is_spent]
+        tick((n_live - len(live)) * (1 - done / n_steps) / len(learners))
