@@ -1,5 +1,6 @@
 """Check a user's table and settings, and fit the table model."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ from .averaging import fit_model
 from .calibration import calibrate
 from .density import TableDensity
 from .files import HISTORY, Saved
+from .guide import fit_guide
 from .profiling import fit_margins
 
 MAX_EFFORT = 1000
@@ -79,6 +81,7 @@ def fit(
     judged, model, reports = fit_model(
         data, fit_margins(data, schema, codec.kinds, rng), effort, devices, rng, bool(verbose)
     )
+    model = dataclasses.replace(model, guide=fit_guide(model.margins, data.training, devices[1], rng))
     history = {name: np.array([report[name] for report in reports], kind) for name, kind in HISTORY.items()}
     calibration = calibrate(judged, devices[0], data.held_out, data.training)
     if model.is_smooth:

@@ -16,6 +16,7 @@ from .._columns.sample import Sample
 from .model import Model
 
 _MOST_ROWS, _MOST_TRAINING_ROWS = 20_000, 2000
+_SHIFT_PRIOR = 10.0  # rows
 _TAIL_SHARE = 0.05  # of the rows, whose excess sets how fast a p-value falls beyond them all
 
 
@@ -36,11 +37,13 @@ def _terms(model: Model, device: LinkDevice, rows: Doubles) -> _Terms:
 class Calibration(NamedTuple):
     centres: Doubles  # [2, column]
     variances: Doubles  # [column]
+    shifts: Doubles  # [column]: how much more surprising the other cells are where this one is a gap
     statistics: Doubles  # of the held-out rows, ascending
     shares: Doubles  # the p-value at each
 
     def _statistics(self, terms: _Terms) -> Doubles:
         usual = (self.centres[:, :, None] * terms.kinds).sum(axis=0).sum(axis=0)
+        usual -= (self.shifts[:, None] * ~terms.kinds.any(axis=0)).sum(axis=0)
         return (usual - terms.totals) / np.sqrt((self.variances[:, None] * terms.kinds.any(axis=0)).sum(axis=0) + 0.1)
 
     def pvalues(self, model: Model, device: LinkDevice, rows: Doubles) -> Doubles:
@@ -67,7 +70,12 @@ def calibrate(model: Model, device: LinkDevice, held_out: Sample, training: Samp
         + (shares * np.log(shares)).sum(axis=0)
     )
     squares = np.minimum(np.square(cells - centres[:, :, None]), 100) * terms.kinds
-    calibration = Calibration(centres, np.einsum("kjn,n->j", squares, weights) / counts.sum(axis=0), *np.empty((2, 0)))
+    excess = np.clip((centres[:, :, None] * terms.kinds).sum(axis=(0, 1)) - terms.totals, -50, 50)
+    gaps = np.isnan(rows.T) - np.average(np.isnan(rows.T), axis=1, weights=weights)[:, None]
+    gram = np.einsum("in,jn->ij", gaps * weights, gaps) + _SHIFT_PRIOR * np.eye(len(gaps))
+    shifts = np.linalg.solve(gram, np.einsum("jn,n->j", gaps, weights * excess))
+    variances = np.einsum("kjn,n->j", squares, weights) / counts.sum(axis=0)
+    calibration = Calibration(centres, variances, shifts, np.empty(0), np.empty(0))
     found = calibration._statistics(terms)[: len(held_out.rows)]
     ranked = held_out.weights[order := np.argsort(found)]
     return calibration._replace(

@@ -6,9 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._columns import codec as codecs
-from .._files.sections import Section, Sections, require, take, take_parts
+from .._files.sections import Section, Sections, require, take, take_counts, take_parts
+from .._mixture import saved as saved_mixture
 from . import saved_links, saved_margins
 from .calibration import Calibration
+from .guide import Guide, may_guide
+from .margins import VIEWS, Margin
 from .model import Model
 
 KIND = "table"
@@ -46,6 +49,9 @@ def to_sections(saved: Saved) -> Sections:
     }
     for number, links in enumerate(saved.model.orders):
         sections |= saved_links.to_sections(links, number)
+    if guide := saved.model.guide:
+        own = {"view": np.array([guide.view], "<i8"), "columns": np.array(guide.columns, "<i8")}
+        sections["guide"] = saved_mixture.to_section(guide.mixture) | own
     return sections
 
 
@@ -57,18 +63,24 @@ def from_sections(sections: Sections) -> Saved:
     margins = saved_margins.from_section(sections["margins"], codec)
     is_valid = len(weights) <= _MOST_ORDERS and (weights > 0).all() and abs(weights.sum() - 1) < 1e-9
     require(is_valid, "the weights of its orders are invalid")
-    model = Model(
-        margins, tuple(saved_links.from_sections(sections, number, margins) for number in range(len(weights))), weights
-    )
+    orders = tuple(saved_links.from_sections(sections, number, margins) for number in range(len(weights)))
+    model = Model(margins, orders, weights, _guide(sections["guide"], margins) if "guide" in sections else None)
     require(len(weights) == 1 or not model.is_smooth, "it has several orders of real columns")
     n_rows = len(take(sections["history"], "round", "<i8", None))
     history = {name: take(sections["history"], name, dtype, n_rows) for name, dtype in HISTORY.items()}
     return Saved(model, codec, _calibration(sections["calibration"], codec.dim), history)
 
 
+def _guide(section: Section, margins: tuple[Margin, ...]) -> Guide:
+    columns = take_counts(section, "columns", None, 0, len(margins) - 1)
+    require(len({*columns}) == len(columns) > 1 and all(may_guide(margins[i]) for i in columns), "its guide is invalid")
+    view = take_counts(section, "view", 1, 0, len(VIEWS) - 1)[0]
+    return Guide(saved_mixture.from_section(section, len(columns)), view, columns, margins)
+
+
 def _calibration(section: Section, dim: int) -> Calibration:
     size = len(take(section, "statistics", "<f8", None))
-    shapes = zip(Calibration._fields, [(2, dim), (dim,), (size,), (size,)], strict=True)
+    shapes = zip(Calibration._fields, [(2, dim), (dim,), (dim,), (size,), (size,)], strict=True)
     found = Calibration(*(take_parts(section, name, "<f8", [shape])[0] for name, shape in shapes))
     is_ordered = (np.diff(found.statistics) >= 0).all() and (np.diff(np.r_[1 + 1e-9, found.shares, 0]) <= 0).all()
     require(size and is_ordered and (found.variances >= 0).all(), "its calibration is invalid")

@@ -1,34 +1,55 @@
 """A proposal that looks ahead: a mixture's exact conditional, given whichever of its columns are known."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.links import LinkDevice
+from fastbode_kernels.seam import Device
 
+from .._columns.bulk import find_bulk
+from .._columns.sample import Sample
+from .._core.weights import dot
+from .._mixture import em, seeding
+from .._mixture.mixture import Mixture
+from .._mixture.scoring import log_base
 from . import noise
-from .links import Links
-from .margins import SCORE_VIEW, padded_points
+from .conditionals import Conditionals
+from .encoding import in_views
+from .margins import SCORE_VIEW, VIEWS, Margin, padded_points
+
+_MOST_COMPONENTS, _ROWS_PER_VALUE = 24, 4  # a rough fit will do, since the weights correct it
+_MOST_VALUES = 100_000
+_LEAST_COMPLETE = 0.6  # the share of rows that have a number in all of its columns
+
+
+def may_guide(margin: Margin) -> bool:
+    return margin.has_number and not margin.column.is_circular
 
 
 class Guide:
     """Its draws are points in the mixture's view, so other proposals' cells are spread over their widths to match."""
 
-    def __init__(self, links: Links) -> None:
-        biases = links.gate.biases[-len(links.mixtures) :, : links.mixtures[0].dim]
-        self._expert = expert = links.mixtures[int(biases.mean(axis=1).argmax())]
-        self.columns, self._margins = links.order[: expert.dim], links.encoder.margins[: expert.dim]
-        self._centres, self._view = links.encoder.centres[expert.view, : expert.dim], expert.view
-        whiteners = expert.prefixes.base.whiteners[:, :, :-1]
+    def __init__(self, mixture: Mixture, view: int, columns: list[int], margins: Sequence[Margin]) -> None:
+        self.mixture, self.view, self.columns, self._margins = mixture, view, columns, [margins[i] for i in columns]
+        self._expert = Conditionals(view, mixture, self._margins)
+        self.scales = self._expert.units[:, 0]
+        whiteners = self._expert.prefixes.base.whiteners[:, :, :-1]
         self._precisions = np.einsum("kij,kil->kjl", whiteners, whiteners)
-        self._log_heights = np.log(expert.mixture.weights) + np.log(np.einsum("kii->ki", whiteners)).sum(axis=1)
+        self._log_heights = np.log(mixture.weights) + np.log(np.einsum("kii->ki", whiteners)).sum(axis=1)
 
-    def helps(self, is_unknown: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Whether, in each row, one of its unknown columns comes before a known one."""
+    def are_numbers(self, rows: Doubles) -> NDArray[np.bool_]:
+        return np.transpose(
+            [margin.is_number(rows[:, i]) for margin, i in zip(self._margins, self.columns, strict=True)]
+        )
+
+    def helps(self, rows: Doubles, is_unknown: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Whether each row has both known and unknown cells in its columns, and all the known ones are numbers."""
         own = is_unknown[:, self.columns]
-        return (own[:, :-1] & ~own[:, 1:]).sum(axis=1) > 0
+        return np.asarray(own.any(axis=1) & ~own.all(axis=1) & (own | self.are_numbers(rows)).all(axis=1))
 
     def points(self, rows: Doubles) -> Doubles:
         """[3, row, column]: the middles, half the cells' widths, and the log of each number's size in the view."""
@@ -36,10 +57,10 @@ class Guide:
         for link, (margin, column) in enumerate(zip(self._margins, self.columns, strict=True)):
             cells = margin.read(np.nan_to_num(np.clip(rows[:, column], -1e100, 1e100), nan=margin.stand_in))
             assert cells.middles
-            found[0, :, link] = cells.middles[self._view] - self._centres[link]
+            found[0, :, link] = cells.middles[self.view]
             if cells.reaches is not None:
-                found[1:, :, link] = cells.reaches[self._view, 1], np.log(2 * cells.reaches[self._view, 1])
-            elif cells.slopes is not None and self._view == SCORE_VIEW:
+                found[1:, :, link] = cells.reaches[self.view, 1], np.log(2 * cells.reaches[self.view, 1])
+            elif cells.slopes is not None and self.view == SCORE_VIEW:
                 found[2, :, link] = np.log(cells.slopes)
         return found
 
@@ -47,7 +68,7 @@ class Guide:
         """For rows with the same unknown columns: [row, key, unknown] points, and the known ones' log-density."""
         from scipy.special import gammaln
 
-        mixture, count, df = self._expert.mixture, int((~is_unknown).sum()), np.minimum(self._expert.mixture.df, 1e7)
+        mixture, count, df = self.mixture, int((~is_unknown).sum()), np.minimum(self.mixture.df, 1e7)
         offsets = np.where(is_unknown, 0, points - mixture.means[:, None])
         pulls = offsets @ self._precisions
         factors = np.linalg.inv(np.linalg.cholesky(self._precisions[:, is_unknown][:, :, is_unknown]))
@@ -68,9 +89,34 @@ class Guide:
         return mixture.means[:, is_unknown][picks] + moves, top[:, 0] + np.log(totals[:, -1])
 
     def numbers(self, points: Doubles) -> Doubles:
-        pairs = zip(self._margins, (points + self._centres).T, strict=True)
-        return np.stack([margin.number_at(self._view, x) for margin, x in pairs], axis=1)
+        pairs = zip(self._margins, points.T, strict=True)
+        return np.stack([margin.number_at(self.view, x) for margin, x in pairs], axis=1)
 
     def log_density(self, device: LinkDevice, points: Doubles) -> Doubles:
         logs = device.marginals(self._expert.prefixes, padded_points(points))[-1, : len(points)]
-        return logs - np.log(self._expert.units).sum()
+        return logs - np.log(self.scales).sum()
+
+
+def fit_guide(margins: Sequence[Margin], training: Sample, device: Device, rng: "np.random.Generator") -> Guide | None:
+    """In whichever view suits the rows better. There is none for fewer than two columns of numbers."""
+    training, columns = training.take(slice(_MOST_VALUES // min(len(margins), 20))), list[int]()
+    is_complete = np.ones(len(training.rows), bool)
+    for column in sorted(range(len(margins)), key=lambda column: -margins[column].number_share):
+        is_left = is_complete & margins[column].is_number(training.rows[:, column])
+        if may_guide(margins[column]) and is_left.mean() >= _LEAST_COMPLETE:
+            columns, is_complete = [*columns, column], is_left
+    rows, weights, _ = training.take(is_complete)
+    if len(columns) < 2 or weights.sum() < 2 * _ROWS_PER_VALUE * len(columns):
+        return None
+    points = np.stack([in_views(margins[column].read(rows[:, column]), rng) for column in columns], axis=2)
+    size = int(np.clip(weights.sum() / (_ROWS_PER_VALUE * len(columns) ** 2), 1, _MOST_COMPONENTS))
+
+    def attempt(view: int) -> tuple[float, Guide]:
+        bulk, buffer = find_bulk(points[view]), device.upload(points[view])
+        mixture = em.improve(
+            seeding.start(points[view], weights, size, bulk, rng), device, buffer, weights, bulk, 12, 0.01
+        )
+        guide = Guide(mixture, view, columns, margins)
+        return dot(weights, log_base(mixture, device, buffer) + guide.points(rows)[2].sum(axis=1)), guide
+
+    return max(map(attempt, VIEWS), key=lambda found: found[0])[1]

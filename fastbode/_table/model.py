@@ -33,6 +33,7 @@ class Model:
     margins: tuple[Margin, ...]
     orders: tuple[Links, ...]
     weights: Doubles
+    guide: Guide | None = None  # for conditional answers only
 
     @lazy
     def schema(self) -> Schema:
@@ -45,11 +46,6 @@ class Model:
     @lazy
     def has_values(self) -> NDArray[np.bool_]:
         return np.array([margin.n_states > margin.has_gaps for margin in self.margins])
-
-    @lazy
-    def guide(self) -> tuple[int, Guide] | None:
-        """From an order with mixtures, and that order's number."""
-        return next(((number, Guide(links)) for number, links in enumerate(self.orders) if links.mixtures), None)
 
     @lazy
     def is_smooth(self) -> bool:

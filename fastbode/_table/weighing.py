@@ -47,7 +47,7 @@ def effective_sizes(weights: Doubles) -> Doubles:
 def _guided(model: Model, question: Question, rows: Doubles, keys: noise.Keys) -> tuple[Doubles, Doubles]:
     """Fill in the guide's columns. Return its points, and the log-density of each row's known ones."""
     assert model.guide
-    guide, (n_rows, count) = model.guide[1], keys.shape
+    guide, (n_rows, count) = model.guide, keys.shape
     points, is_unknown = guide.points(question.rows)[0], question.wanted[:, guide.columns] != 0
     drawn, known = np.repeat(points[:, None], count, axis=1), np.empty(n_rows)
     patterns, labels = np.unique(is_unknown, axis=0, return_inverse=True)
@@ -71,9 +71,9 @@ def _propose(
     chosen = np.searchsorted(np.cumsum(shares[:-1]), noise.uniforms(keys, noise.CHOICE))
     is_unknown, has_value = (wanted != 0).reshape(-1, dim).T, (wanted == ANY_BUT_THE_LAST).reshape(-1, dim).T
     if n_guided and model.guide:
-        (owner, guide), own = model.guide, np.s_[:, :n_guided]
+        guide, own = model.guide, np.s_[:, :n_guided]
         drawn, known = _guided(model, question, rows[own], keys[own])
-        wanted[:, :n_guided, guide.columns], chosen[own] = 0, owner
+        wanted[:, :n_guided, guide.columns] = 0
     rows = model.walk(device, rows.reshape(-1, dim), wanted.reshape(-1, dim), keys.ravel(), chosen.ravel())
     logs = model.logs(device, rows)
     weights = model.average([cells.sum(axis=0) for cells, _ in logs])
@@ -84,12 +84,17 @@ def _propose(
     if n_guided:
         (middles, halves, sizes), is_open = guide.points(rows), is_unknown[guide.columns].T
         spread = np.transpose([noise.uniforms(keys.ravel(), noise.LEVEL, link) for link in range(len(guide.columns))])
-        points = middles + is_open * halves * (2 * spread - 1)
+        points, are_numbers = middles + is_open * halves * (2 * spread - 1), guide.are_numbers(rows).all(axis=1)
         points.reshape(n_rows, count, -1)[own] = drawn
-        # A point that a floor has moved is in no cell.
-        weights[((np.abs(points - middles) > 1.001 * halves) & (halves > 0)).any(axis=1)] = -np.inf
+        # The guide's point may have been moved by a bound, or have fallen on a point mass.
+        is_lost = (np.abs(points - middles) > 1.001 * halves + 1e-7 * (np.abs(middles) + guide.scales)).any(axis=1)
+        weights[(is_lost | ~are_numbers) & (np.arange(len(rows)) % count < n_guided)] = -np.inf
         ahead = guide.log_density(device, points) - np.repeat(known, count) + (sizes * is_open).sum(axis=1)
-        proposals.append(np.log(n_guided / count) + ahead + np.delete(parts[owner], guide.columns, axis=0).sum(axis=0))
+        ahead = np.where(are_numbers, ahead + np.log(n_guided / count), -np.inf)
+        proposals += [
+            ahead + np.log(share) + np.delete(part, guide.columns, axis=0).sum(axis=0)
+            for share, part in zip(shares, parts, strict=True)
+        ]
     return rows.reshape(n_rows, count, dim), (weights - log_sum(np.array(proposals))).reshape(n_rows, count)
 
 
@@ -106,7 +111,7 @@ def weigh(
     A row gets the first of `counts`, and then afresh ever more, up to the second, until its weights are enough.
     """
     sizes, is_open, (count, most) = np.zeros(len(question.keys)), np.ones(len(question.keys), bool), counts
-    is_guided = model.guide[1].helps(question.wanted != 0) if model.guide else np.zeros(len(sizes), bool)
+    is_guided = model.guide.helps(question.rows, question.wanted != 0) if model.guide else np.zeros(len(sizes), bool)
     # Rows with the same unknown columns share the guide's work.
     order = np.lexsort(question.wanted.T != 0)
 

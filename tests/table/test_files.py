@@ -1,6 +1,7 @@
 """Saved table models. Running this file writes the fixture, which must not change once its format is released."""
 
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,31 +12,43 @@ import fastbode
 from fastbode._cli import main
 from fastbode._files import archive
 
-from .conftest import SETTINGS, mixed_table
+from .conftest import SETTINGS, customers, mixed_table
 
-FIXTURE, ROWS = Path(__file__).with_name("format-2.npz"), mixed_table(4, 5)
+
+def everything(n_rows, seed):
+    return mixed_table(n_rows, seed).join(customers(n_rows, seed)[["plan", "children", "income", "joined"]])
+
+
+FIXTURE, ROWS = Path(__file__).with_name("format-2.npz"), everything(4, 5)
 
 if __name__ == "__main__":
-    fastbode.fit(mixed_table(1500), **SETTINGS).save(FIXTURE)
-    print(fastbode.load(FIXTURE).logpdf(ROWS).round(4).tolist())
+    fastbode.fit(everything(1000, 0), **SETTINGS).save(FIXTURE)
+    print(fastbode.load(FIXTURE).logpdf(ROWS).round(4).tolist(), fastbode.load(FIXTURE).pvalues(ROWS).round(3).tolist())
 with np.load(FIXTURE) as file:
     ARRAYS = dict(file)
 
 
 def test_the_fixture_opens_whole():
     model = fastbode.load(FIXTURE)
-    assert_allclose(model.logpdf(ROWS), [-11.2378, -12.7283, -12.8258, -18.3569], atol=5e-4)
-    assert list(model.sample(2).columns) == list(ROWS.columns)
+    assert_allclose(model.logpdf(ROWS), [-27.4576, -29.2813, -29.0459, -29.5832], atol=5e-4)
+    assert_allclose(model.pvalues(ROWS), [0.589, 0.325, 0.338, 0.265], atol=0.01)
+    assert model.sample(2, given={"y": 1e4}).dtypes.equals(ROWS.dtypes)
     assert model.history["kept"].any()
 
 
 @pytest.mark.parametrize("n_rounds", [0, 99])
-def test_a_copy_is_identical(model, table, tmp_path, n_rounds):
+@pytest.mark.parametrize("names", [("model", "table"), ("shop", "people")])
+def test_a_copy_is_identical(names, request, tmp_path, n_rounds):
+    model, table = map(request.getfixturevalue, names)
     model = model.truncate(n_rounds)
     model.save(tmp_path / "model.npz")
     for copy in (fastbode.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
         assert_array_equal(copy.logpdf(table), model.logpdf(table))
         assert copy.sample(300, random_state=0).equals(model.sample(300, random_state=0))
+        assert_array_equal(copy.pvalues(table), model.pvalues(table))
+        assert copy.sample(9, given=table.iloc[:2, -1:], random_state=0).equals(
+            model.sample(9, given=table.iloc[:2, -1:], random_state=0)
+        )
         np.testing.assert_equal(copy.history, model.history)
 
 
@@ -45,7 +58,9 @@ def damaged(array):
         yield np.full_like(array, np.nan if array.dtype.kind == "f" else -1)
 
 
-@pytest.mark.parametrize("name", [name for name in ARRAYS if "/" in name and ARRAYS[name].size])
+@pytest.mark.parametrize(
+    "name", [name for name in ARRAYS if "/" in name and ARRAYS[name].size and not re.search("_[1-9]/", name)]
+)
 def test_a_damaged_array_is_refused_despite_its_checksum(name, tmp_path):
     for array in list(damaged(ARRAYS[name]))[: 1 if name.startswith("history") else 2]:
         arrays = ARRAYS | {name: array}

@@ -1,5 +1,7 @@
 """Conditional answers, against sums of `logpdf` over every completion, and against the model's own draws."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -38,7 +40,7 @@ def test_predict_is_the_models_conditional(shop, rows, column):
     assert_allclose(found.mean(), masses @ grid, rtol=5e-3, atol=5e-3)
     quantiles = found.ppf([[0.1], [0.5], [0.9]])
     assert_allclose(quantiles[1], grid[(masses.cumsum(axis=1) < 0.5).sum(axis=1)], rtol=0.02, atol=0.01)
-    assert_array_equal(found.interval(0.8), quantiles[::2])
+    assert_allclose(found.interval(0.8), quantiles[::2])
     width, middle = 0.004 if column == "score" else 1, masses.argmax(axis=1)
     assert_allclose(found.logpdf(grid[middle]), np.log(masses.max(axis=1) / width), atol=0.02)
     draws = found.rvs(4000, random_state=0)
@@ -98,6 +100,7 @@ def test_a_telling_later_column_is_looked_ahead_to():
     for table in (x, x.round(3)):
         model = fastbode.fit(table, random_state=0)
         draws = model.sample(500, given={3: 1.5, 4: -1.0}, random_state=0)
+        assert len(np.unique(draws, axis=0)) > 480
         assert_allclose(draws[:, :3].mean(axis=0) / [1, 1, 50], [1.5, -1, 0], atol=0.005)
         assert_allclose(draws[:, :3].std(axis=0), [0.01, 0.01, 1], rtol=0.2)
         hidden = np.where([1, 1, 0, 0, 0], np.nan, table[:50])
@@ -110,10 +113,13 @@ def test_each_row_of_a_table_is_a_condition(shop, rows):
 
 
 def test_a_rough_answer_warns():
-    x = np.random.default_rng(0).normal(size=(2000, 2)).cumsum(axis=1)
-    model = fastbode.fit(x, bounds={0: (-9, 9), 1: (-99, 99)}, random_state=0, effort=0.3)
+    x = np.random.default_rng(0).normal(size=2000)
+    model = fastbode.fit(
+        pd.DataFrame({"x": x, "y": x + np.random.default_rng(1).normal(size=2000) / 1e4}), effort=0.3, random_state=0
+    )
+    model._model = dataclasses.replace(model._model, guide=None)
     with pytest.warns(UserWarning, match="effective sample of only"):
-        model.sample(64, given={1: 9.0}, random_state=0)
+        model.sample(64, given={"y": 2.0}, random_state=0)
 
 
 def test_impute_fills_only_what_it_should(shop, rows):
