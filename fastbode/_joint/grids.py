@@ -34,7 +34,7 @@ class Surface(NamedTuple):
     heights: Doubles
 
 
-def _span(values: Doubles, share: float = _USUAL_SHARE) -> tuple[float, float]:
+def bulk_span(values: Doubles, share: float = _USUAL_SHARE) -> tuple[float, float]:
     """A range that holds nearly all of a light-tailed column, and the bulk of a heavy-tailed one."""
     tail = 1 - max(share, _USUAL_SHARE)
     first, low, high, last = np.quantile(values, [tail / 10, 0.03, 0.97, 1 - tail / 10])
@@ -88,7 +88,7 @@ class Grids:
 
     def span(self, column: int) -> tuple[float, float]:
         if column not in self._spans:
-            low, high = np.clip(_span(self._points[self._picks, column], self._share), *self.limits[:, column])
+            low, high = np.clip(bulk_span(self._points[self._picks, column], self._share), *self.limits[:, column])
             self._spans[column] = float(low), float(high)
         return self._spans[column]
 
@@ -108,7 +108,7 @@ class Grids:
         slope = _ridge_slope(few, base)
         pdf = self._marginal(columns, np.array([[1.0, 0.0], [-slope, 1.0]]), size)
         offsets, corners = few[:, 1] - slope * few[:, 0], np.subtract.outer(up, slope * np.array(across))
-        size = _mesh_size(base, slope, np.ptp([across, _span(offsets)], axis=1), size)
+        size = _mesh_size(base, slope, np.ptp([across, bulk_span(offsets)], axis=1), size)
         x, y = np.meshgrid(_nodes(few[:, 0], *across, size), _nodes(offsets, corners.min(), corners.max(), size))
         y = np.clip(y + slope * x, *up)
         values = pdf(np.stack([x.ravel(), y.ravel()], axis=1)).reshape(x.shape)
@@ -151,7 +151,7 @@ class Grids:
 
         reference, draws, smoothing = self._reference(columns)
         points, shape = self._points[:, columns], (size,) * len(columns)
-        low, high = np.transpose([_span(values, self._share) for values in shear @ points[self._picks].T])
+        low, high = np.transpose([bulk_span(values, self._share) for values in shear @ points[self._picks].T])
 
         def cells(points: Doubles) -> Doubles:
             """The outermost cells take in all that lies beyond them."""

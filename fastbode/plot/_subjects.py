@@ -1,0 +1,257 @@
+"""What a picture needs to know of either model. Rows are in the axes' units, in which a time is a number too."""
+
+import datetime
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastbode_kernels.layout import Doubles
+
+from .._columns.clock import NANOSECONDS, SECOND
+from .._columns.field import Field
+from .._core import checks
+from .._joint.density import Density, parts
+from .._joint.grids import Grids
+from .._table.density import TableDensity, parts_of
+from ._draws import DrawGrids, Layout
+from ._style import literal
+
+Model = Density | TableDensity
+
+_DAY = 86_400
+_SPANS = {"days": _DAY, "hours": 3600, "minutes": 60, "s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
+_CALENDAR = np.array(["0001-01-03", "9999-12-29"], "M8[s]")  # that Matplotlib can label, in any zone
+_FOR_GRIDS, _MOST_VALUES = 200_000, 2_000_000  # draws
+
+
+class Data(NamedTuple):
+    rows: Doubles
+    weights: Doubles  # positive, and summing to 1
+
+    def with_values(self, columns: list[int]) -> "Data | None":
+        """The rows that have no gap in these columns, if there are any."""
+        kept = ~np.isnan(self.rows[:, columns]).any(axis=1)
+        return Data(self.rows[kept], self.weights[kept] / self.weights[kept].sum()) if kept.any() else None
+
+
+class Subject(ABC):
+    """The defaults describe a column of plain numbers."""
+
+    density: Any
+
+    @abstractmethod
+    def indices(self, columns: Any) -> list[int]: ...
+
+    @abstractmethod
+    def rows(self, table: Any, name: str, columns: list[int]) -> Doubles: ...
+
+    @abstractmethod
+    def draws(self, size: int) -> Doubles: ...
+
+    @abstractmethod
+    def grids(self, columns: list[int], share: float = 0.99) -> Grids | DrawGrids: ...
+
+    @abstractmethod
+    def label(self, column: int) -> str:
+        """For a message."""
+
+    def coordinate(self, column: int, value: Any, name: str) -> float:
+        return checks.coordinate(name, value)
+
+    def layout(self, column: int) -> Layout:
+        return Layout()
+
+    def is_category(self, column: int) -> bool:
+        return False
+
+    def is_time(self, column: int) -> bool:
+        return False
+
+    def why_no_density(self, column: int) -> str:
+        return ""
+
+    def name(self, column: int, longest: int = 60) -> str:
+        return literal(self.density.columns[column], longest) if self.density.columns else f"x{column}"
+
+    def text(self, column: int, value: float) -> str:
+        return str(np.float32(value)) if value % 1 and float(np.float32(value)) == value else f"{value:.12g}"
+
+    def set_ticks(self, axis: Any, column: int) -> None:
+        """Matplotlib's own ticks suit numbers."""
+        return
+
+    def data(self, table: Any, name: str, weights: ArrayLike | None, columns: list[int]) -> Data:
+        rows = self.rows(table, name, columns)
+        shares = np.ones(len(rows)) if weights is None else checks.finite_array("weights", weights, 1)
+        if len(shares) != len(rows):
+            raise ValueError(
+                f"weights must hold one value for each of the {len(rows)} rows of {name}, not {len(shares)}"
+            )
+        if shares.min() < 0 or shares.max() == 0:
+            raise ValueError("weights must not be negative, nor all zero; for log-weights, pass their exp")
+        shares = shares / shares.max()
+        return Data(rows[shares > 0], shares[shares > 0] / shares.sum())
+
+
+class _Joint(Subject):
+    def __init__(self, density: Density) -> None:
+        self.density, self._schema = density, parts(density).schema
+
+    def indices(self, columns: Any) -> list[int]:
+        return self._schema.indices(range(self.density.dim) if columns is None else columns)
+
+    def rows(self, table: Any, name: str, columns: list[int]) -> Doubles:
+        return self._schema.points(table, name)[0]
+
+    def draws(self, size: int) -> Doubles:
+        return np.reshape(self.density.rvs(size, random_state=0), (size, -1))
+
+    def grids(self, columns: list[int], share: float = 0.99) -> Grids:
+        return Grids(self.density, share)
+
+    def label(self, column: int) -> str:
+        return self._schema.label(column)
+
+
+class _Axis(NamedTuple):
+    """A column is drawn at offset + scale * the model's number."""
+
+    offset: float = 0.0
+    scale: float = 1.0
+    unit: str = ""
+    zone: str = ""  # only an axis of dates has one
+
+
+def _days(times: NDArray[Any]) -> Any:
+    from matplotlib.dates import date2num
+
+    return date2num(times)
+
+
+def _axis(field: Field, extent: float) -> _Axis:
+    """`extent` is the size of the column's larger numbers."""
+    if field.kind != "time":
+        return _Axis()
+    seconds, origin = NANOSECONDS[field.clock.unit] / SECOND, field.values(np.zeros(1))[0]
+    if origin.dtype.kind == "M" and extent * seconds >= 1:
+        return _Axis(float(_days(origin)), seconds / _DAY, zone=field.dtype.zone or "UTC")
+    unit = next((unit for unit, size in _SPANS.items() if extent * seconds >= 3 * size), "ns")
+    return _Axis(0.0, seconds / _SPANS[unit], unit if origin.dtype.kind == "m" else f"{unit} from {origin}")
+
+
+class _Table(Subject):
+    def __init__(self, density: TableDensity) -> None:
+        self.density, self._codec, self._margins = density, parts_of(density).codec, parts_of(density).model.margins
+        self._fields = [field for field in self._codec.all_fields if field]
+        few = self._numbers(500) if "time" in self._codec.kinds else np.zeros((1, density.dim))
+        extents = np.quantile(np.abs(np.nan_to_num(few)), 0.99, axis=0)
+        self._axes = [_axis(field, extent) for field, extent in zip(self._fields, extents, strict=True)]
+        self._offsets, self._scales = np.transpose([axis[:2] for axis in self._axes])
+
+    def _numbers(self, size: int) -> Doubles:
+        return self._codec.encode(self.density.sample(size, random_state=0))[0]
+
+    def _place(self, column: int, numbers: Any) -> Any:
+        return self._offsets[column] + self._scales[column] * np.asarray(numbers)
+
+    def indices(self, columns: Any) -> list[int]:
+        if columns is None:
+            return list(range(self.density.dim))
+        listed = [columns] if isinstance(columns, str | int | np.integer) else list(columns)
+        if len({*(indices := [self._codec.index(key) for key in listed])}) < len(listed):
+            raise ValueError(f"a column is named twice in {listed}")
+        return indices
+
+    def rows(self, table: Any, name: str, columns: list[int]) -> Doubles:
+        rows, is_present = self._codec.encode(table, name, partial=True)
+        if absent := [column for column in columns if not is_present[column]]:
+            raise ValueError(f"{name} lacks {self._codec.label(*absent)}; name the columns to draw")
+        if not len(rows):
+            raise ValueError(f"{name} has no rows")
+        if (found := np.argwhere(np.isinf(rows[:, columns]))).size:
+            row, place = found[0].tolist()
+            raise ValueError(f"{name} is infinite at row {row}, {self.label(columns[place])}; drop or fill such rows")
+        return self._offsets + self._scales * parts_of(self.density).model.schema.wrapped(np.array(rows, np.float64))
+
+    def draws(self, size: int) -> Doubles:
+        return self._offsets + self._scales * self._numbers(size)
+
+    def grids(self, columns: list[int], share: float = 0.99) -> DrawGrids:
+        draws = self.draws(min(_FOR_GRIDS, _MOST_VALUES // self.density.dim))
+        is_exact = parts_of(self.density).model.is_smooth and "time" not in self._codec.kinds
+        layouts = {column: self.layout(column) for column in columns}
+        return DrawGrids(draws, layouts, share, self.density.logpdf if is_exact else None, self._codec.label)
+
+    def label(self, column: int) -> str:
+        return self._codec.label(column)
+
+    def coordinate(self, column: int, value: Any, name: str) -> float:
+        if self.is_time(column):
+            value = float(self._codec.numbers(column, value, "truths"))
+        return float(self._place(column, checks.coordinate(name, value)))
+
+    def layout(self, column: int) -> Layout:
+        margin, axis = self._margins[column], self._axes[column]
+        low, high = self._place(column, [margin.column.low, margin.column.high])
+        if not margin.column.step and not margin.column.is_circular:
+            low = max(low, self._place(column, margin.least))
+        if axis.zone:
+            low, high = np.clip([low, high], *_days(_CALENDAR))
+        step = margin.column.step * axis.scale
+        return Layout(low, high, step, self._place(column, margin.origin), self._place(column, margin.listed.values))
+
+    def is_category(self, column: int) -> bool:
+        return self._margins[column].is_category
+
+    def is_time(self, column: int) -> bool:
+        return self._fields[column].kind == "time"
+
+    def why_no_density(self, column: int) -> str:
+        margin = self._margins[column]
+        if margin.is_category:
+            return "is a category"
+        if margin.has_number or (margin.column.step and len(margin.listed.values) > 1):
+            return ""
+        return ("holds only gaps", "is constant", "has only a few values")[min(len(margin.listed.values), 2)]
+
+    def name(self, column: int, longest: int = 60) -> str:
+        name = super().name(column, longest) if self.density.columns else f"x{self.label(column).split()[-1]}"
+        return f"{name} ({unit})" if (unit := self._axes[column].unit) else name
+
+    def text(self, column: int, value: float) -> str:
+        if self.is_category(column):
+            return str(self._codec.cells(column, value))
+        if not (zone := self._axes[column].zone):
+            return f"{value:.6g}" if self.is_time(column) else super().text(column, value)
+        from matplotlib.dates import num2date
+
+        time = num2date(np.clip(value, *_days(_CALENDAR)), _zone(zone)) + datetime.timedelta(seconds=0.5)
+        if self._fields[column].clock.is_local:  # summer time moves midnight by an hour
+            return str((time + datetime.timedelta(hours=12)).date())
+        return time.isoformat(" ", "seconds")[:19].removesuffix(" 00:00:00")
+
+    def set_ticks(self, axis: Any, column: int) -> None:
+        from matplotlib import dates
+
+        if zone := self._axes[column].zone:
+            axis.set_major_locator(locator := dates.AutoDateLocator(_zone(zone), minticks=2, maxticks=7))
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator, _zone(zone)))
+            axis.labelpad = 14 if axis.axis_name == "x" else axis.labelpad  # clear of the date under the ticks
+
+
+def _zone(name: str) -> Any:
+    """Arrow names a zone, or gives its offset."""
+    return datetime.datetime.strptime(name, "%z").tzinfo if name[0] in "+-" else name
+
+
+def subject_of(density: Model) -> Subject:
+    if isinstance(density, TableDensity):
+        return _Table(density)
+    if isinstance(density, Density):
+        return _Joint(density)
+    raise TypeError(
+        f"a picture needs a Density or a TableDensity, such as a fitted estimator's density_, "
+        f"not a {type(density).__name__}"
+    )
