@@ -2,6 +2,7 @@
 
 `logpdf`, `grad_logpdf`, `rvs` and `metropolis` take a packed density. They can be called from Python, and
 from `numba.njit` functions with no Python in between, on any number of threads at once.
+In a table model's row, a category is its code and a gap is NaN; `codes` gives the codes, and each time's unit.
 
 >>> import numba
 >>> from fastbode import Density, Mixture
@@ -25,7 +26,7 @@ from numpy.typing import ArrayLike
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.point import entries
 from fastbode_kernels.point.ir_calls import on_stack
-from fastbode_kernels.point.packing import Packed
+from fastbode_kernels.point.packing import Packed, PackedTable
 
 from ._core import checks
 from ._export import interface
@@ -35,57 +36,86 @@ from ._joint.density import Density, parts
 if TYPE_CHECKING:
     from scipy import LowLevelCallable
 
-__all__ = ["grad_logpdf", "logpdf", "low_level_callable", "metropolis", "pack", "rvs", "to_c"]
+    from ._table.density import TableDensity
+    from ._table.files import Saved
+
+__all__ = ["codes", "grad_logpdf", "logpdf", "low_level_callable", "metropolis", "pack", "rvs", "to_c"]
 
 _MAX_SEED = 2**63 - 1
 _JUMP_PROBABILITY = 0.1
 _NO_GRADIENT = np.empty(0)
+_NO_CHAINS = "metropolis takes only the joint model. A table model needs no chain, since rvs draws from it exactly"
 
 
-def pack(density: Density) -> Packed:
+def pack(density: "Density | TableDensity") -> Packed | PackedTable:
     """The density as one read-only value that compiled functions can take as an argument.
 
-    It can be pickled, and `dim`, the number of columns, is its only public field. Every packed density has
-    the same Numba type, so a function compiled for one serves them all.
+    It can be pickled, and `dim`, the number of columns, is its only public field. Each kind of model has one
+    Numba type, so a function compiled for one density serves all of its kind.
 
     >>> from fastbode import Mixture
     >>> pack(Density(Mixture([1], [[0, 0]], [np.eye(2)]), [], [])).dim
     2
     """
+    if table := _table_parts(density):
+        from ._export.table_arrays import packed
+
+        return packed(table)
     return parts(density).for_points
 
 
-def logpdf(packed: Packed, x: ArrayLike) -> float:
+def codes(density: "Density | TableDensity") -> dict[Any, Any]:
+    """What the numbers in a row stand for, in each column that does not hold plain numbers.
+
+    A category has the list of its levels, and a level's code is its position. Any other level is -1.
+    A time has (origin, unit), in NumPy's types, and the number x stands for origin + x * unit.
+
+    >>> import fastbode
+    >>> codes(fastbode.fit({"size": ["small", "large"] * 50}, effort=0.1))
+    {'size': ['large', 'small']}
+    """
+    if table := _table_parts(density):
+        from ._export.codes import codes_of
+
+        return codes_of(table.codec)
+    return {}
+
+
+def logpdf(packed: Packed | PackedTable, x: ArrayLike) -> float:
     """log q(x) at one point of shape (dim,): -inf outside the bounds, and NaN if `x` is not finite.
 
     Values are taken by position, in the order of `Density.columns`. When dim is 1, `x` may be a number.
+    A table model scores a gap, NaN, in a column that had gaps. It gives NaN for any other gap, or for a wrong code.
 
     >>> from fastbode import Mixture
     >>> round(logpdf(pack(Density(Mixture([1], [[0]], [[[1]]]), [], [])), [0.0]), 4)
     -0.9189
     """
-    return entries.evaluate()(_memory(packed), _point(x, packed.dim), _NO_GRADIENT, False)
+    return _entries(type(packed)).evaluate()(packed.memory, _point(x, packed.dim), _NO_GRADIENT, False)
 
 
-def grad_logpdf(packed: Packed, x: ArrayLike, out: Doubles) -> float:
+def grad_logpdf(packed: Packed | PackedTable, x: ArrayLike, out: Doubles) -> float:
     """Write the gradient of log q at `x` to `out`, a float64 array of shape (dim,), and return log q(x).
 
-    The gradient is 0 outside the bounds, and NaN if `x` is not finite.
+    The gradient is 0 outside the bounds, and NaN if `x` is not finite. A table model raises ValueError unless every
+    column is real.
 
     >>> from fastbode import Mixture
     >>> slope = np.empty(1)
     >>> round(grad_logpdf(pack(Density(Mixture([1], [[0]], [[[1]]]), [], [])), [2.0], slope), 4), slope
     (-2.9189, array([-2.]))
     """
-    return entries.evaluate()(_memory(packed), _point(x, packed.dim), _output("out", out, packed.dim, 1), True)
+    return _entries(type(packed)).evaluate()(
+        packed.memory, _point(x, packed.dim), _output("out", out, packed.dim, 1), True
+    )
 
 
-def rvs(packed: Packed, seed: int, out: Doubles) -> None:
+def rvs(packed: Packed | PackedTable, seed: int, out: Doubles) -> None:
     """Fill `out`, a float64 array of shape (n, dim) or (dim,), with exact, independent draws.
 
-    One seed always gives the same draws, so give each call its own; 0, 1, 2, ... will do. The method is
-    rejection from the base. Where that would keep under 1 proposal in 10,000, as with unbounded networks and
-    no ceiling, this raises ValueError: use `metropolis`.
+    One seed always gives the same draws, so give each call its own; 0, 1, 2, ... will do. The joint model's
+    method is rejection from the base. Where that would keep under 1 proposal in 10,000, as with unbounded networks
+    and no ceiling, this raises ValueError: use `metropolis`.
 
     >>> from fastbode import Mixture
     >>> draws = np.empty((10_000, 1))
@@ -93,8 +123,8 @@ def rvs(packed: Packed, seed: int, out: Doubles) -> None:
     >>> draws.mean(axis=0).round(1)
     array([5.])
     """
-    memory, rows = _memory(packed), np.atleast_2d(_output("out", out, packed.dim, 2))
-    entries.draw()(memory, checks.integer("seed", seed, 0, _MAX_SEED), rows)
+    own, rows = _entries(type(packed)), np.atleast_2d(_output("out", out, packed.dim, 2))
+    own.draw()(packed.memory, checks.integer("seed", seed, 0, _MAX_SEED), rows)
 
 
 def metropolis(
@@ -117,8 +147,10 @@ def metropolis(
     >>> states.mean(axis=0).round(1)
     array([5.])
     """
+    if _entries(type(packed)) is not entries:
+        raise TypeError(_NO_CHAINS)
     return entries.walk()(
-        _memory(packed),
+        packed.memory,
         np.atleast_2d(_output("states", states, packed.dim, 2)),
         checks.integer("n_steps", n_steps, 1, _MAX_SEED),
         checks.finite_array("scale", np.atleast_1d(scale), 1),
@@ -127,7 +159,7 @@ def metropolis(
     )
 
 
-def low_level_callable(density: Density) -> "LowLevelCallable":
+def low_level_callable(density: "Density | TableDensity") -> "LowLevelCallable":
     """The density itself, not its log, as an integrand for `scipy.integrate.quad` and `nquad`.
 
     Its arguments are the columns in order. Any other number of arguments gives NaN.
@@ -140,11 +172,11 @@ def low_level_callable(density: Density) -> "LowLevelCallable":
     from scipy import LowLevelCallable
 
     # The pointer keeps its array alive, and the callable keeps the pointer.
-    pointer = pack(density).memory.ctypes.data_as(ctypes.c_void_p)
-    return LowLevelCallable(entries.integrand().ctypes, pointer)
+    pointer = (packed := pack(density)).memory.ctypes.data_as(ctypes.c_void_p)
+    return LowLevelCallable(_entries(type(packed)).integrand().ctypes, pointer)
 
 
-def to_c(density: Density, name: str = "density", *, part: str = "source") -> str:
+def to_c(density: "Density | TableDensity", name: str = "density", *, part: str = "source") -> str:
     """The text of one thread-safe C99 file, which needs only the C maths library. It defines:
 
         int    NAME_dim(void);
@@ -154,28 +186,51 @@ def to_c(density: Density, name: str = "density", *, part: str = "source") -> st
         int    NAME_rvs(uint64_t seed, size_t n, double *out);   /* exact draws; returns 0 on success */
 
     `name` is a letter, then up to 49 letters, digits or underscores. `part` is "source" for that file, "header"
-    for its declarations in C and C++, or "fortran" for the same as the module NAME_module.
+    for its declarations in C and C++, or "fortran" for the same as the module NAME_module. Each starts with a
+    comment that lists the columns and their `codes`.
 
     >>> from fastbode import Mixture
     >>> "double prior_logpdf(const double *x)" in to_c(Density(Mixture([1], [[0]], [[[1]]]), [], []), "prior")
     True
     """
-    saved = parts(density)
+    table = _table_parts(density)
     interface.check_name(name)
     if part not in ("source", "header", "fortran"):
         raise ValueError(f"part must be 'source', 'header' or 'fortran', not {part!r}")
+    if table:
+        from ._export.codes import table_notes
+        from ._export.table import table_source
+
+    notes = table_notes(table.codec, table.model.is_smooth) if table else interface.joint_notes(density.columns)
     if part == "source":
-        return joint_source(saved, name)
-    return (interface.header if part == "header" else interface.fortran_module)(name, density.columns)
+        return table_source(table, name, notes) if table else joint_source(parts(density), name, notes)
+    return (interface.header if part == "header" else interface.fortran_module)(name, notes)
+
+
+def _table_parts(density: Any) -> "Saved | None":
+    """None for a joint model, whose program need not import any of the table model."""
+    if isinstance(density, Density):
+        return None
+    from ._table.density import TableDensity, parts_of
+
+    if not isinstance(density, TableDensity):
+        hint = "; pass its density_" if hasattr(density, "density_") else ""
+        raise TypeError(f"density must be a Density or a TableDensity, not {type(density).__name__}{hint}")
+    return parts_of(density)
+
+
+def _entries(kind: type) -> Any:
+    """The module of compiled functions for a class of packed density."""
+    if kind is Packed:
+        return entries
+    if kind is not PackedTable:
+        raise TypeError(f"packed must come from pack(density), not be a {kind.__name__}")
+    from fastbode_kernels.point import table_entries
+
+    return table_entries
 
 
 # The arguments of calls from Python.
-
-
-def _memory(packed: Packed) -> Any:
-    if not isinstance(packed, Packed):
-        raise TypeError(f"packed must come from pack(density), not be a {type(packed).__name__}")
-    return packed.memory
 
 
 def _point(x: ArrayLike, dim: int) -> Doubles:
@@ -199,7 +254,7 @@ def _output(name: str, array: Doubles, dim: int, most_axes: int) -> Doubles:
 
 
 def _require(packed: Any, **arguments: tuple[Any, str]) -> None:
-    if getattr(packed, "instance_class", None) is not Packed:
+    if getattr(packed, "instance_class", None) not in (Packed, PackedTable):
         raise TypingError(f"packed must come from pack(density), not be {packed}")
     for name, (kind, wanted) in arguments.items():
         is_array = isinstance(kind, types.Array)
@@ -242,7 +297,7 @@ def _compile_as_vector(values: Any, spare: Any) -> Any:
 @overload(logpdf)
 def _compile_logpdf(packed: Any, x: Any) -> Any:
     _require(packed, x=(x, _VALUES))
-    evaluate = entries.evaluate()
+    evaluate = _entries(packed.instance_class).evaluate()
 
     def call(packed: Any, x: Any) -> Any:
         spare = on_stack(1)
@@ -254,7 +309,7 @@ def _compile_logpdf(packed: Any, x: Any) -> Any:
 @overload(grad_logpdf)
 def _compile_grad_logpdf(packed: Any, x: Any, out: Any) -> Any:
     _require(packed, x=(x, _VALUES), out=(out, _VECTOR))
-    evaluate = entries.evaluate()
+    evaluate = _entries(packed.instance_class).evaluate()
 
     def call(packed: Any, x: Any, out: Any) -> Any:
         return evaluate(packed.memory, _as_vector(x, on_stack(1)), out, True)
@@ -265,7 +320,7 @@ def _compile_grad_logpdf(packed: Any, x: Any, out: Any) -> Any:
 @overload(rvs)
 def _compile_rvs(packed: Any, seed: Any, out: Any) -> Any:
     _require(packed, seed=(seed, _INTEGER), out=(out, _POINTS))
-    draw = entries.draw()
+    draw = _entries(packed.instance_class).draw()
 
     def call(packed: Any, seed: Any, out: Any) -> Any:
         draw(packed.memory, np.int64(seed), np.atleast_2d(out))
@@ -280,6 +335,8 @@ def _compile_metropolis(
     _require(
         packed, states=(states, _POINTS), n_steps=(n_steps, _INTEGER), scale=(scale, _VALUES), seed=(seed, _INTEGER)
     )
+    if packed.instance_class is not Packed:
+        raise TypingError(_NO_CHAINS)
     walk = entries.walk()
 
     def call(

@@ -51,15 +51,35 @@ def check_name(name: str) -> None:
         raise ValueError(f"name must be a letter, then up to 49 letters, digits or underscores, not {name!r}")
 
 
-def _about(title: str, names: Names, *, is_fortran: bool = False) -> list[str]:
+class Notes(NamedTuple):
+    """For the comment at the top of each file."""
+
+    columns: list[list[str]]  # the first line of each follows its place in x
+    rules: list[str]
+
+
+def quoted(text: str) -> str:
     """Percent-encoding leaves nothing that could end a comment, join lines or form a trigraph."""
-    quoted = (urllib.parse.quote(name, safe=" ()[],+=:", errors="backslashreplace") for name in names or ())
-    legend = [f'x({at + 1}) is "{name}"' if is_fortran else f'x[{at}] is "{name}"' for at, name in enumerate(quoted)]
-    return [title, "", *(legend or ["x holds the columns in the order of the fitted data."]), "", _EDGES]
+    return urllib.parse.quote(text, safe=" ()[],+=:<>/", errors="backslashreplace")
 
 
-def c_comment(title: str, names: Names) -> str:
-    first, *rest = _about(title, names)
+def legend(name: object) -> str:
+    return f'is "{quoted(str(name))}"'
+
+
+def joint_notes(names: Names) -> Notes:
+    return Notes([[legend(name)] for name in names or ()], [_EDGES])
+
+
+def _about(title: str, notes: Notes, *, is_fortran: bool = False) -> list[str]:
+    lines = []
+    for at, (first, *rest) in enumerate(notes.columns):
+        lines += [f"x({at + 1}) {first}" if is_fortran else f"x[{at}] {first}", *rest]
+    return [title, "", *(lines or ["x holds the columns in the order of the fitted data."]), "", *notes.rules]
+
+
+def c_comment(title: str, notes: Notes) -> str:
+    first, *rest = _about(title, notes)
     return "\n".join([f"/* {first}", *(f" * {line}".rstrip() for line in rest), " */"])
 
 
@@ -71,16 +91,16 @@ def c_declarations(name: str) -> str:
     return "\n".join([*lines, "#ifdef __cplusplus", "}", "#endif"])
 
 
-def header(name: str, names: Names) -> str:
+def header(name: str, notes: Notes) -> str:
     comment, guard = (
-        c_comment("A probability density, declared by fastbode for C and C++.", names),
+        c_comment("A probability density, declared by fastbode for C and C++.", notes),
         f"FASTBODE_{name}_H",
     )
     return f"{comment}\n#ifndef {guard}\n#define {guard}\n\n{c_declarations(name)}\n\n#endif\n"
 
 
-def fortran_module(name: str, names: Names) -> str:
-    about = _about("A probability density, declared by fastbode. Link with its C file.", names, is_fortran=True)
+def fortran_module(name: str, notes: Notes) -> str:
+    about = _about("A probability density, declared by fastbode. Link with its C file.", notes, is_fortran=True)
     lines = [f"! {line}".rstrip() for line in [*about, "Many points are an array of shape (dim, n)."]]
     lines += [
         f"module {name}_module",

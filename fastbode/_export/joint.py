@@ -11,6 +11,7 @@ from fastbode_kernels.formulas import features, mixture, network
 from .._joint import sampling
 from .._joint.files import Saved
 from . import joint_singles, source
+from .interface import Notes
 
 # Names in `layout` that the templates use.
 _ENUMERATED = (
@@ -26,7 +27,7 @@ _FORMULAS = {
     mixture: "limited log_term pull term_ratio",
     network: "squash squash_slope",
 }
-_TEMPLATES = ("joint_base.c", "joint_singles.c", "joint_point.c", "joint_tile.c", "joint.c")
+_TEMPLATES = ("joint_base.c", "joint_singles.c", "point.c", "joint_point.c", "joint_tile.c", "joint.c")
 
 _BLOCK = 32  # components side by side, for the reason that maths.c gives for TILE
 _FIRST_WHITENER = 3  # after LOG_PEAK, INVERSE_DF and POWER
@@ -71,7 +72,7 @@ def _networks(ensemble: layout.Ensemble) -> list[str]:
     return [source.integers(sizes), *itertools.starmap(source.array, arrays.items())]
 
 
-def joint_source(saved: Saved, name: str) -> str:
+def joint_source(saved: Saved, name: str, notes: Notes) -> str:
     model = saved.packed
     acceptance = sampling.acceptance(saved.model, model.log_z)
     most_misses = math.ceil(_PATIENCE / acceptance) if acceptance >= sampling.MIN_ACCEPTANCE else 0
@@ -86,4 +87,4 @@ def joint_source(saved: Saved, name: str) -> str:
         *itertools.starmap(source.formulas, _FORMULAS.items()),
         *(source.template(file, name) for file in _TEMPLATES),
     ]
-    return source.c_file(name, saved.schema.names, parts)
+    return source.c_file(name, notes, parts)

@@ -24,9 +24,16 @@
 #endif
 
 /* Rows that are handled side by side. GCC unrolls a loop of up to 16 before it tries to vectorise it. */
+#ifndef TILE
 #define TILE 32
-typedef float Lanes[TILE] ALIGNED;
-typedef double WideLanes[TILE] ALIGNED;
+#endif
+#if TILE >= 16
+#define ALIGNED_LANES ALIGNED
+#else
+#define ALIGNED_LANES
+#endif
+typedef float Lanes[TILE] ALIGNED_LANES;
+typedef double WideLanes[TILE] ALIGNED_LANES;
 #define EACH_LANE for (int lane = 0; lane < TILE; lane++)
 
 /* Before a short loop across lanes. At -O2, GCC would keep its few vectors in memory. */
@@ -34,6 +41,13 @@ typedef double WideLanes[TILE] ALIGNED;
 #define IN_REGISTERS _Pragma("GCC unroll 16")
 #else
 #define IN_REGISTERS
+#endif
+
+/* Before a loop in which no lane reads another's. At -O2, GCC would not test for that as the program runs. */
+#if defined __GNUC__ && !defined __clang__
+#define INDEPENDENT _Pragma("GCC ivdep")
+#else
+#define INDEPENDENT
 #endif
 
 /* a * b + c. Under -std=c99, GCC fuses nothing by itself. */
@@ -63,6 +77,9 @@ INLINE double select_double(int flag, double yes, double no) {
     return wide_from_bits((wide_bits_of(yes) & mask) | (wide_bits_of(no) & ~mask));
 #endif
 }
+
+INLINE int select_int(int flag, int yes, int no) { return (yes & -flag) | (no & ~-flag); }
+INLINE uint64_t select_uint64_t(int flag, uint64_t yes, uint64_t no) { return no ^ ((yes ^ no) & (0 - (uint64_t)flag)); }
 
 /* -ffast-math deletes isfinite and isnan. */
 INLINE int is_finite(double x) { return (wide_bits_of(x) >> 52 & 0x7FF) != 0x7FF; }
@@ -141,6 +158,25 @@ INLINE float vector_sqrt(float x) {
     inverse *= mad(-0.5f * safe * inverse, inverse, 1.5f);
     const float root = x * inverse;
     return mad(mad(-root, root, x), 0.5f * inverse, root);
+}
+
+/* These two are good to float64, for a positive, normal x. The log is the series of atanh. */
+INLINE double wide_log(double x) {
+    const uint64_t bits = wide_bits_of(x), exponent = (bits + ((uint64_t)0x95F62 << 32)) >> 52;
+    const double mantissa = wide_from_bits(bits - ((exponent - 1023) << 52)), ratio = (mantissa - 1) / (mantissa + 1);
+    const double s = ratio * ratio;
+    double sum = wide_mad(wide_mad(wide_mad(wide_mad(2.0 / 19, s, 2.0 / 17), s, 2.0 / 15), s, 2.0 / 13), s, 2.0 / 11);
+    sum = wide_mad(wide_mad(wide_mad(wide_mad(wide_mad(sum, s, 2.0 / 9), s, 2.0 / 7), s, 2.0 / 5), s, 2.0 / 3), s, 2);
+    return wide_mad((double)((int32_t)exponent - 1023), 0.69314718055994531, ratio * sum);
+}
+
+INLINE double wide_sqrt(double x) {
+    double inverse = wide_from_bits(((uint64_t)0x5FE6EB50 << 32) - (wide_bits_of(x) >> 1));
+    inverse *= wide_mad(-0.5 * x * inverse, inverse, 1.5);
+    inverse *= wide_mad(-0.5 * x * inverse, inverse, 1.5);
+    inverse *= wide_mad(-0.5 * x * inverse, inverse, 1.5);
+    const double root = x * inverse;
+    return wide_mad(wide_mad(-root, root, x), 0.5 * inverse, root);
 }
 
 INLINE float quarter_sine(float turns) {

@@ -1,6 +1,6 @@
 """One C file, from a model's constants and templates, and the parts that serve any model.
 
-The shared templates are `maths.c` (elementary functions and the tile), `random.c` and `dense.c`.
+The shared templates are `maths.c` (elementary functions and the tile), `random.c`, `dense.c` and `point.c`.
 """
 
 import importlib.resources
@@ -16,7 +16,6 @@ from fastbode_kernels import seam
 from fastbode_kernels.formulas import network, random
 from fastbode_kernels.formulas.printing import as_c
 
-from .._columns.frames import Names
 from . import interface
 
 _TYPES = {"float64": "double", "float32": "float", "int64": "long"}
@@ -63,12 +62,13 @@ def template(file: str, name: str = "") -> str:
     return text.replace("NAME_", name + "_")
 
 
-def c_file(name: str, names: Names, parts: Iterable[str]) -> str:
-    """`parts` define the functions of `interface`, and may use the shared templates."""
+def c_file(name: str, notes: interface.Notes, parts: Iterable[str], tile: int | None = None) -> str:
+    """`parts` define the functions of `interface`, and may use the shared templates. `tile` replaces its default."""
     kinds = " ".join(f"DO({kind})" for kind in range(len(network.ACTIVATIONS)))
     sections = [
-        interface.c_comment(_TITLE, names) + "\n" + _INCLUDES + "\n" + interface.c_declarations(name),
+        interface.c_comment(_TITLE, notes) + "\n" + _INCLUDES + "\n" + interface.c_declarations(name),
         _OPENING,
+        *([integers({"TILE": tile})] if tile else []),
         template("maths.c"),
         integers({"GAMMA_BLOCK": seam.GAMMA_BLOCK, "DITHER_MASK": random.DITHER_MASK}),
         formulas(random, "normal_pair try_stretch dither"),

@@ -243,6 +243,12 @@ class TableDensity:
             self._saved, old_device if device is None else device, old_jobs if n_jobs is None else n_jobs
         )
 
+    def to_c(self, name: str = "density", *, part: str = "source") -> str:
+        """The model as C, its header or its Fortran module, as `fastbode.embed.to_c` describes."""
+        from ..embed import to_c
+
+        return to_c(self, name, part=part)
+
     def save(self, path: PathLike) -> None:
         """Write a model file for `fastbode.load`. An existing file is replaced only by a complete one."""
         archive.write(path, files.KIND, files.to_sections(self._saved))

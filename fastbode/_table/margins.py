@@ -100,7 +100,7 @@ class Margin:
         return np.log(np.maximum([own, spares], 1e-300) / np.bincount(states, shares + spares)[states])
 
     @lazy
-    def _tolerances(self) -> Doubles:
+    def tolerances(self) -> Doubles:
         """A value this near to a listed one is that one."""
         values, step = self.listed.values, self.column.step
         is_on_step = np.abs(self._snapped(values) - values) < 0.05 * step
@@ -113,7 +113,7 @@ class Margin:
         return np.r_[0, np.cumsum(self.heaps[1] - 1)]
 
     @lazy
-    def _decimals(self) -> int | None:
+    def decimals(self) -> int | None:
         ends = self.column.step, self.origin
         return next((digits for digits in range(13) if all(round(end, digits) == end for end in ends)), None)
 
@@ -124,7 +124,7 @@ class Margin:
         if not self.column.step:
             return x
         x = self.origin + self.column.step * self.cell_of(x)
-        return x if not self._decimals else np.round(x, self._decimals) + 0.0
+        return x if not self.decimals else np.round(x, self.decimals) + 0.0
 
     @lazy
     def limits(self) -> tuple[float, float]:
@@ -161,7 +161,7 @@ class Margin:
         if self.is_category:
             return np.where(x >= 0, x, len(values) - 1).astype(np.intp), ~np.isnan(x)
         index = np.searchsorted(values[1:] / 2 + values[:-1] / 2, x)
-        return index, np.abs(x - values[index]) <= self._tolerances[index]
+        return index, np.abs(x - values[index]) <= self.tolerances[index]
 
     def is_number(self, x: Doubles) -> NDArray[np.bool_]:
         is_number = ~np.isnan(x) & self.has_number

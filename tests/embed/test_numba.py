@@ -48,7 +48,7 @@ def test_values_and_gradients_match_the_density(kind):
 
 def test_the_cases_reach_both_kinds_of_scratch():
     sizes = [embed.pack(density(kind)).memory[packing.SCRATCH] for kind in ("wide", "past the stack")]
-    assert sizes[0] <= entries._STACK_WORDS < sizes[1]
+    assert sizes[0] <= entries.STACK_WORDS < sizes[1]
     assert entries.MAX_DIM >= checks.MAX_COLUMNS
 
 

@@ -38,7 +38,7 @@ def _dot(weights: Array, padded: Array, size: Value) -> Value:
     return sum_lanes(total.get())
 
 
-def _multiply(inputs: Units, matrix: Array, out: Array) -> None:
+def multiply(inputs: Units, matrix: Array, out: Array) -> None:
     """out = inputs @ matrix + bias, with as many running sums in registers as the layer has use for."""
     (bias, n_out), at = (matrix.shape[0] - 1, matrix.shape[1]), Variable(0)
     for width, least in ((OVERRUN, OVERRUN - 2 * WIDTH), (4 * WIDTH, 2 * WIDTH), (2 * WIDTH, WIDTH), (WIDTH, 0)):
@@ -77,14 +77,7 @@ class Network:
                 inside = lane_numbers(WIDTH).to(I32) < (size - at).to(I32)
                 units.values[at] = select(inside, ACTIVATIONS[kind](units.values.lanes(at, width=WIDTH)), 0.0)
         for is_sparse in either(self.activation.equals(RELU) & ~is_last):
-            if not is_sparse:
-                units.list_all(size)
-                continue
-            count = Variable(0)
-            for unit in loop(size):
-                units.listed[count + 1] = unit.to(I32)
-                count.add((~units.values[unit].equals(0.0)).to(I64))
-            units.listed[0] = count.to(I32)
+            (units.list_nonzero if is_sparse else units.list_all)(size)
 
     def forward(self, keep: Value) -> Value:
         """The output before its bound. The last layer is a dense product, so only `keep` needs its list."""
@@ -93,7 +86,7 @@ class Network:
             inputs, matrix = self._layer(layer)
             self._move(layer, 1)
             outputs = self._stack.skip(self._first_unit)
-            _multiply(inputs, matrix, outputs.values)
+            multiply(inputs, matrix, outputs.values)
             self._activate(outputs, matrix.shape[1], (layer + 1).equals(last) & ~keep)
         inputs, weights, size = self._layer(last)[0], self._weights.skip(self._first_weight), self.widths[last]
         for is_additive in either(last.equals(0)):

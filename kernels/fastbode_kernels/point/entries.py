@@ -21,15 +21,15 @@ from .packing import ACCEPTANCE, CEILING, DIM, ENVELOPE, FORMAT, LENGTH, LEVELS,
 from .random import draw_base, draw_noise, helper, uniform, words
 
 MAX_DIM = 256
-_STACK_WORDS = 4096  # a model that needs more scratch does enough work to hide an allocation
+STACK_WORDS = 4096  # a model that needs more scratch does enough work to hide an allocation
 _MOST_STEPS = 2**32 - 1
 _PATIENCE = 100.0  # in mean waits; a true model misses for this long with probability exp(-100)
 
-_MEMORY = types.Array(int64, 1, "C", readonly=True)
-_VECTOR = types.Array(float64, 1, "A", readonly=True)
+MEMORY = types.Array(int64, 1, "C", readonly=True)
+VECTOR = types.Array(float64, 1, "A", readonly=True)
 
 
-def _entry(*signature: Any) -> Callable[[Callable[..., Any]], Callable[[], Any]]:
+def entry(*signature: Any) -> Callable[[Callable[..., Any]], Callable[[], Any]]:
     """Replace a function by one that returns it compiled, for exactly one signature."""
 
     def declare(function: Callable[..., Any]) -> Callable[[], Any]:
@@ -51,8 +51,8 @@ def _entry(*signature: Any) -> Callable[[Callable[..., Any]], Callable[[], Any]]
 
 
 @helper
-def _dim(memory: Integers) -> int:
-    if len(memory) <= DIM or memory[STAMP] != FORMAT or memory[LENGTH] != len(memory) or memory[DIM] > MAX_DIM:
+def checked_dim(memory: Integers, stamp: int) -> int:
+    if len(memory) <= DIM or memory[STAMP] != stamp or memory[LENGTH] != len(memory) or memory[DIM] > MAX_DIM:
         raise ValueError("packed is from another version of fastbode: pack again, and clear Numba's cache")
     return memory[DIM]
 
@@ -91,22 +91,22 @@ def _tilt(memory: Integers, scratch: Doubles, x: Doubles, gradient: Doubles) -> 
 
 
 @helper
-def _copy(source: Doubles, target: Doubles) -> None:
+def copy(source: Doubles, target: Doubles) -> None:
     for index in range(len(source)):
         target[index] = source[index]
 
 
-@_entry(_MEMORY, _VECTOR, float64[:], types.boolean)
+@entry(MEMORY, VECTOR, float64[:], types.boolean)
 def evaluate(memory: Integers, x: Doubles, out: Doubles, wants_gradient: bool) -> float:
     """The log-density. `out` is only touched if the gradient is wanted, and may be `x`."""
-    dim = _dim(memory)
+    dim = checked_dim(memory, FORMAT)
     if len(x) != dim:
         raise ValueError("x must hold one value for each of the density's columns")
     if wants_gradient and len(out) != dim:
         raise ValueError("out must have one place for each of the density's columns")
-    scratch = on_stack(_STACK_WORDS) if memory[SCRATCH] <= _STACK_WORDS else np.empty(memory[SCRATCH])
+    scratch = on_stack(STACK_WORDS) if memory[SCRATCH] <= STACK_WORDS else np.empty(memory[SCRATCH])
     point, gradient = on_stack(MAX_DIM)[:dim], on_stack(MAX_DIM)[: dim if wants_gradient else 0]
-    _copy(x, point)
+    copy(x, point)
     for column in range(len(gradient)):
         gradient[column] = 0.0
     value = _tilt(memory, scratch, point, gradient)
@@ -117,10 +117,10 @@ def evaluate(memory: Integers, x: Doubles, out: Doubles, wants_gradient: bool) -
     return value
 
 
-@_entry(_MEMORY, int64, float64[:, :])
+@entry(MEMORY, int64, float64[:, :])
 def draw(memory: Integers, seed: int, out: Doubles) -> None:
     """Fill the rows of `out` with the first base draws that rejection accepts."""
-    dim = _dim(memory)
+    dim = checked_dim(memory, FORMAT)
     levels = _doubles(memory, LEVELS, 4)
     if out.shape[1] != dim:
         raise ValueError("the last axis of out must have one place for each of the density's columns")
@@ -131,23 +131,23 @@ def draw(memory: Integers, seed: int, out: Doubles) -> None:
             "this density has no ceiling, or one too high for exact draws by rejection: "
             "use metropolis, with states that start at draws from Density.rvs"
         )
-    scratch = on_stack(_STACK_WORDS) if memory[SCRATCH] <= _STACK_WORDS else np.empty(memory[SCRATCH])
+    scratch = on_stack(STACK_WORDS) if memory[SCRATCH] <= STACK_WORDS else np.empty(memory[SCRATCH])
     base, point, noise = _base(memory), on_stack(MAX_DIM)[:dim], on_stack(MAX_DIM)
     item = filled = misses = 0
     while filled < len(out):
         threshold = draw_base(base, seed, item, 0, noise, point) + levels[ENVELOPE]
         item, misses = item + 1, misses + 1
         if threshold <= _tilt(memory, scratch, point, point[:0]):
-            _copy(point, out[filled])
+            copy(point, out[filled])
             filled, misses = filled + 1, 0
         elif misses * levels[ACCEPTANCE] > _PATIENCE:
             raise ValueError("rejection accepts far fewer draws than this density's log Z implies")
 
 
-@_entry(_MEMORY, float64[:, :], int64, _VECTOR, int64, float64)
+@entry(MEMORY, float64[:, :], int64, VECTOR, int64, float64)
 def walk(memory: Integers, states: Doubles, n_steps: int, scale: Doubles, seed: int, jumping: float) -> float:
     """Advance each row of `states` by Metropolis steps, and return the share of proposals accepted."""
-    dim = _dim(memory)
+    dim = checked_dim(memory, FORMAT)
     if states.shape[1] != dim or len(states) == 0:
         raise ValueError("states must hold one or more points, each with a value for every column")
     if not 1 <= n_steps <= _MOST_STEPS:
@@ -168,12 +168,12 @@ def walk(memory: Integers, states: Doubles, n_steps: int, scale: Doubles, seed: 
             if not (math.isfinite(value) and limits[0, column] <= value <= limits[1, column]):
                 raise ValueError("states holds a point that is not finite or lies outside the bounds")
 
-    scratch = on_stack(_STACK_WORDS) if memory[SCRATCH] <= _STACK_WORDS else np.empty(memory[SCRATCH])
+    scratch = on_stack(STACK_WORDS) if memory[SCRATCH] <= STACK_WORDS else np.empty(memory[SCRATCH])
     base, point, noise, accepted = _base(memory), on_stack(MAX_DIM)[:dim], on_stack(MAX_DIM), 0
     for chain in range(len(states)):
         tilt = level = threshold = -math.inf
         is_jump = False
-        _copy(states[chain], point)
+        copy(states[chain], point)
         # Step -1 "accepts" the start itself, so that the model's code is emitted once.
         for step in range(-1, n_steps):
             if step >= 0:
@@ -189,7 +189,7 @@ def walk(memory: Integers, states: Doubles, n_steps: int, scale: Doubles, seed: 
             # A jump is proposed from the base, which cancels the base in the ratio.
             if threshold < (new_tilt - tilt if is_jump else new_level - level):
                 tilt, level, accepted = new_tilt, new_level, accepted + (step >= 0)
-                _copy(point, states[chain])
+                copy(point, states[chain])
     return accepted / (len(states) * float(n_steps))
 
 
@@ -199,10 +199,8 @@ def scorer(memory: Integers) -> Callable[[Doubles], float]:
     return lambda x: compiled(memory, x, unused, False)
 
 
-@functools.cache
-def integrand() -> Any:
+def as_integrand(compiled: Any) -> Any:
     """`double pdf(int n, double *x, void *memory)`. An exception would read as 0, so a wrong n is NaN."""
-    compiled = evaluate()
 
     @numba.cfunc(float64(types.intc, types.CPointer(float64), types.voidptr))
     def pdf(size: int, values: Any, address: Any) -> float:
@@ -213,3 +211,8 @@ def integrand() -> Any:
         return math.exp(compiled(numba.carray(address, header[LENGTH], np.int64), x, x, False))
 
     return pdf
+
+
+@functools.cache
+def integrand() -> Any:
+    return as_integrand(evaluate())

@@ -47,6 +47,13 @@ class Units(NamedTuple):
         for at in loop(count, step=WIDTH):
             self.listed[at + 1] = lane_numbers(WIDTH).to(I32) + at.to(I32)
 
+    def list_nonzero(self, size: Value) -> None:
+        count = Variable(0)
+        for unit in loop(size):
+            self.listed[count + 1] = unit.to(I32)
+            count.add((~self.values[unit].equals(0.0)).to(I64))
+        self.listed[0] = count.to(I32)
+
 
 class InputMap:
     """The features of the network that `row` describes. `z` is scratch for its columns."""

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import layout
-from ..layout import Doubles, Ensemble, Integers, Model
+from ..layout import Doubles, Ensemble, Floats, Integers, Model
 
 WIDTH = 8  # lanes in a vector. Fixed, so that a pickled buffer suits any processor.
 OVERRUN = 64  # how far, in float32 values, a load or a store may pass the end of a row
 FORMAT = 0x66_62_6F_64_65_01  # a caller's cached machine code can outlive the layout that it was built for
+TABLE_FORMAT = 0x66_62_74_62_6C_01
 
 # Words of the header. From LEVELS to TABLES, each is where a section starts.
 (
@@ -24,6 +25,7 @@ FORMAT = 0x66_62_6F_64_65_01  # a caller's cached machine code can outlive the l
     LEVELS, LIMITS, COMPONENTS, MEANS, FACTORS, BLOCKS, NETWORKS, GAINS, WIDTHS, WEIGHTS, COLUMNS, TABLES,
     CHECKSUM,
 ) = range(22)  # fmt: skip
+RECORDS = TABLES  # a table model has only this section and WEIGHTS, which `table_layout` describes
 # Entries of LEVELS. ENVELOPE bounds the capped tilt, and ACCEPTANCE is 0 where rejection is hopeless.
 CEILING, LOG_Z, ENVELOPE, ACCEPTANCE = range(4)
 FIRST_WHITENER = 3  # in a block, after LOG_PEAK, INVERSE_DF and POWER
@@ -42,22 +44,35 @@ class Packed(NamedTuple):
         return _from_words, (self.memory.tobytes(),)
 
 
+class PackedTable(NamedTuple):
+    """The same for a table model. With a Numba type of its own, a caller compiles only the model that it is given."""
+
+    dim: int
+    memory: Integers
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_words, (self.memory.tobytes(),)
+
+
+_KINDS = {FORMAT: Packed, TABLE_FORMAT: PackedTable}
+
+
 def _checksum(words: Integers) -> int:
     digest = hashlib.sha256(words[:CHECKSUM].data)
     digest.update(words[CHECKSUM + 1 :].data)
     return int.from_bytes(digest.digest()[:8], "little", signed=True)
 
 
-def _from_words(content: bytes | memoryview) -> Packed:
+def _from_words(content: bytes | memoryview) -> Any:
     """A read-only copy that starts on a cache line. Kernels trust every size and offset in it."""
     words = np.frombuffer(content, np.int64)
-    if len(words) <= CHECKSUM or words[STAMP] != FORMAT or words[CHECKSUM] != _checksum(words):
+    if len(words) <= CHECKSUM or words[STAMP] not in _KINDS or words[CHECKSUM] != _checksum(words):
         raise ValueError("this packed density is damaged, or from another version of fastbode: pack it again")
     room = np.empty(len(words) + _LINE, np.int64)
     memory = room[-(room.ctypes.data // 8) % _LINE :][: len(words)]
     memory[:] = words
     memory.flags.writeable = False
-    return Packed(int(memory[DIM]), memory)
+    return _KINDS[words[STAMP]](int(memory[DIM]), memory)
 
 
 def _padded(array: NDArray[Any], overrun: int = OVERRUN) -> Integers:
@@ -84,6 +99,16 @@ def _aligned(ensemble: Ensemble) -> Ensemble:
     return ensemble._replace(networks=networks, weights=np.concatenate(parts))
 
 
+def _joined(stamp: int, sizes: dict[int, int], arrays: dict[int, NDArray[Any]]) -> Any:
+    """The keys are words of the header."""
+    sections = [_padded(np.zeros(CHECKSUM + 1, np.int64), 0), *map(_padded, arrays.values())]
+    *starts, length = itertools.accumulate(map(len, sections))
+    words = np.concatenate(sections)
+    words[[STAMP, LENGTH, *sizes, *arrays]] = (stamp, length, *sizes.values(), *starts)
+    words[CHECKSUM] = _checksum(words)
+    return _from_words(words.data)
+
+
 def pack(model: Model, envelope: float, acceptance: float) -> Packed:
     base, ensemble = model.base, _aligned(model.ensemble)
     (n_components, dim), blocks = base.means.shape, _blocks(base)
@@ -96,10 +121,11 @@ def pack(model: Model, envelope: float, acceptance: float) -> Packed:
     scratch = max(WIDTH * (2 * len(blocks) + dim), tallest + 2 * widest + 8)
     levels = np.array([model.ceiling, model.log_z, envelope, acceptance])
     arrays = (levels, model.limits, base.components, base.means, base.factors, blocks, *ensemble)
-    sections = [_padded(np.zeros(CHECKSUM + 1, np.int64), 0), *map(_padded, arrays)]
-    *starts, length = itertools.accumulate(map(len, sections))
     sizes = (dim, n_components, len(shapes), len(blocks), tallest, widest, scratch)
-    sections[0][: TABLES + 1] = (FORMAT, length, *sizes, *starts)
-    words = np.concatenate(sections)
-    words[CHECKSUM] = _checksum(words)
-    return _from_words(words.data)
+    return _joined(FORMAT, dict(enumerate(sizes, DIM)), dict(enumerate(arrays, LEVELS)))
+
+
+def pack_table(dim: int, records: Doubles, weights: Floats, widest: int, lengths: list[int]) -> PackedTable:
+    """`lengths` are those of the scratch arrays, besides a list of the `widest` layer's inputs."""
+    scratch = sum(length + OVERRUN for length in [widest + 1, *lengths])
+    return _joined(TABLE_FORMAT, {DIM: dim, WIDEST: widest + 1, SCRATCH: scratch}, {RECORDS: records, WEIGHTS: weights})

@@ -1,0 +1,56 @@
+"""What the numbers in a table model's row stand for."""
+
+from typing import Any
+
+import numpy as np
+
+from .._columns.codec import Codec
+from .._columns.field import Field
+from .._columns.schema import Key
+from .interface import Notes, legend, quoted
+
+_UNITS = {"D": "days", "s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_RULES = (
+    "A category is its code, or -1 for any other level. A gap is NaN.",
+    "The log-density is -infinity outside the bounds. It is NaN for an infinite value, for any other code, and for",
+    "a gap in a column that had none.",
+)
+_GRADIENTS = (
+    "This density has no gradient, since not every column is real: grad_logpdf writes NaN.",
+    "The gradient is 0 outside the bounds, and NaN where the log-density is.",
+)
+
+
+def _origin(field: Field) -> Any:
+    """In the coarsest unit that holds it, since nanoseconds span only a few centuries."""
+    clock, kind = field.clock, np.datetime64 if field.dtype.type.startswith(("timestamp", "date")) else np.timedelta64
+    unit, size = next(pair for pair in (("s", 10**9), ("us", 10**3), ("ns", 1)) if not clock.nanoseconds % pair[1])
+    return kind((clock.seconds * 10**9 + clock.nanoseconds) // size, unit)  # type: ignore[call-overload]
+
+
+def _modelled(codec: Codec) -> list[tuple[Key, Field]]:
+    return [(key, field) for key, field in zip(codec.reported, codec.all_fields, strict=True) if field]
+
+
+def codes_of(codec: Codec) -> dict[Key, Any]:
+    found: dict[Key, Any] = {}
+    for column, (key, field) in enumerate(_modelled(codec)):
+        if field.kind == "category":
+            levels = codec.cells(column, np.arange(len(field.levels)))
+            found[key] = list(levels) if levels.dtype.kind in "Mm" else levels.tolist()
+        elif field.kind == "time":
+            found[key] = _origin(field), np.timedelta64(1, field.clock.unit)  # type: ignore[call-overload]
+    return found
+
+
+def table_notes(codec: Codec, is_smooth: bool) -> Notes:
+    codes, columns = codes_of(codec), []
+    for key, field in _modelled(codec):
+        lines = [legend(key) if codec.names else f"is column {key} of the fitted data"]
+        if field.kind == "category":
+            lines += [f'    {code} is "{quoted(str(level))}"' for code, level in enumerate(codes[key])]
+        elif field.kind == "time":
+            zone = f" in {quoted(field.dtype.zone) if field.clock.is_local else 'UTC'}" * bool(field.dtype.zone)
+            lines.append(f"    in {_UNITS[field.clock.unit]} from {codes[key][0]}{zone}")
+        columns.append(lines)
+    return Notes(columns, [*_RULES, _GRADIENTS[is_smooth]])

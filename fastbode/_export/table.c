@@ -1,0 +1,61 @@
+/* The public functions. */
+
+#define BATCH 4096 /* rows that are drawn together, so that each order's tiles are nearly all full */
+
+int NAME_dim(void) { return DIM; }
+
+static double evaluate(const double *x, double *gradient) {
+    double row[DIM], value;
+    memcpy(row, x, sizeof row);
+    score_row(row, gradient, &value);
+    return value;
+}
+
+double NAME_logpdf(const double *x) { return evaluate(x, NULL); }
+
+double NAME_grad_logpdf(const double *x, double *gradient) {
+    const double value = evaluate(x, gradient);
+    for (int j = 0; !IS_SMOOTH && j < DIM; j++) gradient[j] = not_a_number();
+    return value;
+}
+
+void NAME_logpdf_batch(size_t n, const double *x, double *out) {
+    for (size_t first = 0; first < n; first += TILE) {
+        const int count = n - first < TILE ? (int)(n - first) : TILE;
+        WideLanes rows[DIM], values;
+        EACH_LANE
+            for (int j = 0; j < DIM; j++) rows[j][lane] = x[(first + (size_t)(lane < count ? lane : 0)) * DIM + j];
+        score_tile(rows, &values);
+        for (int lane = 0; lane < count; lane++) out[first + (size_t)lane] = values[lane];
+    }
+}
+
+/* One attempt at each row of a batch that is still at this attempt, and whose key chooses this order. */
+static void draw_order(uint64_t seed, size_t first, int size, int attempt, int order, char *attempts, double *out) {
+    for (int row = 0; row < size;) {
+        uint64_t keys[TILE] = {0};
+        int places[TILE], is_negative[TILE], count = 0, chosen;
+        WideLanes rows[DIM];
+        for (; row < size && count < TILE; row++) {
+            if (attempts[row] != attempt) continue;
+            choose(seed, ((uint64_t)first + (uint64_t)row) * ATTEMPTS + (uint64_t)attempt, keys + count, &chosen);
+            if (chosen == order) places[count++] = row;
+        }
+        if (count) draw_tile(order, &keys, attempt == ATTEMPTS - 1, rows, &is_negative);
+        for (int lane = 0; lane < count; lane++) {
+            for (int j = 0; j < DIM; j++) out[(first + (size_t)places[lane]) * DIM + j] = rows[j][lane];
+            if (is_negative[lane]) attempts[places[lane]]++;
+        }
+    }
+}
+
+/* A row is drawn again if it is negative in a column that never was. */
+int NAME_rvs(uint64_t seed, size_t n, double *out) {
+    for (size_t first = 0; first < n; first += BATCH) {
+        const int size = n - first < BATCH ? (int)(n - first) : BATCH;
+        char attempts[BATCH] = {0};
+        for (int attempt = 0; attempt < ATTEMPTS; attempt++)
+            for (int order = 0; order < N_ORDERS; order++) draw_order(seed, first, size, attempt, order, attempts, out);
+    }
+    return 0;
+}

@@ -1,0 +1,72 @@
+"""The table model as C: its arrays, its routines, and the template `table.c`, which calls them."""
+
+import numpy as np
+
+from fastbode_kernels.formulas.routine_printing import Routine
+from fastbode_kernels.point import table_draws
+from fastbode_kernels.point.table_layout import Header, make_room, scratch_sizes
+from fastbode_kernels.point.table_links import score
+from fastbode_kernels.point.table_slopes import score_and_slopes
+
+from .._table.files import Saved
+from . import source
+from .interface import Notes
+from .table_arrays import flattened
+
+_MOST_TILE_BYTES = 96_000  # with the routines' own variables, within the least stack that a thread commonly gets
+_TILES = 32, 16, 8, 4, 2, 1
+
+
+def _tile(header: Header) -> int:
+    row = 8 * header.dim + sum(np.dtype(dtype).itemsize * size for dtype, size in scratch_sizes(header, False).values())
+    return next((tile for tile in _TILES if tile * row <= _MOST_TILE_BYTES), 1)
+
+
+def _score_row(header: Header) -> str:
+    on = Routine(is_tile=False)
+    room, x, result = make_room(on, header, header.is_smooth), *(on.argument(name, "float64") for name in ("x", "out"))
+    if header.is_smooth:
+        slopes, is_wanted = on.argument("slopes", "float64"), on.define("slopes != NULL", "bool")
+        result[0] = score_and_slopes(on, room, header, x, slopes, is_wanted)
+    else:
+        on.write("(void)slopes;")
+        result[0] = score(on, room, header, x)
+    return on.as_c("APART void score_row(double *x, double *slopes, double *out)")
+
+
+def _score_tile(header: Header) -> str:
+    on = Routine(is_tile=True)
+    on.argument("out", "float64")[0] = score(on, make_room(on, header, False), header, on.argument("x", "float64"))
+    return on.as_c("APART void score_tile(WideLanes *RESTRICT x, WideLanes *RESTRICT out)")
+
+
+def _choose(header: Header) -> str:
+    on = Routine(is_tile=False)
+    found = table_draws.key_and_order(on, header, on.define("seed", "key"), on.define("item", "key"))
+    on.argument("key", "key")[0], on.argument("order", "int")[0] = found
+    return on.as_c("static void choose(uint64_t seed, uint64_t item, uint64_t *key, int *order)")
+
+
+def _draw_tile(header: Header) -> str:
+    on = Routine(is_tile=True)
+    given = on.define("order", "int"), on.argument("keys", "key")[0], on.define("reflects", "bool")
+    found = table_draws.draw(on, make_room(on, header, False), header, *given, on.argument("x", "float64"))
+    on.argument("is_negative", "bool")[0] = found
+    return on.as_c(
+        "APART void draw_tile(int order, uint64_t (*RESTRICT keys)[TILE], int reflects, WideLanes *RESTRICT x,\n"
+        "                     int (*RESTRICT is_negative)[TILE])"
+    )
+
+
+def table_source(saved: Saved, name: str, notes: Notes) -> str:
+    header, records, weights = flattened(saved)
+    sizes = {"DIM": header.dim, "N_ORDERS": header.n_orders, "IS_SMOOTH": header.is_smooth, "WIDEST": header.n_units}
+    parts = [
+        source.integers(sizes | {"ATTEMPTS": table_draws.ATTEMPTS}),
+        source.array("records", records),
+        source.array("weights", weights),
+        *map(source.template, ("point.c", "table_layers.c")),
+        *(routine(header) for routine in (_score_row, _score_tile, _choose, _draw_tile)),
+        source.template("table.c", name),
+    ]
+    return source.c_file(name, notes, parts, _tile(header))

@@ -1,0 +1,14 @@
+/* What the table model's routines call. They follow, as fastbode printed them: one operation on each line. */
+
+APART void layer_of_row(const float *in, int n_in, const float *matrix, int n_out, float *out) {
+    Unit units[WIDEST];
+    int count = 0;
+    for (int i = 0; i < n_in; i++) {
+        const Unit unit = {i, in[i]};
+        units[count] = unit;
+        count += unit.value != 0;
+    }
+    multiply(units, count, matrix, n_in, n_out, out);
+}
+
+#define layer_of_tile(in, n_in, matrix, n_out, out) dense((Lanes *)(in), n_in, matrix, n_out, (Lanes *)(out))

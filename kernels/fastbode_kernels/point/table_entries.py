@@ -1,0 +1,127 @@
+"""The table model's routines as machine code, and the compiled functions that other code calls."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numba import float64, int64, types
+
+from .. import simd
+from ..layout import Doubles, Integers
+from ..simd import F32, F64, I64, Array, Value, Variable, constant, lane_numbers, loop, select, sum_lanes, when
+from ..simd.maths import precise_log
+from . import table_draws
+from .ensemble import multiply
+from .entries import MAX_DIM, MEMORY, STACK_WORDS, VECTOR, as_integrand, checked_dim, copy, entry
+from .features import Units
+from .ir_calls import BOOL, Memory, fmod, on_stack, rint, routine
+from .packing import OVERRUN, RECORDS, SCRATCH, TABLE_FORMAT, WEIGHTS, WIDEST, WIDTH
+from .table_layout import Header, make_room, read
+from .table_slopes import score_and_slopes
+
+_TYPES = {"float32": F32, "float64": F64, "int": I64, "key": I64, "bool": BOOL}
+_IS_SMOOTH = Header._fields.index("is_smooth")
+
+
+class _Machine:
+    """A `table_layout.Target`. A layer's outputs go across the lanes, and all else is scalar."""
+
+    log, rint, fmod = staticmethod(precise_log), staticmethod(rint), staticmethod(fmod)
+    when, either = staticmethod(when), staticmethod(simd.either)
+
+    def __init__(self, memory: Memory, scratch: Memory) -> None:
+        self.records, self._weights = memory.section(RECORDS, F64, 0), memory.section(WEIGHTS, F32, 0)
+        self._scratch, self._listed = scratch, scratch.take(simd.I32, memory[WIDEST])
+
+    def scratch(self, dtype: str, size: Any, name: str) -> Array:
+        return self._scratch.take(_TYPES[dtype], constant(OVERRUN, I64) + size)
+
+    def constant(self, number: float, dtype: str) -> Value:
+        return constant(number + 0, _TYPES[dtype])
+
+    def variable(self, dtype: str, initial: Any = 0) -> Variable:
+        return Variable(initial if isinstance(initial, Value) else self.constant(initial, dtype))
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        return x.to(_TYPES[dtype])
+
+    def bits(self, x: Value) -> Value:
+        return x.view(I64)
+
+    def from_bits(self, x: Value) -> Value:
+        return x.view(F64)
+
+    def loop(self, stop: Any, start: Any = 0) -> Iterator[Value]:
+        return loop(stop, start=start)
+
+    def dense(self, units: Array, source: Value, n_in: Value, matrix: Value, n_out: Value, target: Value) -> None:
+        inputs = Units(units.skip(source), self._listed)
+        inputs.list_nonzero(n_in)
+        multiply(inputs, self._weights.skip(matrix, (n_in + 1, n_out)), units.skip(target))
+
+    def dot(self, row: Value, values: Array, first: Value, size: Value) -> Value:
+        total = Variable(constant(0, F32, WIDTH))
+        for at in loop(size, step=WIDTH):
+            product = self._weights.lanes(row + at, width=WIDTH) * values.lanes(first + at, width=WIDTH)
+            total.add(select(lane_numbers(WIDTH) < size - at, product, 0.0))
+        return sum_lanes(total.get())
+
+
+@routine
+def _score(memory: Memory, scratch: Memory, x: Array, gradient: Array) -> Value:
+    header = read(on := _Machine(memory, scratch), Header, 0)
+    return score_and_slopes(on, make_room(on, header, True), header, x, gradient, gradient.shape[0] > 0)
+
+
+@routine
+def _draw_row(memory: Memory, scratch: Memory, x: Array, seed_and_row: Array) -> Value:
+    header = read(on := _Machine(memory, scratch), Header, 0)
+    room, is_open = make_room(on, header, False), on.variable("bool", True)
+    for attempt in loop(table_draws.ATTEMPTS):
+        with when(is_open):
+            seed, row = seed_and_row[0].view(I64), seed_and_row[1].view(I64)
+            key, order = table_draws.key_and_order(on, header, seed, row * table_draws.ATTEMPTS + attempt)
+            is_open.set(table_draws.draw(on, room, header, order, key, attempt.equals(table_draws.ATTEMPTS - 1), x))
+    return constant(0, F64)
+
+
+@entry(MEMORY, VECTOR, float64[:], types.boolean)
+def evaluate(memory: Integers, x: Doubles, out: Doubles, wants_gradient: bool) -> float:
+    """The log-probability. `out` is only touched if the gradient is wanted, and may be `x`."""
+    dim = checked_dim(memory, TABLE_FORMAT)
+    if len(x) != dim:
+        raise ValueError("x must hold one value for each of the density's columns")
+    if wants_gradient and len(out) != dim:
+        raise ValueError("out must have one place for each of the density's columns")
+    if wants_gradient and memory[memory[RECORDS] + _IS_SMOOTH] == 0:
+        raise ValueError(
+            "for grad_logpdf every column must be real, but this density has levels, steps, point masses or gaps. "
+            "A fit with resolution=None keeps every float column real"
+        )
+    scratch = on_stack(STACK_WORDS) if memory[SCRATCH] <= STACK_WORDS else np.empty(memory[SCRATCH])
+    point, gradient = on_stack(MAX_DIM)[:dim], on_stack(MAX_DIM)[: dim if wants_gradient else 0]
+    copy(x, point)
+    value = _score(memory, scratch, point, gradient)
+    copy(gradient, out)
+    return value
+
+
+@entry(MEMORY, int64, float64[:, :])
+def draw(memory: Integers, seed: int, out: Doubles) -> None:
+    dim = checked_dim(memory, TABLE_FORMAT)
+    if out.shape[1] != dim:
+        raise ValueError("the last axis of out must have one place for each of the density's columns")
+    if seed < 0:
+        raise ValueError("seed must be an integer from 0 to 2**63 - 1")
+    scratch = on_stack(STACK_WORDS) if memory[SCRATCH] <= STACK_WORDS else np.empty(memory[SCRATCH])
+    point, seed_and_row = on_stack(MAX_DIM)[:dim], on_stack(2)
+    for row in range(len(out)):
+        seed_and_row[0], seed_and_row[1] = np.int64(seed).view(np.float64), np.int64(row).view(np.float64)
+        _draw_row(memory, scratch, point, seed_and_row)
+        copy(point, out[row])
+
+
+@functools.cache
+def integrand() -> Any:
+    return as_integrand(evaluate())

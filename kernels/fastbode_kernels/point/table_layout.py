@@ -1,0 +1,271 @@
+"""A table model as two flat arrays, and the operations of the routines that read them.
+
+`weights` holds the networks' layers in float32. `records` holds all else in float64: a `Header`, and then records of
+the classes below, whose `At` fields say where others start. An infinite value is stored as +-FAR.
+
+The routines in `table_*` are written once, for one row, and run when code is generated: `table_entries` makes
+machine code of them, and `formulas.routine_printing` C. In C a routine may serve a tile of rows, so a `when` on a
+value of the row runs if any row wants it, and its results must pass through a `select`.
+"""
+
+import types
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias, TypeVar, get_args
+
+from ..formulas.language import Double, Flag, Single, minimum, select
+from ..links import MOST_GAUSSIANS, N_KNOTS
+
+Whole: TypeAlias = Annotated[Any, "int"]
+At: TypeAlias = Whole
+Edges: TypeAlias = Whole  # where a depth starts, and then 2^depth ascending values, of which the last is FAR
+
+FAR = {"float32": 1e30, "float64": 1e300}  # -ffast-math would not respect an infinity
+RAW_VIEW, SCORE_VIEW = range(2)
+N_VIEWS, N_EXPERTS = 2, 4  # the experts are the views' networks, and then up to a mixture for each
+
+
+class Header(NamedTuple):
+    dim: Whole
+    columns: At
+    n_orders: Whole
+    orders: At
+    is_smooth: Whole
+    # The most that one order needs.
+    n_features: Whole
+    n_units: Whole
+    n_components: Whole
+    n_stages: Whole
+
+
+class Column(NamedTuple):
+    low: Double
+    high: Double
+    is_circular: Flag
+    is_category: Flag
+    n_levels: Double
+    has_gaps: Flag
+    has_number: Flag
+    has_cells: Flag
+    n_states: Whole
+    stand_in: Double  # is read in place of a gap or of a bad value
+    step: Double
+    origin: Double
+    decimals: Double  # the power of ten that makes the step and the origin whole, or 0
+    lowest: Double  # that can be recorded
+    highest: Double
+    least: Double  # that is drawn
+    floor: Double  # these three are cells
+    first_cell: Double
+    last_cell: Double
+    n_listed: Whole
+    listed: At
+    between_listed: Edges
+    unit: Double  # of the distance from a listed value
+    heaps: At
+    after_heaps: Edges  # in cells
+    heap_ends: Edges  # in stretched positions
+    pieces: At
+    knots: Edges
+    knot_scores: Edges
+    states: At
+    seen: At  # the values that are drawn, state by state
+    seen_ends: Edges  # their cumulative shares
+
+
+class Listed(NamedTuple):
+    value: Double
+    tolerance: Double
+    state: Whole
+    log_share: Double
+    log_spare: Double
+
+
+class Heap(NamedTuple):
+    """The last stands for the cells after every heap."""
+
+    cell: Double
+    width: Double
+    shift: Double  # how far the earlier heaps have moved it
+    after_previous: Double
+
+
+class Piece(NamedTuple):
+    """Of the scores, as `formulas.table.piece_score` takes it."""
+
+    knot: Double
+    value: Double
+    slope: Double
+    bend: Double
+
+
+class State(NamedTuple):
+    share: Single
+    score: Single
+    first: Whole  # of its seen values
+    last: Whole
+    before: Double  # their cumulative share, before the first and after the last
+    after: Double
+
+
+class Order(NamedTuple):
+    log_weight: Double
+    weight_so_far: Double
+    links: At
+    first_view: Whole
+    n_octaves: Whole
+    n_mixtures: Whole
+    mixtures: At
+
+
+class Link(NamedTuple):
+    column: Whole
+    views: At
+    n_numbers: Single  # among the earlier links
+    is_line: Flag  # it has a number, and is not circular
+    first_feature: Whole
+    end_feature: Whole
+    n_indicators: Whole
+    has_state_scores: Flag
+    is_blended: Flag
+    is_remembered: Flag  # it is blended, and so is a later link
+    biases: At  # of each expert
+    total_memory: Double
+    last_memory: Double
+
+
+class View(NamedTuple):
+    centre: Double
+    gain: Double
+    own: Double  # the last of the residual's weights
+    residual: At  # a weight for each link up to this one
+    has_network: Flag
+    n_stages: Whole
+    stages: At
+
+
+class Stage(NamedTuple):
+    number: Whole  # within its order
+    n_layers: Whole
+    layers: At
+    outputs: Whole  # the first of them, among the units
+    n_gaussians: Whole
+    low: Single
+    high: Single
+    is_cut: Flag
+    n_states: Whole
+    priors: At
+    is_round: Flag
+    knots: At
+
+
+class Layer(NamedTuple):
+    source: Whole  # among the units
+    n_in: Whole
+    matrix: Whole  # in `weights`: [n_in + 1, n_out], with the bias last
+    n_out: Whole
+    target: Whole
+
+
+class Mixture(NamedTuple):
+    view: Whole
+    dim: Whole
+    size: Whole
+    first: Whole  # its first component's number within the order
+    log_weights: At
+    steps: At
+
+
+class Step(NamedTuple):
+    """A mixture at one link."""
+
+    unit: Double
+    terms: At
+    whiteners: At  # [component, link + 1]
+
+
+class Term(NamedTuple):
+    """A component at one link. `links.Prefixes` defines the height, which here is a natural log, and the shape."""
+
+    height: Single
+    inverse_df: Single
+    power: Single
+    deviations: Single
+    slope: Single
+    bend: Single
+    offset: Double
+
+
+class Target(Protocol):
+    """A dtype is "float32", "float64", "int", "bool" or "key", which is 64 bits that wrap.
+
+    Besides the operations of a formula, values have `equals`. A variable also has `get`, `set` and `add`, and an
+    array has `add`. Only `records` may be indexed by a value of the row.
+    """
+
+    records: Any
+
+    def scratch(self, dtype: str, size: Any, name: str) -> Any: ...
+    def variable(self, dtype: str, initial: Any = 0) -> Any: ...
+    def constant(self, number: float, dtype: str) -> Any: ...
+    def cast(self, x: Any, dtype: str) -> Any: ...
+    def bits(self, x: Double) -> Any: ...
+    def from_bits(self, x: Any) -> Double: ...
+    def rint(self, x: Double) -> Double: ...
+    def fmod(self, x: Double, divisor: Double) -> Double: ...
+    def log(self, x: Double) -> Double: ...
+    def loop(self, stop: Any, start: Any = 0) -> Iterator[Whole]: ...
+    def when(self, flag: Flag) -> AbstractContextManager[Any]: ...
+
+    def either(self, flag: Flag) -> Iterator[bool]:
+        """An if-else on a value of the model."""
+
+    def dense(self, units: Any, source: Whole, n_in: Whole, matrix: Whole, n_out: Whole, target: Whole) -> None:
+        """A `Layer`, before its activation."""
+
+    def dot(self, row: Whole, values: Any, first: Whole, size: Whole) -> Single:
+        """Of `weights` from `row` and `values` from `first`. Not for tiles."""
+
+
+Record = TypeVar("Record", bound=tuple[Any, ...])
+
+
+def dtypes(kind: type) -> list[str]:
+    return [get_args(annotation)[1] for annotation in kind.__annotations__.values()]
+
+
+def read(on: Target, kind: type[Record], at: Any, index: Any = 0) -> Record:
+    """Fields that go unused cost nothing."""
+    first = at + index * len(dtypes(kind))
+    stored = [(on.records[first + place], dtype) for place, dtype in enumerate(dtypes(kind))]
+    return kind(
+        *(x > 0.0 if dtype == "bool" else x if dtype == "float64" else on.cast(x, dtype) for x, dtype in stored)
+    )
+
+
+def count_up_to(on: Target, edges: Edges, x: Double) -> Whole:
+    """How many edges are at most `x`. Whatever `x` is, that is a place in their records."""
+    depth, count = on.cast(on.records[edges], "int"), on.variable("int")
+    for done in on.loop(depth):
+        further = count + (on.constant(1, "int") << (depth - 1 - done))
+        count.set(select(on.records[edges + further] <= minimum(x, 0.1 * FAR["float64"]), further, count))
+    return count.get()
+
+
+def scratch_sizes(header: Header, keeps: bool) -> dict[str, tuple[str, Any]]:
+    """The dtype and length of each array that a row needs. If it `keeps`, that includes the gradient's."""
+    dim, by_view = header.dim, N_VIEWS * header.dim
+    singles = {"units": header.n_units, "firsts": by_view, "squares": by_view + N_VIEWS, "heights": N_KNOTS}
+    singles |= dict.fromkeys(("shares", "means", "inverses", "ratios"), MOST_GAUSSIANS)
+    singles |= {"distances": header.n_components, "terms": header.n_components, "tops": N_VIEWS, "sums": N_VIEWS}
+    doubles = {"centred": by_view, "logs": N_EXPERTS}
+    if keeps:
+        singles |= {"targets": header.n_stages, "by_units": header.n_units, "by_features": N_VIEWS * header.n_features}
+        doubles |= dict.fromkeys(("kept_logs", "kept_logits"), N_EXPERTS * dim)
+        doubles |= {"marginals": by_view, "by_centred": by_view, "by_squares": N_VIEWS, "whites": dim, "forces": dim}
+    return {name: ("float32", n) for name, n in singles.items()} | {name: ("float64", n) for name, n in doubles.items()}
+
+
+def make_room(on: Target, header: Header, keeps: bool) -> Any:
+    sizes = scratch_sizes(header, keeps).items()
+    return types.SimpleNamespace(**{name: on.scratch(dtype, size, name) for name, (dtype, size) in sizes})

@@ -1,0 +1,230 @@
+"""One row's way through an order of the links, and its score. `fastbode._table.encoding` and `gate` define the steps.
+
+`units` starts with the features, in the view of the network that ran last. Arrays by view are [view, link].
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..formulas.language import Double, Flag, Single, double, log, maximum, select, sincos, single, tanh
+from ..formulas.mixture import LOG_NO_SHARE, term_ratio
+from ..formulas.table import arcsinh, cell_target, clamped
+from .table_heads import Gaussians, Knots, States, run_network
+from .table_layout import (
+    FAR,
+    N_EXPERTS,
+    N_VIEWS,
+    SCORE_VIEW,
+    Column,
+    Header,
+    Link,
+    Order,
+    Stage,
+    State,
+    Target,
+    View,
+    Whole,
+    read,
+)
+from .table_margins import FURTHEST, MINUS_INFINITY_BITS, NAN_BITS, Cell, cell_of, checked, replaced
+from .table_mixtures import Conditionals
+
+WIDEST_SCORE, SQUASH, LEAST_SHARE = 4.0, 1.7, math.exp(-8)
+_FADING, _BELOW_ALL, _FIRST_SQUARE = 0.8, -60.0, 0.1
+_ABSENT = -FAR["float64"]
+
+
+def softmax(logs: Sequence[Double]) -> tuple[list[Double], Double]:
+    """The shares, and the log of the sum."""
+    top = functools.reduce(maximum, logs)
+    ratios = [term_ratio(single(maximum(each - top, LOG_NO_SHARE))) for each in logs]
+    total = functools.reduce(operator.add, ratios)
+    return [double(ratio / total) for ratio in ratios], top + double(log(total))
+
+
+class Place(NamedTuple):
+    index: Whole
+    link: Link
+    column: Column
+
+
+class Walk:
+    """If it `keeps`, it leaves what the gradient needs."""
+
+    def __init__(self, on: Target, room: Any, header: Header, number: Any, keeps: bool = False) -> None:
+        self.on, self.room, self.header, self.keeps = on, room, header, keeps
+        self.order, self._held = read(on, Order, header.orders, number), on.variable("int", -1)
+        self._totals, self._lasts = ([on.variable("float64") for _ in range(N_EXPERTS)] for _ in range(2))
+        for view in range(N_VIEWS):
+            room.squares[view * (header.dim + 1)] = _FIRST_SQUARE
+        for mixture in self.mixtures():
+            mixture.start()
+
+    def place(self, index: Whole) -> Place:
+        link = read(self.on, Link, self.order.links, index)
+        return Place(index, link, read(self.on, Column, self.header.columns, link.column))
+
+    def mixtures(self) -> Iterator[Conditionals]:
+        for number in self.on.loop(self.order.n_mixtures):
+            yield Conditionals(self.on, self.room, self.header, self.order, number)
+
+    def views(self, at: Place) -> Iterator[tuple[Whole, View]]:
+        for number in self.on.loop(N_VIEWS, self.order.first_view):
+            yield number, read(self.on, View, at.link.views, number)
+
+    def square(self, at: Place, view: Whole) -> Whole:
+        """The place in `squares` of the sum over the earlier links."""
+        return view * (self.header.dim + 1) + at.index
+
+    def stage(self, at: Place, view: Whole, own: View, index: Any) -> Stage:
+        """Run its network, unless that was the last to run."""
+        on, room, stage = self.on, self.room, read(self.on, Stage, own.stages, index)
+        with on.when(~self._held.equals(stage.number)):
+            self._held.set(stage.number)
+            for earlier in on.loop(at.index):
+                link = read(on, Link, self.order.links, earlier)
+                with on.when(link.is_line):
+                    room.units[link.first_feature] = room.firsts[view * self.header.dim + earlier]
+            mean_square = room.squares[self.square(at, view)] / (at.link.n_numbers + _FIRST_SQUARE)
+            room.units[at.link.first_feature] = log(mean_square)
+            run_network(on, room, stage)
+        return stage
+
+    def fitted(self, view: Whole, own: View, n_links: Whole) -> Double:
+        """The part of the residual that comes from the first links."""
+        total = self.on.variable("float64")
+        for link in self.on.loop(n_links):
+            total.add(self.on.records[own.residual + link] * self.room.centred[view * self.header.dim + link])
+        return total.get()
+
+    def turn(self, column: Column, cell: Cell) -> Double:
+        turns = (cell.raw - column.lowest + 0.5 * column.step) / (column.high - column.low)
+        rest = turns - self.on.rint(turns)
+        return select(rest < 0.0, rest + 1.0, rest)
+
+    def _encode(self, at: Place, cell: Cell, view: Whole, own: View) -> tuple[Any, Any, Any]:
+        """Variables: the target's middle, half its width, and the log of its slope or of its width."""
+        on, room, column, slot = self.on, self.room, at.column, view * self.header.dim + at.index
+        middle, half, logs = (on.variable("float64") for _ in range(3))
+        room.centred[slot] = select(at.link.is_line & ~cell.is_gap, cell.middle(view) - own.centre, 0.0)
+        square = on.variable("float32")
+        with on.when(column.has_number & column.is_circular):
+            period = column.high - column.low
+            middle.set(self.turn(column, cell))
+            half.set(0.5 * column.step / period)
+            logs.set(on.log(select(column.has_cells, column.step, 1.0) / period))
+            square.set(1.0)
+        with on.when(at.link.is_line):
+            error = clamped(self.fitted(view, own, at.index + 1), -FURTHEST, FURTHEST)
+            for has_cells in on.either(column.has_cells):
+                if has_cells:
+                    target, reach = cell_target(error, own.own * cell.reach(view, column), own.gain, log=on.log)
+                    half.set(select(cell.is_floor, 0.5 * maximum(target + reach - _BELOW_ALL, 1.0), reach))
+                    middle.set(select(cell.is_floor, target + reach - half, target))
+                    logs.set(on.log(maximum(2.0 * half, 1e-300)))
+                else:
+                    middle.set(target := own.gain * arcsinh(error, log=on.log))
+                    slope = own.gain * own.own * select(view.equals(SCORE_VIEW), cell.slope, 1.0)
+                    logs.set(on.log(slope) - 0.5 * on.log(1.0 + error * error))
+                room.firsts[slot] = first = select(cell.is_gap, 0.0, single(target))
+                square.set(first * first)
+        room.squares[self.square(at, view) + 1] = room.squares[self.square(at, view)] + square
+        return on.variable("float32", single(middle)), on.variable("float32", single(half)), logs
+
+    def octaves(self, at: Place) -> Iterator[tuple[Whole, Single]]:
+        """The feature of each sine, which its cosine follows, and the number of its octave."""
+        first = at.link.first_feature + select(at.link.is_line, self.on.constant(2, "int"), 0)
+        for octave in self.on.loop(select(at.link.is_line, self.order.n_octaves, self.order.n_octaves + 1)):
+            yield first + 2 * octave, single(self.on.constant(1, "int") << octave)
+
+    def _write_features(self, at: Place, cell: Cell) -> None:
+        on, units, (_, link, column) = self.on, self.room.units, at
+        with on.when(column.has_number):
+            turn, size = on.variable("float32"), on.variable("float32")
+            for is_line in on.either(link.is_line):
+                if is_line:
+                    score = single(clamped(cell.score, -WIDEST_SCORE, WIDEST_SCORE))
+                    units[link.first_feature + 1] = select(cell.is_gap, 0.0, score)
+                turn.set(0.5 * tanh(0.5 * SQUASH * score) if is_line else single(self.turn(column, cell)))
+                size.set(select(cell.is_gap, on.constant(0, "float32"), _FADING if is_line else math.sqrt(2)))
+            for feature, frequency in self.octaves(at):
+                units[feature], units[feature + 1] = (size * wave for wave in sincos(turn * frequency))
+                size.set(size * _FADING)
+        with on.when(link.has_state_scores):
+            units[link.first_feature] = read(on, State, column.states, cell.state).score
+        for state in on.loop(column.n_states, column.n_states - link.n_indicators):
+            share = read(on, State, column.states, state).share
+            units[link.end_feature - column.n_states + state] = select(cell.state.equals(state), 1.0 - share, -share)
+
+    def logits(self, at: Place) -> list[Double]:
+        return [
+            self.on.records[at.link.biases + expert] + at.link.total_memory * total + at.link.last_memory * last
+            for expert, (total, last) in enumerate(zip(self._totals, self._lasts, strict=True))
+        ]
+
+    def _run_stages(self, at: Place, cell: Cell, view: Whole, own: View, encoded: tuple[Any, ...], total: Any) -> None:
+        """Write the network's entry in `logs`, and add the state's log-probability to `total`."""
+        on, room, (x, half, logs) = self.on, self.room, encoded
+        for index in on.loop(own.n_stages):
+            stage = self.stage(at, view, own, index)
+            if self.keeps:
+                room.targets[stage.number] = x
+            with on.when(stage.n_states > 0):
+                total.add(double(States(on, room, stage).log_probability(cell.state)))
+            with on.when(stage.n_gaussians > 0):
+                logs.add(double(Gaussians(on, room, stage).advance(x, half, at.column.has_cells, own.n_stages > 1)))
+            with on.when(stage.is_round):
+                logs.add(double(Knots(on, room, stage).advance(x, half)))
+        room.logs[view] = select(cell.is_number, logs, 0.0)
+
+    def take(self, at: Place, x: Double, is_scored: Flag) -> Double:
+        """Take in the link's value. If it `is_scored`, return its log-probability, and let the gate remember it."""
+        on, room, cell = self.on, self.room, cell_of(self.on, at.column, x)
+        total = on.variable("float64", cell.log_share)
+        for expert in range(N_EXPERTS):
+            room.logs[expert] = _ABSENT
+        for view, own in self.views(at):
+            encoded = self._encode(at, cell, view, own)
+            with on.when(is_scored & own.has_network):
+                self._run_stages(at, cell, view, own, encoded, total)
+        for mixture in self.mixtures():
+            with on.when(is_scored & (at.index < mixture.mixture.dim)):
+                room.logs[N_VIEWS + mixture.number] = mixture.advance(at.index, at.column, cell)
+                if self.keeps:
+                    room.marginals[mixture.number * self.header.dim + at.index] = mixture.marginal()
+        for is_blended in on.either(is_scored & at.link.is_blended):
+            if not is_blended:
+                total.add(room.logs[SCORE_VIEW])
+                continue
+            logs, logits = [room.logs[expert] for expert in range(N_EXPERTS)], self.logits(at)
+            total.add(softmax(list(map(operator.add, logits, logs)))[1] - softmax(logits)[1])
+            for expert, share in enumerate(softmax(logs)[0]):
+                self._lasts[expert].set(double(log(single(share + LEAST_SHARE))))
+                self._totals[expert].add(self._lasts[expert])
+                if self.keeps:
+                    slot = N_EXPERTS * at.index + expert
+                    room.kept_logs[slot], room.kept_logits[slot] = logs[expert], logits[expert]
+        self._write_features(at, cell)
+        return total.get()
+
+
+def score(on: Target, room: Any, header: Header, x: Any, then: Callable[[Walk], None] | None = None) -> Double:
+    """The row's log-probability. `x` is made safe in place, and `then` may go back through each order's walk."""
+    is_bad, is_outside, average = on.variable("bool"), on.variable("bool"), on.variable("float64", _ABSENT)
+    for column in on.loop(header.dim):
+        x[column], *faults = checked(on, read(on, Column, header.columns, column), x[column])
+        is_bad.set(is_bad | faults[0])
+        is_outside.set(is_outside | faults[1])
+    for number in on.loop(header.n_orders):
+        walk = Walk(on, room, header, number, keeps=then is not None)
+        total = on.variable("float64", walk.order.log_weight)
+        for index in on.loop(header.dim):
+            at = walk.place(index)
+            total.add(walk.take(at, x[at.link.column], on.constant(True, "bool")))
+        average.set(softmax([average, total])[1])
+        if then:
+            then(walk)
+    return replaced(on, is_bad, NAN_BITS, replaced(on, is_outside, MINUS_INFINITY_BITS, average))

@@ -1,0 +1,127 @@
+"""The gradient of one row's score, back through a walk. Every column is real, and there is one order."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+from ..formulas.features import waves_slope
+from ..formulas.language import Double, double, select, single, sqrt, tanh
+from ..formulas.table import clamped
+from .table_heads import Gaussians, Knots, run_backward
+from .table_layout import N_EXPERTS, N_VIEWS, RAW_VIEW, SCORE_VIEW, Header, Target, View, Whole
+from .table_links import LEAST_SHARE, SQUASH, WIDEST_SCORE, Place, Walk, score, softmax
+from .table_margins import FURTHEST, cell_of, is_nan
+
+
+def _through_the_gate(walk: Walk) -> None:
+    """Replace each of `kept_logs` by the derivative in it."""
+    on, room = walk.on, walk.room
+    by_totals, by_lasts = ([on.variable("float64") for _ in range(N_EXPERTS)] for _ in range(2))
+    for done in on.loop(walk.header.dim):
+        at = walk.place(walk.header.dim - 1 - done)
+        slots = [N_EXPERTS * at.index + expert for expert in range(N_EXPERTS)]
+        for is_blended in on.either(at.link.is_blended):
+            if not is_blended:
+                for expert, slot in enumerate(slots):
+                    room.kept_logs[slot] = float(expert == SCORE_VIEW)
+                continue
+            logs, logits = [room.kept_logs[slot] for slot in slots], [room.kept_logits[slot] for slot in slots]
+            shares, priors, posteriors = (
+                softmax(each)[0] for each in (logs, logits, [*map(operator.add, logits, logs)])
+            )
+            by_shares = [
+                (by_total + by_last) * share / (share + LEAST_SHARE)
+                for by_total, by_last, share in zip(by_totals, by_lasts, shares, strict=True)
+            ]
+            by_all = functools.reduce(operator.add, by_shares)
+            for expert, slot in enumerate(slots):
+                room.kept_logs[slot] = posteriors[expert] + by_shares[expert] - shares[expert] * by_all
+                by_totals[expert].add((posteriors[expert] - priors[expert]) * at.link.total_memory)
+                by_lasts[expert].set((posteriors[expert] - priors[expert]) * at.link.last_memory)
+
+
+def _through_the_stages(walk: Walk, at: Place, view: Whole, own: View, by_log: Double) -> Double:
+    """Add the derivatives in the network's inputs, and return that in its target."""
+    on, room, by_target, n_features = walk.on, walk.room, walk.on.variable("float32"), at.link.first_feature
+    for done in on.loop(own.n_stages):
+        stage = walk.stage(at, view, own, own.n_stages - 1 - done)
+        for is_round in on.either(stage.is_round):
+            head = (Knots if is_round else Gaussians)(on, room, stage)
+            by_target.set(head.slopes(room.targets[stage.number], single(by_log), by_target.get()))
+        run_backward(on, room, stage)
+        for feature in on.loop(n_features):
+            room.by_features.add(view * walk.header.n_features + feature, room.by_units[feature])
+        room.by_squares.add(view, double(room.by_units[n_features] / room.squares[walk.square(at, view)]))
+    return double(by_target)
+
+
+def _through_a_link(walk: Walk, at: Place, x: Double) -> Double:
+    """The derivative in its column, once the later links have been gone through."""
+    on, room, dim, n_features = walk.on, walk.room, walk.header.dim, walk.header.n_features
+    cell, by_waves, by_turn = cell_of(on, at.column, x), on.variable("float32"), on.variable("float64")
+    by_log_slope = on.variable("float64", room.kept_logs[N_EXPERTS * at.index + SCORE_VIEW])
+
+    def by_shared(feature: Whole) -> Any:
+        return room.by_features[feature] + room.by_features[n_features + feature]
+
+    for feature, frequency in walk.octaves(at):
+        waves = room.units[feature], room.units[feature + 1]
+        by_waves.add(waves_slope(*waves, by_shared(feature), by_shared(feature + 1), math.tau * frequency))
+    for view, own in walk.views(at):
+        by_log, first = room.kept_logs[N_EXPERTS * at.index + view], view * n_features + at.link.first_feature
+        by_later = room.by_squares[view]
+        by_target = _through_the_stages(walk, at, view, own, by_log)
+        by_turn.add(by_target)
+        with on.when(at.link.is_line):
+            by_first = double(room.by_features[first]) + 2.0 * double(room.firsts[view * dim + at.index]) * by_later
+            error = clamped(walk.fitted(view, own, at.index + 1), -FURTHEST, FURTHEST)
+            length = sqrt(1.0 + error * error)
+            by_error = ((by_target + by_first) * own.gain - by_log * error / length) / length
+            for link in on.loop(at.index + 1):
+                room.by_centred.add(view * dim + link, on.records[own.residual + link] * by_error)
+    for mixture in walk.mixtures():
+        by_log = room.kept_logs[N_EXPERTS * at.index + N_VIEWS + mixture.number]
+        by_log_slope.add(select(mixture.mixture.view.equals(SCORE_VIEW), by_log, 0.0))
+    squashed = tanh(0.5 * SQUASH * single(clamped(cell.score, -WIDEST_SCORE, WIDEST_SCORE)))
+    by_feature = by_shared(at.link.first_feature + 1) + by_waves * (SQUASH / 4) * (1.0 - squashed * squashed)
+    by_score = (
+        select(abs(cell.score) < WIDEST_SCORE, double(by_feature), 0.0) + room.by_centred[SCORE_VIEW * dim + at.index]
+    )
+    along = room.by_centred[RAW_VIEW * dim + at.index] + by_score * cell.slope + by_log_slope * cell.bend / cell.slope
+    return select(at.link.is_line, along, (by_turn + double(by_waves)) / (at.column.high - at.column.low))
+
+
+def _go_back(walk: Walk, x: Any, out: Any) -> None:
+    on, room, dim = walk.on, walk.room, walk.header.dim
+    for array, size in ((room.by_features, walk.header.n_features), (room.by_centred, dim), (room.by_squares, 1)):
+        for index in on.loop(N_VIEWS * size):
+            array[index] = 0.0
+    _through_the_gate(walk)
+    for mixture in walk.mixtures():
+
+        def by_marginal(
+            link: Whole, expert: Whole = N_VIEWS + mixture.number, size: Whole = mixture.mixture.dim
+        ) -> Double:
+            following = room.kept_logs[N_EXPERTS * select(link + 1 < size, link + 1, link) + expert]
+            return room.kept_logs[N_EXPERTS * link + expert] - select(link + 1 < size, following, 0.0)
+
+        mixture.add_slopes(mixture.number * dim, by_marginal)
+    for done in on.loop(dim):
+        at = walk.place(dim - 1 - done)
+        out[at.link.column] = _through_a_link(walk, at, x[at.link.column])
+
+
+def score_and_slopes(on: Target, room: Any, header: Header, x: Any, out: Any, is_wanted: Any) -> Double:
+    """As `score`. If it `is_wanted`, the gradient goes to `out`: 0 out of bounds, and NaN if the score is."""
+
+    def then(walk: Walk) -> None:
+        with on.when(is_wanted):
+            _go_back(walk, x, out)
+
+    value = score(on, room, header, x, then)
+    is_finite = (on.bits(value) >> 52 & 0x7FF) < 0x7FF
+    with on.when(is_wanted & ~is_finite):
+        for column in on.loop(header.dim):
+            out[column] = select(is_nan(on, value), value, 0.0)
+    return value
