@@ -1,4 +1,4 @@
-"""Count the CUDA launches of a default fit of 16,000 x 3, without a GPU.
+"""Count the CUDA launches of both models' default fits of 16,000 rows, without a GPU.
 
     python -m benchmarks.gpu_launches
 
@@ -19,6 +19,7 @@ import numpy as np
 import fastbode
 from fastbode_kernels.cpu import rejection
 from fastbode_kernels.cpu.device import Cpu
+from fastbode_kernels.cpu.link_device import CpuLinks
 
 
 class Launch(NamedTuple):
@@ -31,25 +32,41 @@ class Launch(NamedTuple):
         return self.kernel.function.__name__
 
 
-def _typed_array(host):
-    """An array that Numba types as one on a GPU. Its values are in `host`."""
+def _typed_arrays(on_copy):
     from numba.cuda.cudadrv.devicearray import DeviceNDArray
 
-    memory = types.SimpleNamespace(device_ctypes_pointer=types.SimpleNamespace(value=256))
-    array = DeviceNDArray(host.shape, host.strides, host.dtype, gpu_data=memory)
-    array.host, array.copy_to_host, array.copy_to_device = host, host.copy, lambda values: np.copyto(host, values)
-    return array
+    class Typed(DeviceNDArray):
+        """An array that Numba types as one on a GPU. Its values are in `host`."""
+
+        def __init__(self, host):
+            memory = types.SimpleNamespace(device_ctypes_pointer=types.SimpleNamespace(value=256))
+            super().__init__(host.shape, host.strides, host.dtype, gpu_data=memory)
+            self.host = host
+
+        def __getitem__(self, part):
+            return Typed(self.host[part])
+
+        def copy_to_host(self):
+            on_copy("down", self.host.nbytes)
+            return self.host.copy()
+
+        def copy_to_device(self, values):
+            on_copy("up", self.host.nbytes)
+            np.copyto(self.host, values)
+            return self
+
+    return Typed
 
 
 @contextlib.contextmanager
-def recording(on_launch=lambda launch: None):
+def recording(on_launch=lambda launch: None, on_copy=lambda way, n_bytes: None):
     """Give a CUDA device that launches nothing, and the list of what it would have launched."""
     from numba import cuda
 
     from fastbode_kernels.cuda.device import Gpu
     from fastbode_kernels.cuda.runtime import Kernel
 
-    launches = []
+    launches, typed = [], _typed_arrays(on_copy)
 
     class Recorder:
         def __init__(self, kernel):
@@ -63,9 +80,9 @@ def recording(on_launch=lambda launch: None):
             return record
 
     replacements = {
-        "to_device": lambda array: _typed_array(array.copy("K")),
-        "device_array": lambda size, dtype: _typed_array(np.zeros(size, dtype)),
-        "from_cuda_array_interface": lambda memory, owner: _typed_array(np.zeros(memory["shape"], memory["typestr"])),
+        "to_device": lambda array: typed(np.empty_like(array)).copy_to_device(array),
+        "device_array": lambda size, dtype: typed(np.zeros(size, dtype)),
+        "from_cuda_array_interface": lambda memory, owner: typed(np.zeros(memory["shape"], memory["typestr"])),
         "get_current_device": lambda: types.SimpleNamespace(id=0),
         "synchronize": lambda: None,
     }
@@ -130,6 +147,64 @@ class Shadowed(Cpu):
         return super().metropolis(model, states, factor, moves)
 
 
+class ShadowedLinks:
+    """The same for the table model. The CPU's outputs go into the arrays that stand for the GPU's."""
+
+    def __init__(self):
+        from fastbode_kernels.cuda.link_device import GpuLinks
+
+        self._cpu, self._gpu = CpuLinks(Cpu(1)), GpuLinks()
+        self.map, self.courses_at_once, self.chunk_factor = (
+            self._gpu.map,
+            GpuLinks.courses_at_once,
+            GpuLinks.chunk_factor,
+        )
+
+    def outputs(self, network, inputs):
+        found = self._gpu.outputs(network, inputs)
+        found.flat.host[:] = self._cpu.outputs(network, inputs).ravel()
+        return found
+
+    def __getattr__(self, name):
+        def on_host(value):
+            return value.flat.host.reshape(value.shape) if hasattr(value, "gpu") else value
+
+        def both(*arguments):
+            getattr(self._gpu, name)(*arguments)  # with no launch, whatever it changes in place stays as it was
+            return getattr(self._cpu, name)(*map(on_host, arguments))
+
+        return both
+
+
+def count_table(table, **settings):
+    """For a fit, scores and draws: the launches of each kernel, and the copies each way with their bytes."""
+    device, counts, found = Shadowed(), collections.Counter(), {}
+
+    def on_launch(launch):
+        counts[launch.name] += 1
+        launches.clear()  # they hold the arrays
+
+    def on_copy(way, n_bytes):
+        counts.update({way: 1, "bytes": n_bytes})
+
+    def note(name):
+        found[name] = counts.copy()
+        counts.clear()
+
+    with (
+        recording(on_launch, on_copy) as (device.gpu, launches),
+        mock.patch("fastbode_kernels.cuda.open_gpu", lambda: device),
+        mock.patch("fastbode_kernels.cpu.link_device.CpuLinks", lambda _: ShadowedLinks()),
+    ):
+        model = fastbode.fit(table, device="cuda", random_state=0, **settings)
+        note("fit")
+        model.logpdf(table)
+        note("logpdf")
+        model.sample(len(table), random_state=0)
+        note("sample")
+    return found
+
+
 def count(rows, **settings):
     """The launches of each kernel in a fit."""
     device = Shadowed()
@@ -153,10 +228,31 @@ def tables(n_rows=16_000):
     }
 
 
+def mixed_table(n_rows=16_000):
+    """Two reals, a rounded number with gaps, a count, and categories of 3 and 30 levels."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    x, level = rng.normal(size=n_rows), rng.integers(30, size=n_rows)
+    y = np.sin(2 * x) + level / 10 + rng.normal(0, 0.3, n_rows)
+    return pd.DataFrame({
+        "x": x, "y": y, "price": np.where(rng.random(n_rows) < 0.1, np.nan, np.exp(y).round(1)),
+        "count": rng.poisson(np.exp(x)), "size": np.array(["S", "M", "L"])[np.digitize(y, [1, 2])],
+        "shop": [f"shop {number}" for number in level],
+    })  # fmt: skip
+
+
 def main():
+    def listed(counts):
+        return f"{counts.total():6}  " + ", ".join(f"{kernel} {n}" for kernel, n in counts.most_common())
+
     for name, rows in tables().items():
-        counts = count(rows)
-        print(f"{name:10}{counts.total():6}  " + ", ".join(f"{kernel} {n}" for kernel, n in counts.most_common()))
+        print(f"joint model, {name:9}{listed(count(rows))}", flush=True)
+    for name, table in {"helix": tables()["helix"], "mixed": mixed_table()}.items():
+        for call, counts in count_table(table).items():
+            up, down, n_bytes = (counts.pop(key, 0) for key in ("up", "down", "bytes"))
+            copies = f"{up} copies up, {down} down, {n_bytes / 1e6:.0f} MB"
+            print(f"table model, {name} {call:7}{listed(counts)}; {copies}", flush=True)
 
 
 if __name__ == "__main__":

@@ -25,11 +25,13 @@ def open_device(name: str = "cpu", n_jobs: int | None = None) -> Device:
 
 
 def open_link_device(name: str = "cpu", n_jobs: int | None = None) -> LinkDevice:
-    from fastbode_kernels.cpu.link_device import CpuLinks
+    if isinstance(device := open_device(name, n_jobs), Cpu):
+        from fastbode_kernels.cpu.link_device import CpuLinks
 
-    if name == "cuda":
-        raise ValueError("the table model has no CUDA kernels; use device='cpu', or BoostedDensity")
-    return CpuLinks(open_device(name, n_jobs))
+        return CpuLinks(device)
+    from fastbode_kernels.cuda.link_device import GpuLinks
+
+    return GpuLinks()
 
 
 def on_host(values: Any, device: Device) -> Any:

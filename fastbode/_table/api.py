@@ -59,7 +59,7 @@ def fit(
         It replaces the random hold-out, and is never trained on.
     effort : number
         Scales the time spent: 0.25 is a quick look, and 8 is for a record.
-    device : "cpu"
+    device : "cpu" or "cuda"
 
     Examples
     --------

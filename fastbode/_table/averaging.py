@@ -82,11 +82,12 @@ def fit_model(
             Model(tuple(margins), tuple(fit.judged for fit in fits), weights),
             data.held_out.take(slice(_MOST_ROWS)),
         )
+        size = every.chunk * devices[0].chunk_factor
         parts = devices[0].map(
             lambda first: [
-                own.cells.sum(axis=0) for own in every.logs(devices[0], held_out.rows[first : first + every.chunk])
+                own.cells.sum(axis=0) for own in every.logs(devices[0], held_out.rows[first : first + size])
             ],
-            range(0, len(held_out.rows), every.chunk),
+            range(0, len(held_out.rows), size),
         )
         kept, weights = _weigh(np.concatenate(parts, axis=1), held_out.weights)
     judged = Model(tuple(margins), tuple(fits[index].judged for index in kept), weights)

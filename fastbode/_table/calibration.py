@@ -57,9 +57,8 @@ class Calibration(NamedTuple):
 def calibrate(model: Model, device: LinkDevice, held_out: Sample, training: Sample) -> Calibration:
     held_out = held_out.take(slice(_MOST_ROWS))
     rows, weights, _ = held_out.followed_by(training.take(slice(_MOST_TRAINING_ROWS)))
-    parts = device.map(
-        lambda first: _terms(model, device, rows[first : first + model.chunk]), range(0, len(rows), model.chunk)
-    )
+    size = model.chunk * device.chunk_factor
+    parts = device.map(lambda first: _terms(model, device, rows[first : first + size]), range(0, len(rows), size))
     terms = _Terms(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
     counts, cells = np.einsum("kjn,n->kj", terms.kinds, weights) + 1e-9, np.maximum(terms.cells, -1e3)
     shares = counts / counts.sum(axis=0)

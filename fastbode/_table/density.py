@@ -81,7 +81,7 @@ class TableDensity:
         is_summed: bool = False,
     ) -> NDArray[np.intp]:
         """Write the result for each row that is within the bounds. Return those left out for having an unknown cell."""
-        model, size = self._model, self._model.chunk
+        model, size = self._model, self._model.chunk * self._device.chunk_factor
 
         def work(first: int) -> NDArray[np.intp]:
             chunk, is_outside = asking.checked(model, self._codec, rows[first : first + size], name, first)
@@ -237,7 +237,7 @@ class TableDensity:
         return TableDensity(self._saved._replace(model=self._model.truncate(count), history=shorter), *self._placement)
 
     def to(self, device: str | None = None, n_jobs: int | None = None) -> "TableDensity":
-        """The same model on `n_jobs` threads (-1 for all). None keeps a setting. The only device is "cpu"."""
+        """The same model on "cpu" or "cuda", with `n_jobs` threads (-1 for all). None keeps a setting."""
         old_device, old_jobs = self._placement
         return TableDensity(
             self._saved, old_device if device is None else device, old_jobs if n_jobs is None else n_jobs

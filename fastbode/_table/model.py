@@ -98,7 +98,7 @@ class Model:
 
     def draw(self, device: LinkDevice, size: int, seed: int, keeps_signs: bool = True) -> Doubles:
         """With `keeps_signs`, a row is drawn again if it is negative in a column that never was."""
-        out, step = np.empty((size, len(self.margins))), self.chunk * len(self.orders)
+        out, step = np.empty((size, len(self.margins))), self.chunk * device.chunk_factor * len(self.orders)
         places, least = np.arange(size), np.array([min(margin.least, 0) for margin in self.margins])
 
         def work(attempt: int, own: Integers) -> Integers:

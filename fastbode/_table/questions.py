@@ -67,7 +67,7 @@ class Asker:
             def work(places: Integers, column: int = column) -> None:
                 swept(places, column, sweep(model, self.device, question.rows[places], column, sizes))
 
-            size = max(2 * model.chunk // size_of(model.margins[column], sizes), 1)
+            size = max(2 * model.chunk * self.device.chunk_factor // size_of(model.margins[column], sizes), 1)
             self._in_blocks(work, np.flatnonzero((counts == 1) & (question.wanted[:, column] != 0)), size)
         if (several := np.flatnonzero(counts > 1)).size:
             found = weigh(
@@ -91,7 +91,8 @@ class Asker:
         def reduce(draws: Draws) -> None:
             out[draws.places] = draws.evidence
 
-        self._in_blocks(score, np.flatnonzero(~question.wanted.any(axis=1)), self.model.chunk)
+        size = self.model.chunk * self.device.chunk_factor
+        self._in_blocks(score, np.flatnonzero(~question.wanted.any(axis=1)), size)
         self._answer(question, sizes, swept, _FOR_A_DISTRIBUTION if sizes == FINE else _FOR_A_VALUE, reduce)
         return out
 

@@ -116,7 +116,7 @@ def weigh(
     order = np.lexsort(question.wanted.T != 0)
 
     def work(places: Integers) -> None:
-        part, step = question.take(places), 2 * model.chunk
+        part, step = question.take(places), 2 * model.chunk * device.chunk_factor
         keys = noise.children(part.keys[:, None], count + np.arange(count))
         found = [
             _propose(model, device, part, keys[:, at : at + step], is_guided[places[0]]) for at in range(0, count, step)
@@ -130,7 +130,7 @@ def weigh(
 
     while is_open.any():
         groups = [order[(is_open & (is_guided == side))[order]] for side in (False, True)]
-        size = max(2 * model.chunk // count, 1)
+        size = max(2 * model.chunk * device.chunk_factor // count, 1)
         device.map(work, [group[first : first + size] for group in groups for first in range(0, len(group), size)])
         count *= _GROWTH
     return sizes

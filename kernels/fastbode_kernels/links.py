@@ -13,7 +13,7 @@ Arrays of rows are [feature, row], with the rows padded to a multiple of PADDING
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,9 @@ MOST_GAUSSIANS, N_KNOTS = 16, 32
 ANY_STATE, ANY_BUT_THE_LAST = -1, -2  # in place of a state: draw one
 LOG_DEVIATIONS = -7.0, 1.5  # the least and the most, for a target whose own deviation is 1
 PADDING = 64
+
+# [output, row] in float32, which may be on the device. Pass it on, or a number times it, or copy it with `np.asarray`.
+Outputs: TypeAlias = Any
 
 
 class Head(NamedTuple):
@@ -50,6 +53,8 @@ class Lessons(NamedTuple):
 
 
 class Inputs(NamedTuple):
+    """A device may keep its own copy of the features that a network has read, so those must never change."""
+
     features: Floats
     extra: Floats  # [row]
 
@@ -81,23 +86,23 @@ class Prefixes(NamedTuple):
 
 class LinkDevice(Protocol):
     courses_at_once: int  # how many it likes in a call of `train_heads`
+    chunk_factor: int  # how many times as many rows as a CPU's thread it likes in a call
 
-    def outputs(self, network: Ensemble, inputs: Inputs) -> Floats:
-        """[output, row]."""
+    def outputs(self, network: Ensemble, inputs: Inputs) -> Outputs: ...
 
-    def add_input_slopes(self, network: Ensemble, inputs: Inputs, by_outputs: Floats, slopes: Inputs) -> None:
+    def add_input_slopes(self, network: Ensemble, inputs: Inputs, by_outputs: Outputs, slopes: Inputs) -> None:
         """Carry the derivatives in the outputs back to the inputs."""
 
-    def head(self, head: Head, outputs: Floats, targets: Floats) -> Floats:
+    def head(self, head: Head, outputs: Outputs, targets: Floats) -> Floats:
         """The log of the mean density over each target, and then the targets under the distribution function."""
 
-    def states(self, head: Head, outputs: Floats, states: Floats, uniforms: Floats) -> Floats:
+    def states(self, head: Head, outputs: Outputs, states: Floats, uniforms: Floats) -> Floats:
         """[3, row]: the states, given or drawn; their log-probabilities; and that of all but the last state."""
 
-    def head_slopes(self, head: Head, outputs: Floats, targets: Floats, by_results: Floats) -> tuple[Floats, Floats]:
+    def head_slopes(self, head: Head, outputs: Outputs, targets: Floats, by_results: Floats) -> tuple[Outputs, Floats]:
         """From the derivatives in the two results of `head`, those in the outputs and in the points."""
 
-    def quantiles(self, head: Head, outputs: Floats, shares: Floats) -> Floats:
+    def quantiles(self, head: Head, outputs: Outputs, shares: Floats) -> Floats:
         """The inverse of the distribution function."""
 
     def train_heads(self, courses: Sequence[Course]) -> None:

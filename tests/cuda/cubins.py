@@ -19,9 +19,12 @@ import numpy as np
 import pytest
 
 from benchmarks.gpu_launches import recording
+from fastbode_kernels.links import Inputs
 from fastbode_kernels.seam import LOG_DENSITY, Adam, Moves
 
 from ..models import random_mixture, random_model, random_network
+from ..table.contract import some_course, some_mixture
+from .link_checks import with_states
 
 ARCHITECTURES = ((8, 0), (9, 0))
 
@@ -81,6 +84,31 @@ def launches_for(model, wide=False):
             for batch_size in (1, 128, 10_000):
                 state, adam = np.zeros((3, len(network._weights)), np.float32), Adam(batch_size, 0, 0.9, 0, 1, 0)
                 device.train(network._alone.ensemble, state, rows, rows, adam, np.ones(2))
+    return launches
+
+
+def link_launches(n_inputs=40, n_states=5):
+    """What every operation of the table model launches, with every sort of head."""
+    from fastbode_kernels.cuda.link_device import GpuLinks
+
+    rng, device, n = np.random.default_rng(0), GpuLinks(), 128
+    courses = [some_course(rng, name, (n_inputs, 64, 64), n, 128, [0.1] * 3) for name in ("tilt", "interval cells")]
+    courses[1] = with_states(rng, courses[1], n_states)
+    _, mixture, _, points = some_mixture(rng, 3, 2, n)
+    with recording() as (_, launches):
+        device.train_heads(courses)
+        for network, _, head, _, (targets, states), *_ in courses:
+            inputs = Inputs(np.zeros((n_inputs, n), np.float32), states)
+            outputs = device.outputs(network, inputs)
+            device.head(head, outputs, targets)
+            device.states(head, outputs, states, states)
+            device.quantiles(head, np.float32(0.6) * outputs, states)
+            by_outputs, _ = device.head_slopes(head, outputs, states, np.zeros((2, n), np.float32))
+            device.add_input_slopes(network, inputs, by_outputs, Inputs(*map(np.copy, inputs)))
+        reaches = np.zeros((2, 2, n), np.float32)
+        device.marginal_slopes(mixture, points, device.marginals(mixture, points), points)
+        device.conditionals(mixture, points, reaches)
+        device.next_conditional(mixture, points, reaches[0], np.int32(1), np.zeros((2, 3, 64), "f4"), states)
     return launches
 
 
@@ -162,8 +190,8 @@ def main():
     models = {"2-10-10-1": benchmark_model(2, 10), "8-32-32-1": benchmark_model(8, 32)}
     models |= {f"default, {dim} columns": default_model(dim) for dim in map(int, sys.argv[1:] or (2, 8, 64))}
     print("model | kernel | registers | spilled bytes | local bytes | shared bytes (each for sm_80 / sm_90)")
-    for name, model in models.items():
-        launches = launches_for(model, wide=True)
+    recorded = {name: launches_for(model, wide=True) for name, model in models.items()}
+    for name, launches in (recorded | {"any table model": link_launches()}).items():
         for kernel, launch in {launch.kernel: launch for launch in launches}.items():
             cubins = [build(launch, cc) for cc in ARCHITECTURES]
             shared = max(other.grid[2] for other in launches if other.kernel is kernel)

@@ -9,9 +9,17 @@ import re
 import subprocess
 import tempfile
 
-from .cubins import ARCHITECTURES, build, default_model, launches_for
+from .cubins import ARCHITECTURES, build, default_model, launches_for, link_launches
 
-KERNELS = ("train_in_block", "spread_gradients", "spread_wide_gradients", "evaluate", "metropolis")
+KERNELS = (
+    "train_in_block",
+    "spread_gradients",
+    "spread_wide_gradients",
+    "evaluate",
+    "metropolis",
+    "train_links",
+    "run_network",
+)
 
 
 def innermost_loops(listing):
@@ -32,7 +40,7 @@ def tally(loop, pattern):
 
 
 def main():
-    launches = {launch.name: launch for launch in launches_for(default_model(3, width=48), wide=True)}
+    launches = {launch.name: launch for launch in launches_for(default_model(3, width=48), wide=True) + link_launches()}
     print("kernel | GPU | spilled bytes | each hot loop: instructions / multiply-adds")
     for name in KERNELS:
         for cc in ARCHITECTURES:

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from ..kernels.contract import contract
+from ..table.contract import contract as link_contract
 from .checks import ROUTES, Checks, CutSmall, check_e_steps, check_training, densities, device_with  # noqa: F401
+from .link_checks import LINK_ROUTES, LinkChecks, check_links, links_with
 from .races import watching
 
 
@@ -53,6 +55,22 @@ TestContract = contract("cuda", examples=12, max_rows=9, max_dim=7, max_width=20
 
 class TestShortLaunches(CutSmall, contract("cuda", examples=6, max_rows=13, max_dim=3, max_width=5, many_draws=7)):
     pass
+
+
+TestLinks = link_contract(
+    "cuda", n_rows=12, batch_size=8, shapes=[(1, 4, 4, 3), (9, 5, 19, 6)], mixtures=[(1, 1), (7, 3)]
+)
+
+
+class TestLinkChecks(LinkChecks):
+    pass
+
+
+@pytest.mark.parametrize("route", LINK_ROUTES)
+def test_links_have_no_race(route):
+    with watching() as faults:
+        check_links(links_with(**LINK_ROUTES[route], tile_threads=3))
+    assert faults == []
 
 
 class TestChecks(Checks):

@@ -16,6 +16,7 @@ from .cubins import (
     default_model,
     device_function_ptx,
     launches_for,
+    link_launches,
     needs_compiler,
     signature_of,
 )
@@ -24,12 +25,12 @@ from .instructions import innermost_loops, tally
 pytestmark = needs_compiler
 
 
-def kernel_names():
+def kernel_names(modules=("buffers", "em", "ensemble", "metropolis", "training")):
     """Those that are compiled for each shape are made by a function called NAME_kernel."""
     from fastbode_kernels.cuda.runtime import Kernel
 
     names = set()
-    for module in ("buffers", "em", "ensemble", "metropolis", "training"):
+    for module in modules:
         for name, value in vars(importlib.import_module(f"fastbode_kernels.cuda.{module}")).items():
             if name.endswith("_kernel") or isinstance(value, Kernel):
                 names.add(name.removesuffix("_kernel"))
@@ -75,9 +76,26 @@ def test_every_kernel_of_the_default_model_and_the_benchmarks():
     check_networks_are_float32()
 
 
-def check_products(launch, cubin):
-    loops = [loop for loop in innermost_loops(cubin.ptx) if tally(loop, r"\bld\.\w+\.v4") >= 8]
-    assert len(loops) == 3 and cubin.local == 0
+def test_every_kernel_of_the_table_model():
+    launches, names = (
+        link_launches() + link_launches(1100, 1200),
+        kernel_names(("head_kernels", "link_networks", "prefixes")),
+    )
+    assert {launch.name for launch in launches} == names
+    assert len({(launch.kernel, signature_of(launch)) for launch in launches}) == len(names)
+    for launch in {launch.kernel: launch for launch in launches[::-1]}.values():
+        for cc in ARCHITECTURES:
+            cubin = build(launch, cc)
+            check_fits(launch, cubin)
+            assert cubin.local == 0
+            assert bool(re.search(r"\.f64\b", cubin.ptx)) == (launch.name in ("unfold", "marginal_slopes"))
+            if n_loops := {"train_links": 3, "run_network": 2}.get(launch.name):
+                check_products(launch, cubin, n_loops)
+
+
+def check_products(launch, cubin, n_loops=3):
+    loops = [loop for loop in innermost_loops(cubin.ptx) if tally(loop, r"\bld\.(\w+\.)?v4") >= 8]
+    assert len(loops) == n_loops and cubin.local == 0
     for loop in loops:
         assert len(loop) < 1.7 * tally(loop, "fma.rn.f32")
     # Threads read weights that others have written, which the read-only cache would not see.
@@ -97,5 +115,12 @@ def check_networks_are_float32():
 @pytest.mark.parametrize("dim", [1, 64, 256])
 def test_launches_stay_within_shared_memory(dim):
     for launch in launches_for(default_model(dim, width=128) if dim < 256 else benchmark_model(dim, 512)):
+        blocks, threads, shared = launch.grid
+        assert blocks >= 1 and threads <= 256 and shared <= 47 * 1024
+
+
+@pytest.mark.parametrize(("n_inputs", "n_states"), [(1, 2), (480, 5), (1100, 5), (5, 1200), (4000, 4000)])
+def test_links_stay_within_shared_memory(n_inputs, n_states):
+    for launch in link_launches(n_inputs, n_states):
         blocks, threads, shared = launch.grid
         assert blocks >= 1 and threads <= 256 and shared <= 47 * 1024

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import fastbode
+from benchmarks.gpu_launches import mixed_table
 from fastbode import BoostedDensity
 from fastbode._core.devices import open_device
 from fastbode_kernels.seam import Adam
@@ -11,7 +13,9 @@ from fastbode_kernels.seam import Adam
 from .. import reference
 from ..kernels.contract import contract
 from ..models import random_network
+from ..table.contract import contract as link_contract
 from .checks import Checks, CutSmall, densities  # noqa: F401
+from .link_checks import LINK_ROUTES, LinkChecks, check_links, links_with
 
 pytestmark = pytest.mark.gpu
 
@@ -37,6 +41,27 @@ class TestShortLaunches(CutSmall, contract("cuda", examples=10, max_rows=100, ma
 
 class TestChecks(Checks):
     pass
+
+
+TestLinks = link_contract("cuda")
+
+
+class TestLinkChecks(LinkChecks):
+    pass
+
+
+@pytest.mark.parametrize("route", LINK_ROUTES)
+def test_links_by_every_route(route):
+    check_links(links_with(**LINK_ROUTES[route]))
+
+
+def test_the_default_table_fit_is_as_good_as_on_the_cpu_and_repeats():
+    table = mixed_table(12_000)
+    scores = [
+        np.mean(fastbode.fit(table[:6000], device=name, random_state=0).logpdf(table[6000:]))
+        for name in ("cuda", "cuda", "cpu")
+    ]
+    assert scores[0] == scores[1] == pytest.approx(scores[2], abs=0.05)
 
 
 def test_sizes_that_fill_the_gpu(densities):  # noqa: F811

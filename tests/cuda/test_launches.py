@@ -1,16 +1,21 @@
 """What the device would launch, with a real GPU's budget."""
 
 import types
+import weakref
 from unittest import mock
 
 import numpy as np
 import pytest
 
 from benchmarks.gpu_launches import count, recording, tables
+from fastbode._table.experts import link_network
+from fastbode_kernels.links import Inputs
 from fastbode_kernels.seam import NO_SHORTCUTS, Adam
 
 from ..models import random_mixture, random_network
+from ..table.contract import some_course
 from .cubins import needs_compiler
+from .link_checks import links_with
 
 pytestmark = needs_compiler
 
@@ -89,3 +94,62 @@ def test_a_model_follows_a_switch_of_gpu():
             for x in (on_first, on_first.reshape(2, 2, 1)):
                 with pytest.raises(ValueError, match="on GPU 0, but the current one is GPU 1"):
                     density.logpdf(x)
+
+
+def link_training(widths, n_links, n_steps):
+    course = some_course(np.random.default_rng(0), "free", widths, 64, 128, [0.01] * n_steps)
+    copies = []
+    with recording(on_copy=lambda way, _: copies.append(way)) as (_, launches):
+        links_with().train_heads([course] * n_links)
+    return launches, copies
+
+
+def test_all_links_train_in_one_launch_and_share_their_copies():
+    (launch,), copies = link_training((40, 32, 32), 30, 20)
+    assert launch.grid[0] == 30 and copies == link_training((40, 32, 32), 1, 20)[1] == ["up"] * 5 + ["down"]
+
+
+@pytest.mark.parametrize(("widths", "most_steps"), [((40, 64, 64), 500), ((2000, 128, 128), 60)])
+def test_a_long_training_of_links_is_cut(widths, most_steps):
+    spans = [launch.arguments[-2:] for launch in link_training(widths, 1, 2000)[0]]
+    assert [step for span in spans for step in range(*span)] == [*range(2000)] and 10 <= spans[0][1] <= most_steps
+
+
+def test_scoring_again_copies_only_a_few_numbers_for_each_row():
+    course, copies, n = some_course(np.random.default_rng(0), "free", (40, 32), 640, 64, [0.01]), [], 640
+    inputs = Inputs(np.zeros((39, n), np.float32), course.inputs.extra)
+    with recording(on_copy=lambda *copy: copies.append(copy)):
+        device = links_with()
+        for _ in range(2):
+            copies.clear()
+            device.head(course.head, np.float32(1) * device.outputs(course.network, inputs), course.lessons.targets)
+    assert copies == [("up", 4 * n), ("up", 4 * n), ("down", 8 * n)]
+
+
+def test_links_follow_a_switch_of_gpu_and_free_what_the_host_has_dropped():
+    from numba import cuda
+
+    network, inputs = link_network((2, 2), np.zeros(6)), Inputs(np.zeros((1, 64), "f4"), np.zeros(64, "f4"))
+    with recording() as (_, launches):
+        device = links_with()
+        for gpu in (0, 1, 0):
+            with mock.patch.object(cuda, "get_current_device", lambda gpu=gpu: types.SimpleNamespace(id=gpu)):
+                device.outputs(network, inputs)
+    held = [(weakref.ref(each.arguments[0].weights), weakref.ref(each.arguments[2])) for each in launches]
+    launches.clear()
+    assert all(first() is third() is not second() is not None for first, second, third in zip(*held, strict=True))
+    del inputs
+    assert [[each() is None for each in pair] for pair in held] == [[False, True]] * 3
+
+
+def test_what_a_kernel_could_not_run_is_refused():
+    course = some_course(np.random.default_rng(0), "free", (4, 4), 64, 64, [0.01])
+    inputs = Inputs(np.zeros((2, 64), np.float32), course.inputs.extra)
+    with recording() as (_, launches):
+        with pytest.raises(IndexError, match="from 0 to 63"):
+            links_with().train_heads([course._replace(picks=course.picks + 60)])
+        with pytest.raises(IndexError, match="reads 3 features, and there are 2"):
+            links_with().outputs(course.network, inputs)
+        with pytest.raises(ValueError, match=r"5000-5000-4 network has 25,025,004 weights.*16,777,216"):
+            links_with().outputs(link_network((5000, 5000, 4), []), inputs)
+    assert launches == []

@@ -58,7 +58,7 @@ def test_frames_are_read_by_name(model, table):
         (ROWS, {"validation": ROWS[:, :1]}, "validation has 1 features"),
         (ROWS, {"sample_weight": [1, 2]}, "sample_weight has 2 values"),
         (ROWS, {"effort": 0}, "effort must be"),
-        (ROWS, {"device": "cuda"}, "no CUDA kernels"),
+        (ROWS, {"device": "gpu"}, "device must be"),
     ],
 )
 def test_a_bad_fit_is_refused(given, settings, message):

@@ -12,7 +12,7 @@ from .device import training_stretches
 
 
 class CpuLinks:
-    courses_at_once = 1
+    courses_at_once = chunk_factor = 1
 
     def __init__(self, device: Device) -> None:
         self._device = device

@@ -16,7 +16,7 @@ class DeviceArray:
     `cupy.asarray(a)` and `torch.as_tensor(a, device="cuda")` view it in place; `numpy.asarray(a)` copies it.
     """
 
-    dtype = np.dtype(float64)
+    dtype: np.dtype[Any] = np.dtype(float64)
 
     def __init__(self, flat: Array, shape: tuple[int, ...], gpu: int | None = None) -> None:
         self.flat, self.shape = flat, tuple(map(int, shape))
@@ -24,7 +24,7 @@ class DeviceArray:
 
     @classmethod
     def empty(cls, *shape: int) -> "DeviceArray":
-        return cls(empty(math.prod(shape)), shape)
+        return cls(empty(math.prod(shape), cls.dtype), shape)
 
     @property
     def size(self) -> int:
@@ -34,7 +34,7 @@ class DeviceArray:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return f"<float64 array of shape {self.shape} on GPU {self.gpu}>"
+        return f"<{self.dtype} array of shape {self.shape} on GPU {self.gpu}>"
 
     def reshape(self, *shape: Any) -> "DeviceArray":
         return DeviceArray(self.flat, np.broadcast_to(0, self.shape).reshape(*shape).shape, self.gpu)

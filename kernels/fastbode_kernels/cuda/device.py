@@ -1,7 +1,7 @@
 """The seam on a GPU: cuts each operation into launches that are short enough for Ctrl-C."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,9 @@ from ..seam import NO_SHORTCUTS, Adam, Buffer, EStep, Item, Moments, Moves, NonF
 from . import buffers, em, ensemble, metropolis, trainer
 from .buffers import DeviceArray
 from .resident import Residents, check_height, stack_height
-from .runtime import DEFAULT_BUDGET, Budget, Grid, cuda, empty, launch, row_grid, to_device
+from .runtime import DEFAULT_BUDGET, Budget, Grid, cuda, empty, launch, ranges, row_grid, to_device
 
 _MOST_PROPOSED = 1 << 24  # float64s in one batch of proposals
-
-
-def _ranges(size: int, length: int) -> Iterator[tuple[int, int]]:
-    return ((first, min(first + length, size)) for first in range(0, size, length))
 
 
 class Gpu:
@@ -67,7 +63,7 @@ class Gpu:
 
     def _for_rows(self, kernel: Any, model: Model, rows: Buffer, cost: int, out: Buffer, *options: int) -> Buffer:
         placed, failed = self._residents.model(model), to_device([len(rows)], np.int64)
-        for first, last in _ranges(len(rows), self._rows_in_launch(cost)):
+        for first, last in ranges(len(rows), self._rows_in_launch(cost)):
             launch(kernel, self._grid(last - first), placed, rows.flat, first, last, out.flat, failed, *options)
         if (row := int(failed.copy_to_host()[0])) < len(rows):
             raise NonFiniteError(row)
@@ -124,9 +120,9 @@ class Gpu:
         draws, counts = DeviceArray.empty(n_chains, n_steps // thin, dim), empty(3 * n_chains, np.int64)
         cost, walk = row_cost(model) + 100 * dim, to_device(factor)
         # Each launch scores its starting points again, so cut the chains before cutting the steps too short.
-        for chains in _ranges(n_chains, self._rows_in_launch(16 * cost)):
+        for chains in ranges(n_chains, self._rows_in_launch(16 * cost)):
             count = chains[1] - chains[0]
             stretch = max(1, min(budget.thread_work, budget.launch_work // count) // cost)
-            for steps in _ranges(n_steps, stretch) if n_steps else [(0, 0)]:
+            for steps in ranges(n_steps, stretch) if n_steps else [(0, 0)]:
                 launch(kernel, self._grid(count), placed, states.flat, walk, moves, chains, steps, draws.flat, counts)
         return draws, counts.copy_to_host()[: 3 * n_chains].reshape(n_chains, 3)

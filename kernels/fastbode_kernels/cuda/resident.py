@@ -3,7 +3,8 @@
 import collections
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,3 +131,21 @@ class Residents:
             float(model.ceiling),
             float(model.log_z),
         )
+
+
+class Kept:
+    """What has been made on each GPU from some arrays of the host, for as long as they all live."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[int, ...], tuple[Any, list[Any]]] = {}
+
+    def get(self, arrays: Sequence[Any], make: Callable[[], Any]) -> Any:
+        key, owner = (current_gpu(), *map(id, arrays)), weakref.ref(self)
+
+        def forget(_: Any) -> None:
+            if kept := owner():
+                kept._made.pop(key, None)
+
+        if (found := self._made.get(key)) is None:
+            found = self._made[key] = make(), [weakref.ref(array, forget) for array in arrays]
+        return found[0]

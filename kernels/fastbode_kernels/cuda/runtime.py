@@ -1,7 +1,7 @@
 """Everything that differs between numba-cuda and its simulator: compiling, launching and vector loads."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -54,6 +54,10 @@ class Grid(NamedTuple):
 
 def row_grid(n_items: int, budget: Budget) -> Grid:
     return Grid(max(1, min(-(-n_items // budget.row_threads), budget.row_blocks)), budget.row_threads)
+
+
+def ranges(size: int, length: int) -> Iterator[tuple[int, int]]:
+    return ((first, min(first + length, size)) for first in range(0, size, length))
 
 
 def current_gpu() -> int:

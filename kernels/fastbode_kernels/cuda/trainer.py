@@ -21,7 +21,7 @@ _MOST_PARTIALS = 1 << 25  # float32s, over all blocks
 _SHORTEST_TILE = 8  # when a step is spread: a block's gradient is as long to write as a few samples are to compute
 _MOST_QUEUED = 200  # steps
 # In multiply-adds, estimated from each one's instructions and waits for memory. None has been timed.
-_BARRIER, _PICK, _UPDATE = 200, 300, 150
+_BARRIER, PICK_WORK, UPDATE_WORK = 200, 300, 150
 
 
 class Shape(NamedTuple):
@@ -39,12 +39,8 @@ class Shape(NamedTuple):
 
     def tile_work(self, length: int, threads: int) -> int:
         """That of the busiest thread, which the rest of its block waits for."""
-        rounds, groups, patches = functools.partial(_share, parts=threads), length // 4, 0
-        for depth, (n_in, n_out) in enumerate(itertools.pairwise(width // 4 for width in self.widths)):
-            patches += rounds(groups * n_out) * n_in + rounds(n_in * n_out) * groups
-            patches += rounds(groups * n_in) * n_out if depth else 0
-        inputs = rounds(length * self.dim) * (_PICK + 3 * self.dim + 4 * self.widths[0] // self.dim)
-        return 64 * patches + inputs + (3 * len(self.widths) - 2) * _BARRIER
+        each = PICK_WORK + 3 * self.dim + 4 * self.widths[0] // self.dim
+        return layers_work(self.widths, length, threads) + _share(length * self.dim, threads) * each
 
 
 class Plan(NamedTuple):
@@ -59,13 +55,22 @@ def _share(size: int, parts: int) -> int:
     return -(-size // parts)
 
 
+def layers_work(widths: tuple[int, ...], length: int, threads: int) -> int:
+    """The busiest thread's, in both passes over a tile."""
+    rounds, groups, patches = functools.partial(_share, parts=threads), length // 4, 0
+    for depth, (n_in, n_out) in enumerate(itertools.pairwise(width // 4 for width in widths)):
+        patches += rounds(groups * n_out) * n_in + rounds(n_in * n_out) * groups
+        patches += rounds(groups * n_in) * n_out if depth else 0
+    return 64 * patches + (3 * len(widths) - 2) * _BARRIER
+
+
 @functools.lru_cache(64)
 def plan(shape: Shape, n_samples: int, budget: Budget) -> Plan:
     threads, longest = budget.tile_threads, budget.shared_bytes // (4 * shape.stride) & -4
     if longest:
         lengths = range(4, min(longest, padded(n_samples)) + 1, 4)
         work, length = min((_share(n_samples, n) * shape.tile_work(n, threads), n) for n in lengths)
-        work += _share(shape.n_weights, threads) * _UPDATE
+        work += _share(shape.n_weights, threads) * UPDATE_WORK
         if work <= budget.block_work:
             return Plan(Grid(1, threads, 4 * length * shape.stride), length, max(1, budget.tile_work // work))
     kept = shape.n_weights + (0 if longest else _SHORTEST_TILE * shape.stride)
@@ -77,7 +82,7 @@ def plan(shape: Shape, n_samples: int, budget: Budget) -> Plan:
     return Plan(grid, length, 0, n_sweeps, max(1, min(allowed // n_sweeps, _MOST_QUEUED)))
 
 
-def _places(widths: list[int]) -> Integers:
+def padded_places(widths: list[int]) -> Integers:
     """Where each weight goes when both sides of every matrix are padded. The biases stay its last row."""
     places, start = [], 0
     for n_in, n_out in itertools.pairwise(widths):
@@ -87,11 +92,12 @@ def _places(widths: list[int]) -> Integers:
     return np.concatenate(places)
 
 
-def _optimiser(adam: Adam, rates: Doubles) -> Optimiser:
+def adam_numbers(adam: Adam, rates: Doubles) -> tuple[Floats, Floats]:
+    """An `Optimiser`'s schedule, and its four constants."""
     taken = adam.first_step + 1.0 + np.arange(len(rates))
     schedule = rates / (1 - adam.beta1**taken), 1 / (1 - adam.beta2**taken), 1 - rates * adam.weight_decay
-    constants = map(float32, (adam.beta1, adam.beta2, 1 - adam.beta1, 1 - adam.beta2))
-    return Optimiser(to_device(np.stack(schedule, axis=1), float32), *constants)
+    constants = adam.beta1, adam.beta2, 1 - adam.beta1, 1 - adam.beta2
+    return np.stack(schedule, axis=1, dtype=float32), np.array(constants, float32)
 
 
 def train(
@@ -106,11 +112,12 @@ def train(
     """`network` is an ensemble of one, and `placed` its copy on the device."""
     row, widths, n_samples = network.networks[0].tolist(), network.widths.tolist(), 2 * int(adam.batch_size)
     input_map, bound = InputMap(*row[: layout.N_KNOTS + 1]), float32(network.gains[0, layout.BOUND])
-    shape, places = Shape(tuple(map(padded, widths)), input_map.dim), _places(widths)
+    shape, places = Shape(tuple(map(padded, widths)), input_map.dim), padded_places(widths)
     (grid, length, n_steps, n_sweeps, n_queued), n_weights = plan(shape, n_samples, budget), shape.n_weights
     arrays = placed.widths, placed.columns, placed.tables
     learner = Learner(input_map, *arrays, row[layout.ACTIVATION], bound, n_weights, shape.stride, length)
-    (positives, negatives), optimiser = classes, _optimiser(adam, rates)
+    (positives, negatives), (schedule, constants) = classes, adam_numbers(adam, rates)
+    optimiser = Optimiser(to_device(schedule, float32), *constants)
     sizes = len(positives), len(negatives), positives.shape[1], adam.batch_size, adam.seed, adam.first_step
     batches = Batches(positives.flat, negatives.flat, *map(int, sizes))
     wide = np.zeros((4, n_weights), float32)

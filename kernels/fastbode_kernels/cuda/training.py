@@ -1,8 +1,8 @@
 """AdamW on the logistic loss. No step waits for the host, and no sum uses an atomic.
 
 A block takes a tile of the batch through the network in shared memory, where each sample has `stride` values:
-its features, each layer's outputs, and its z. A thread owns a 4 x 4 patch of each product, so every width and the
-tile are padded to a multiple of 4. Padded weights are 0 and never updated, and padded samples have no loss.
+its features, each layer's outputs, and its z. Every width and the tile are padded to a multiple of 4, as `layers`
+needs. Padded weights are 0 and never updated, and padded samples have no loss.
 Every barrier is in a loop whose bounds are the same for the whole block.
 
 A small step stays in one block, which takes many steps in a launch. A large one is two launches: blocks write
@@ -14,19 +14,20 @@ their own gradients, and then a thread for each weight adds them up and updates 
 from typing import Any, NamedTuple
 
 from numba.cuda import types
-from numpy import float32, int64, uint32, uint64
+from numpy import float32, int64, uint64
 
-from ..formulas.network import adam_moments, adam_weight, loss_slope
+from ..formulas import network as formulas
 from ..layout import HATS
 from . import features
 from .features import InputMap
+from .layers import Layer, activated, add_gradient, pass_back, weighted_sums
 from .maths import on_device
-from .network import activate, padded, slope, squash
-from .products import add_ab, add_abt, add_atb, load, store, zeros
+from .network import padded, squash
 from .random import Stream, words
-from .runtime import ONE, QUAD_BYTES, ZERO, Array, Quad, Single, cuda, inline, kernel, load_quad, split, store_quad
+from .runtime import ONE, QUAD_BYTES, ZERO, Array, Single, cuda, inline, kernel, split, store_quad
 
-_loss_slope, _adam_moments, _adam_weight = on_device(loss_slope), on_device(adam_moments), on_device(adam_weight)
+_loss_slope = on_device(formulas.loss_slope)
+adam_moments, adam_weight = on_device(formulas.adam_moments), on_device(formulas.adam_weight)
 
 
 class Learner(NamedTuple):
@@ -39,13 +40,6 @@ class Learner(NamedTuple):
     n_weights: int  # with the padding
     stride: int
     tile_length: int
-
-
-class Layer(NamedTuple):
-    n_in: int
-    n_out: int
-    start: int  # of its matrix
-    source: int  # where its inputs are in a sample. Its outputs follow them
 
 
 class Batches(NamedTuple):
@@ -109,34 +103,19 @@ def _expand_tile(learner: Learner, count: int, tile: Array) -> None:
 
 
 @inline
-def _activated(kind: int, x: Quad) -> Quad:
-    return activate(kind, x[0]), activate(kind, x[1]), activate(kind, x[2]), activate(kind, x[3])
-
-
-@inline
-def _times_slopes(kind: int, x: Quad, h: Quad) -> Quad:
-    return x[0] * slope(kind, h[0]), x[1] * slope(kind, h[1]), x[2] * slope(kind, h[2]), x[3] * slope(kind, h[3])
-
-
-@inline
 def _forward(learner: Learner, weights: Array, count: int, n_positive: int, scale: Single, tile: Array) -> int:
-    """Leave the loss's derivative in each sample's output, and return that output's place.
-
-    A patch's samples are a quarter of the tile apart, so that neighbouring threads read different banks.
-    """
+    """Leave the loss's derivative in each sample's output, and return that output's place."""
     n_layers, stride, quarter = len(learner.widths) - 1, learner.stride, padded(count) >> 2
     source, start = 0, 0
     for depth in range(n_layers):
         n_in, n_out = padded(learner.widths[depth]), padded(learner.widths[depth + 1])
         for item in range(cuda.threadIdx.x, quarter * (n_out >> 2), cuda.blockDim.x):
             first, quad = split(item, n_out >> 2)
-            inputs, column = first * stride + source, start + 4 * quad
-            bias = load_quad(weights, column + n_in * n_out)
-            sums = add_ab((bias, bias, bias, bias), (tile, inputs, quarter * stride), (weights, column, n_out), n_in)
+            sums = weighted_sums(Layer(n_in, n_out, start, source), first, quad, quarter, stride, tile, weights)
             for row in range(4):
                 sample, outputs = first + row * quarter, sums[row]
                 if depth + 1 < n_layers:
-                    outputs = _activated(learner.activation, outputs)
+                    outputs = activated(learner.activation, outputs)
                 else:
                     logit, steepness = squash(outputs[0], learner.bound)
                     error = _loss_slope(logit, sample < n_positive) * steepness * scale
@@ -148,49 +127,19 @@ def _forward(learner: Learner, weights: Array, count: int, n_positive: int, scal
 
 
 @inline
-def _add_gradient(layer: Layer, count: int, stride: int, tile: Array, gradient: Array, is_first: bool) -> None:
-    n_in, n_out, start, source = layer
-    for item in range(cuda.threadIdx.x, (n_in >> 2) * (n_out >> 2), cuda.blockDim.x):
-        i, unit = split(item, n_out >> 2)
-        inputs, errors, at = source + 4 * i, source + n_in + 4 * unit, start + 4 * (i * n_out + unit)
-        sums = zeros() if is_first else load(gradient, at, n_out)
-        store(gradient, at, n_out, add_atb(sums, (tile, inputs, stride), (tile, errors, stride), count))
-    # The last threads take the biases, since they have the fewest patches.
-    for unit in range(cuda.blockDim.x - 1 - cuda.threadIdx.x, n_out, cuda.blockDim.x):
-        at = start + n_in * n_out + unit
-        total, error = ZERO if is_first else gradient[at], source + n_in + unit
-        while error < count * stride:
-            total, error = total + tile[uint32(error)], error + stride
-        gradient[at] = total
-    cuda.syncthreads()
-
-
-@inline
-def _pass_back(layer: Layer, activation: int, count: int, stride: int, tile: Array, weights: Array) -> None:
-    """Replace a layer's inputs by their derivatives."""
-    (n_in, n_out, start, source), quarter = layer, count >> 2
-    for item in range(cuda.threadIdx.x, (n_in >> 2) * quarter, cuda.blockDim.x):
-        quad, first = split(item, quarter)
-        errors, rows = first * stride + source + n_in, start + 4 * quad * n_out
-        sums = add_abt(zeros(), (tile, errors, quarter * stride), (weights, rows, n_out), n_out)
-        for row in range(4):
-            at = (first + row * quarter) * stride + source + 4 * quad
-            store_quad(tile, at, _times_slopes(activation, sums[row], load_quad(tile, at)))
-    cuda.syncthreads()
-
-
-@inline
 def _backward(
     learner: Learner, weights: Array, count: int, top: int, tile: Array, gradient: Array, is_first: bool
 ) -> None:
-    source, start = top, learner.n_weights
+    source, start, team = top, learner.n_weights, (cuda.threadIdx.x, cuda.blockDim.x)
     for depth in range(len(learner.widths) - 2, -1, -1):
         n_in, n_out = padded(learner.widths[depth]), padded(learner.widths[depth + 1])
         source, start = source - n_in, start - (n_in + 1) * n_out
         layer = Layer(n_in, n_out, start, source)
-        _add_gradient(layer, count, learner.stride, tile, gradient, is_first)
+        add_gradient(layer, team, count, learner.stride, tile, gradient, is_first)
+        cuda.syncthreads()
         if depth:
-            _pass_back(layer, learner.activation, count, learner.stride, tile, weights)
+            pass_back(layer, team, learner.activation, True, count, learner.stride, tile, weights)
+            cuda.syncthreads()
 
 
 @inline
@@ -214,8 +163,8 @@ def _update(optimiser: Optimiser, state: Array, n_weights: int, at: int, gradien
         return
     schedule, beta1, beta2, share1, share2 = optimiser
     mean, square = state[n_weights + at], state[2 * n_weights + at]
-    mean, square = _adam_moments(gradient, mean, square, beta1, beta2, share1, share2)
-    state[at] = _adam_weight(state[at], mean, square, schedule[step, 0], schedule[step, 1], schedule[step, 2])
+    mean, square = adam_moments(gradient, mean, square, beta1, beta2, share1, share2)
+    state[at] = adam_weight(state[at], mean, square, schedule[step, 0], schedule[step, 1], schedule[step, 2])
     state[n_weights + at], state[2 * n_weights + at] = mean, square
 
 

@@ -1,0 +1,180 @@
+"""The table model's operations on a GPU.
+
+Weights, heads, mixtures and features are copied to it once. A network's outputs stay there for its head, and only
+a few numbers for each row come back.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy import float32
+
+from ..layout import INVERSE_DF, Doubles, Ensemble, Floats
+from ..links import PADDING, Course, Head, Inputs, Outputs, Prefixes
+from ..seam import Item, Result
+from . import head_kernels, heads, link_networks, link_trainer, prefixes
+from .buffers import DeviceArray
+from .link_trainer import count_weights, head_work, shared_bytes, tile_work, tiling_for
+from .resident import Kept
+from .runtime import DEFAULT_BUDGET, Array, Budget, Grid, empty, launch, ranges, row_grid, to_device
+from .trainer import padded_places
+
+_TILE_ROWS = 128  # at most: a patch of a 32-unit layer for each of 256 threads
+_MOST_SPARE = 1 << 25  # float32s, in all the blocks' tiles
+# In float32 multiply-adds, estimated and not timed. Most GPUs have a 32nd as many float64 units, or fewer.
+_DOUBLE_WORK, _TERM_WORK, _QUANTILE_PASSES = 32, 300, 10
+
+
+class _Singles(DeviceArray):
+    dtype, __array_priority__ = np.dtype(float32), 1.0
+
+    def __rmul__(self, factor: float) -> Outputs:
+        return self if factor == 1 else factor * np.asarray(self)
+
+
+def _flat(values: Any, dtype: Any = float32) -> Array:
+    return values.flat if isinstance(values, _Singles) else to_device(np.ravel(values), dtype)
+
+
+class _Features:
+    """A table that the host may still be filling. Each feature is copied when a network first reads it."""
+
+    def __init__(self, size: int) -> None:
+        self._flat, self._filled = empty(size, float32), 0
+
+    def first(self, count: int, table: Floats) -> Array:
+        if count > len(table):
+            raise IndexError(f"the network reads {count} features, and there are {len(table)}")
+        if count > self._filled:
+            part = self._flat[self._filled * table.shape[1] : count * table.shape[1]]
+            part.copy_to_device(np.require(table[self._filled : count], float32, ["C", "W"]).ravel())
+            self._filled = count
+        return self._flat
+
+
+def _place_network(network: Ensemble) -> link_networks.Network:
+    widths = network.widths.tolist()
+    weights = np.zeros(count_weights(widths), float32)
+    weights[padded_places(widths)] = network.weights
+    return link_networks.Network(to_device(widths, np.int64), len(widths) - 1, to_device(weights, float32))
+
+
+def _place_mixture(mixture: Prefixes) -> prefixes.Mixture:
+    base, singles = mixture.base, map(_flat, (mixture.base.components[:, INVERSE_DF], *mixture[1:]))
+    return prefixes.Mixture(len(base.means), base.means.shape[1], _flat(base.whiteners, np.float64), *singles)
+
+
+class GpuLinks:
+    """Scalars reach kernels as int and float32, and sizes are run-time values, so each is compiled only once."""
+
+    courses_at_once = 256  # a block each, which is about two for each multiprocessor of an A100 or an H100
+    chunk_factor = 16  # up to 65,536 rows, or four blocks for each of those multiprocessors
+
+    def __init__(self, budget: Budget = DEFAULT_BUDGET) -> None:
+        self._budget, self._kept = budget, Kept()
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        return [function(item) for item in items]
+
+    def _run_network(self, network: Ensemble, inputs: Inputs, by_outputs: Outputs | None) -> DeviceArray:
+        widths, n, budget, table = network.widths.tolist(), len(inputs.extra), self._budget, inputs.features
+        placed = self._kept.get([network.weights, network.widths], lambda: _place_network(network))
+        features = self._kept.get([table], lambda: _Features(table.size)).first(widths[0] - 1, table)
+        tiling, threads = tiling_for(widths, 0, _TILE_ROWS, budget), budget.tile_threads
+        size, work = tiling.length * tiling.stride, tile_work(widths, tiling.length, threads)
+        most = min(budget.tile_blocks, _MOST_SPARE // size, budget.launch_work // (threads * work))
+        blocks, extra = max(1, min(most, -(-n // tiling.length))), _flat(inputs.extra)
+        n_sweeps = max(1, min(budget.tile_work, budget.launch_work // (blocks * threads)) // work)
+        wants_slopes = int(by_outputs is not None)
+        out = _Singles.empty(widths[0 if wants_slopes else -1], n)
+        # `extra` stands in for the arrays that will not be used.
+        given = _flat(by_outputs) if wants_slopes else extra
+        spare = extra if tiling.is_shared else empty(blocks * size, float32)
+        arguments = placed, tiling, features, extra, given, spare, out.flat, wants_slopes, n
+        for rows in ranges(n, n_sweeps * blocks * tiling.length):
+            launch(link_networks.run_network, Grid(blocks, threads, shared_bytes(tiling)), *arguments, *rows)
+        return out
+
+    def outputs(self, network: Ensemble, inputs: Inputs) -> Outputs:
+        return self._run_network(network, inputs, None)
+
+    def add_input_slopes(self, network: Ensemble, inputs: Inputs, by_outputs: Outputs, slopes: Inputs) -> None:
+        found = np.asarray(self._run_network(network, inputs, by_outputs))
+        slopes.features[: len(found) - 1] += found[:-1]
+        slopes.extra[:] += found[-1]
+
+    def _for_rows(self, kernel: Any, n: int, work: int, *arguments: Any) -> None:
+        for first, last in ranges(n, max(self._budget.launch_work // work, self._budget.fewest_rows)):
+            launch(kernel, row_grid(last - first, self._budget), *arguments, n, first, last)
+
+    def _for_head(self, kernel: Any, head: Head, outputs: Outputs, given: Any, *outs: DeviceArray) -> Any:
+        """Return the last of `outs`, on the host."""
+        table = self._kept.get([head.knots, head.priors], lambda: _flat(np.r_[head.knots, head.priors]))
+        low, high = float32(head.low), float32(head.high)
+        placed = heads.Head(int(head.kind), low, high, int(head.n_gaussians), len(head.priors), table)
+        work = head_work(head) * (_QUANTILE_PASSES if kernel is head_kernels.quantiles else 1)
+        self._for_rows(kernel, outputs.shape[1], work, placed, _flat(outputs), _flat(given), *(o.flat for o in outs))
+        return np.asarray(outs[-1])
+
+    def head(self, head: Head, outputs: Outputs, targets: Floats) -> Floats:
+        out = _Singles.empty(1 + len(targets), targets.shape[1])
+        return self._for_head(head_kernels.evaluate_head, head, outputs, targets, out)
+
+    def states(self, head: Head, outputs: Outputs, states: Floats, uniforms: Floats) -> Floats:
+        out = _Singles.empty(3, len(states))
+        return self._for_head(head_kernels.choose_states, head, outputs, [states, uniforms], out)
+
+    def head_slopes(self, head: Head, outputs: Outputs, targets: Floats, by_results: Floats) -> tuple[Outputs, Floats]:
+        outs = _Singles.empty(*outputs.shape), _Singles.empty(len(targets))
+        return outs[0], self._for_head(head_kernels.head_slopes, head, outputs, [targets, *by_results], *outs)
+
+    def quantiles(self, head: Head, outputs: Outputs, shares: Floats) -> Floats:
+        return self._for_head(head_kernels.quantiles, head, outputs, shares, _Singles.empty(len(shares)))
+
+    def train_heads(self, courses: Sequence[Course]) -> None:
+        if courses:
+            link_trainer.train(courses, self._kept, self._budget)
+
+    def _mixture(self, mixture: Prefixes) -> prefixes.Mixture:
+        return self._kept.get([mixture.base.whiteners, *mixture[1:]], lambda: _place_mixture(mixture))
+
+    def _parts_in_launch(self, work: int) -> int:
+        """Of a row's columns or components, each of which is this much work."""
+        return max(1, min(self._budget.thread_work, self._budget.launch_work // self._budget.fewest_rows) // work)
+
+    def _unfold(
+        self, mixture: Prefixes, wanted: int, points: Doubles, given: Any, origin: int = 0, distances: Array = None
+    ) -> Doubles:
+        """The columns from `origin` to the last of `points`."""
+        placed, (end, n) = self._mixture(mixture), points.shape
+        if distances is None:
+            distances = empty(-(-n // PADDING) * PADDING * placed.size, float32)
+        out = DeviceArray.empty(end - origin + (wanted == prefixes.DRAWS), n)
+        work = placed.size * (_DOUBLE_WORK * end + _TERM_WORK)
+        arguments = placed, wanted, _flat(points, np.float64), _flat(given), distances, out.flat, origin
+        for first, last in ranges(end - origin, self._parts_in_launch(work)):
+            self._for_rows(prefixes.unfold, n, work * (last - first), *arguments, (origin + first, origin + last))
+        return np.asarray(out)
+
+    def marginals(self, mixture: Prefixes, points: Doubles) -> Doubles:
+        return self._unfold(mixture, prefixes.MARGINALS, points, _Singles.empty(0))
+
+    def conditionals(self, mixture: Prefixes, points: Doubles, reaches: Floats) -> Doubles:
+        return self._unfold(mixture, prefixes.CONDITIONALS, points, reaches)
+
+    def next_conditional(
+        self, mixture: Prefixes, points: Doubles, reaches: Floats, column: int, distances: Floats, uniforms: Floats
+    ) -> tuple[Doubles, Floats]:
+        held, given = _flat(distances), [*reaches, uniforms]
+        logs, picks = self._unfold(mixture, prefixes.DRAWS, points[: column + 1], given, int(column), held)
+        distances[:] = held.copy_to_host().reshape(distances.shape)
+        return logs, picks.astype(float32)
+
+    def marginal_slopes(self, mixture: Prefixes, points: Doubles, marginals: Doubles, by_marginals: Doubles) -> Doubles:
+        placed, (dim, n), out = self._mixture(mixture), points.shape, DeviceArray.empty(*points.shape)
+        arguments = placed, _flat([points, marginals, by_marginals], np.float64), empty(2 * points.size), out.flat
+        work = dim * (_DOUBLE_WORK * dim + _TERM_WORK)
+        for first, last in ranges(placed.size, self._parts_in_launch(work)):
+            self._for_rows(prefixes.marginal_slopes, n, work * (last - first), *arguments, (first, last))
+        return np.asarray(out)

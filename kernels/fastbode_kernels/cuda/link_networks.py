@@ -1,0 +1,234 @@
+"""The links' networks: outputs, the slopes of the inputs, and training. No sum uses an atomic.
+
+A block takes a tile of rows through a network, as `layers` describes. The tile is in shared memory, or for a wide
+network in the block's own part of `spare`: a barrier orders a block's use of global memory just as well. Every
+barrier is under conditions that are the same for the whole block. Padded weights are 0 and get a gradient of 0.
+
+In training each block has a network to itself, and takes many steps. The basis of KNOTS is one more layer, which
+does not learn.
+"""
+
+from typing import NamedTuple
+
+from numba.cuda import types
+from numpy import float32
+
+from ..formulas.links import lasso_factor, tamed
+from ..layout import RELU
+from ..links import KNOTS
+from . import heads
+from .heads import Head, Target
+from .layers import Layer, activated, add_gradient, pass_back, weighted_sums
+from .maths import on_device
+from .network import padded
+from .runtime import ONE, QUAD_BYTES, ZERO, Array, Single, cuda, inline, kernel, split, store_quad
+from .training import adam_moments, adam_weight
+
+_lasso_factor, _tamed = on_device(lasso_factor), on_device(tamed)
+
+
+class Tiling(NamedTuple):
+    stride: int  # values for each row
+    length: int  # rows
+    is_shared: int
+
+
+class Network(NamedTuple):
+    widths: Array  # without the padding
+    n_layers: int  # that learn
+    weights: Array
+
+
+class Plan(NamedTuple):
+    """One network's training. In a table, each is followed by its tiling and its widths."""
+
+    n_steps: int
+    batch_size: int
+    n_layers: int
+    n_weights: int  # that learn, with the padding
+    kind: int
+    n_gaussians: int
+    n_states: int
+    has_cells: int
+    n_rows: int
+    row_length: int  # of the features
+    # The rest are offsets into the arrays of the kernel.
+    features: int
+    picks: int
+    state: int  # the two moments, the weights, and any basis
+    spare: int  # the gradient, and any tile
+    constants: int  # in `values`: Adam's four, the head's ends, and its table
+    schedule: int  # there too, for each step: Adam's three numbers, and the lasso's amount
+    lessons: int  # there too, each for all rows: the extra input, the state, the target, and any half of a cell
+
+
+_TILING = len(Plan._fields)
+_WIDTHS = _TILING + len(Tiling._fields)
+
+
+@inline
+def _forward(network: Network, n_layers: int, count: int, stride: int, tile: Array) -> Layer:
+    """Return what would be the next layer, whose inputs are the last outputs."""
+    source, start, quarter = 0, 0, count >> 2
+    for depth in range(n_layers):
+        n_in, n_out = padded(network.widths[depth]), padded(network.widths[depth + 1])
+        for item in range(cuda.threadIdx.x, quarter * (n_out >> 2), cuda.blockDim.x):
+            first, quad = split(item, n_out >> 2)
+            sums = weighted_sums(Layer(n_in, n_out, start, source), first, quad, quarter, stride, tile, network.weights)
+            for row in range(4):
+                outputs = activated(RELU, sums[row]) if depth + 1 < network.n_layers else sums[row]
+                store_quad(tile, (first + row * quarter) * stride + source + n_in + 4 * quad, outputs)
+        cuda.syncthreads()
+        source, start = source + n_in, start + (n_in + 1) * n_out
+    return Layer(padded(network.widths[n_layers]), 0, start, source)
+
+
+@inline
+def _before(layer: Layer, n_in: int) -> Layer:
+    return Layer(n_in, layer.n_in, layer.start - (n_in + 1) * layer.n_in, layer.source - n_in)
+
+
+@kernel
+def run_network(
+    network: Network,
+    tiling: Tiling,
+    features: Array,
+    extra: Array,
+    by_outputs: Array,
+    spare: Array,
+    out: Array,
+    wants_slopes: int,
+    n: int,
+    first: int,
+    last: int,
+) -> None:
+    """Write the outputs or the inputs' slopes, for the rows from `first` up to `last` of flat [value, n rows]."""
+    (stride, length, is_shared), (thread, n_threads) = tiling, (cuda.threadIdx.x, cuda.blockDim.x)
+    shared = cuda.shared.array(0, types.float32, QUAD_BYTES)
+    tile = shared if is_shared else spare[cuda.blockIdx.x * length * stride :]
+    n_inputs, n_outputs = network.widths[0], network.widths[network.n_layers]
+    for start in range(first + cuda.blockIdx.x * length, last, cuda.gridDim.x * length):
+        count = min(length, last - start)
+        for item in range(thread, padded(n_inputs) * count, n_threads):
+            i, row = split(item, count)
+            value = features[i * n + start + row] if i + 1 < n_inputs else extra[start + row]
+            tile[row * stride + i] = value if i < n_inputs else ZERO
+        cuda.syncthreads()
+        layer = _forward(network, network.n_layers, count, stride, tile)
+        if wants_slopes:
+            for item in range(thread, n_outputs * count, n_threads):
+                i, row = split(item, count)
+                tile[row * stride + layer.source + i] = by_outputs[i * n + start + row]
+            cuda.syncthreads()
+            for depth in range(network.n_layers - 1, -1, -1):
+                layer = _before(layer, padded(network.widths[depth]))
+                pass_back(layer, (thread, n_threads), RELU, depth > 0, count, stride, tile, network.weights)
+                cuda.syncthreads()
+        for item in range(thread, (n_inputs if wants_slopes else n_outputs) * count, n_threads):
+            i, row = split(item, count)
+            out[i * n + start + row] = tile[row * stride + layer.source + i]
+        cuda.syncthreads()
+
+
+@inline
+def _gather(
+    plan: Plan, n_inputs: int, features: Array, lessons: Array, picks: Array, count: int, stride: int, tile: Array
+) -> None:
+    for item in range(cuda.threadIdx.x, count * padded(n_inputs), cuda.blockDim.x):
+        sample, i = split(item, padded(n_inputs))
+        row = picks[sample]
+        value = features[plan.features + row * plan.row_length + i] if i + 1 < n_inputs else lessons[row]
+        tile[sample * stride + i] = value if i < n_inputs else ZERO
+    cuda.syncthreads()
+
+
+@inline
+def _teach(
+    plan: Plan, head: Head, lessons: Array, picks: Array, last: Layer, count: int, stride: int, tile: Array
+) -> None:
+    """Replace the last outputs by the loss's derivatives in them."""
+    by_log, n = -ONE / float32(plan.batch_size), plan.n_rows
+    for sample in range(cuda.threadIdx.x, count, cuda.blockDim.x):
+        row, at = picks[sample], sample * stride + last.source
+        state, x, outputs = int(lessons[n + row]), lessons[2 * n + row], (tile, at, 1)
+        by_number = by_log if state == 0 else ZERO
+        if head.kind == KNOTS:
+            heads.knot_slopes(head.table, outputs, x, by_number, ZERO, outputs)
+        elif head.n_gaussians:
+            target = Target(x, lessons[3 * n + row] if plan.has_cells else ZERO, plan.has_cells != 0)
+            heads.gaussian_slopes(head, outputs, target, by_number, ZERO, (tile, at + last.n_in, 1), outputs)
+        if head.n_states:
+            heads.state_slopes(head, outputs, state, by_log)
+    cuda.syncthreads()
+
+
+@inline
+def _backward(
+    plan: Plan, network: Network, layer: Layer, count: int, stride: int, tile: Array, gradient: Array, is_first: bool
+) -> None:
+    team, n_layers = (cuda.threadIdx.x, cuda.blockDim.x), network.n_layers
+    for depth in range(n_layers if plan.kind == KNOTS else n_layers - 1, -1, -1):
+        layer = _before(layer, padded(network.widths[depth]))
+        if depth == n_layers - 1:
+            for item in range(team[0], count * layer.n_out, team[1]):
+                sample, i = split(item, layer.n_out)
+                at = sample * stride + layer.source + layer.n_in + i
+                tile[at] = _tamed(tile[at], ONE / float32(plan.batch_size))
+            cuda.syncthreads()
+        if depth < n_layers:
+            add_gradient(layer, team, count, stride, tile, gradient, is_first)
+            cuda.syncthreads()
+        if depth:
+            pass_back(layer, team, RELU, depth < n_layers, count, stride, tile, network.weights)
+            cuda.syncthreads()
+
+
+@inline
+def _update(n_weights: int, state: Array, gradient: Array, constants: Array, schedule: Array) -> None:
+    beta1, beta2, share1, share2 = constants[0], constants[1], constants[2], constants[3]
+    stride, correction, decay = schedule[0], schedule[1], schedule[2]
+    for at in range(cuda.threadIdx.x, n_weights, cuda.blockDim.x):
+        mean, square = adam_moments(gradient[at], state[at], state[n_weights + at], beta1, beta2, share1, share2)
+        state[at], state[n_weights + at] = mean, square
+        state[2 * n_weights + at] = adam_weight(state[2 * n_weights + at], mean, square, stride, correction, decay)
+    cuda.syncthreads()
+
+
+@inline
+def _shorten(network: Network, amount: Single) -> None:
+    weights, width = network.weights, padded(network.widths[1])
+    for row in range(cuda.threadIdx.x, network.widths[0], cuda.blockDim.x):
+        squares = ZERO
+        for at in range(row * width, (row + 1) * width):
+            squares += weights[at] * weights[at]
+        factor = _lasso_factor(squares, amount)
+        for at in range(row * width, (row + 1) * width):
+            weights[at] *= factor
+    cuda.syncthreads()
+
+
+@kernel
+def train_links(
+    plans: Array, features: Array, picks: Array, values: Array, states: Array, spare: Array, first: int, last: int
+) -> None:
+    """Take the steps from `first` up to `last`, of those that each network has."""
+    shared, p = cuda.shared.array(0, types.float32, QUAD_BYTES), plans[cuda.blockIdx.x]
+    plan = Plan(
+        p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11], p[12], p[13], p[14], p[15], p[16]
+    )
+    stride, length, is_shared = p[_TILING], p[_TILING + 1], p[_TILING + 2]
+    state, gradient, constants = states[plan.state :], spare[plan.spare :], values[plan.constants :]
+    tile, lessons = shared if is_shared else gradient[plan.n_weights :], values[plan.lessons :]
+    network = Network(p[_WIDTHS:], plan.n_layers, state[2 * plan.n_weights :])
+    head = Head(plan.kind, constants[4], constants[5], plan.n_gaussians, plan.n_states, constants[6:])
+    for step in range(first, min(last, plan.n_steps)):
+        for start in range(0, plan.batch_size, length):
+            count, own = min(length, plan.batch_size - start), picks[plan.picks + step * plan.batch_size + start :]
+            _gather(plan, network.widths[0], features, lessons, own, count, stride, tile)
+            layer = _forward(network, plan.n_layers + (1 if plan.kind == KNOTS else 0), count, stride, tile)
+            _teach(plan, head, lessons, own, layer, count, stride, tile)
+            _backward(plan, network, layer, count, stride, tile, gradient, start == 0)
+        schedule = values[plan.schedule + 4 * step :]
+        _update(plan.n_weights, state, gradient, constants, schedule)
+        if schedule[3] > ZERO:
+            _shorten(network, schedule[3])

@@ -1,0 +1,132 @@
+"""The table model on a GPU against the CPU. The simulator and a real GPU run the same tests."""
+
+import pickle
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fastbode
+from fastbode._core.checks import frozen
+from fastbode._core.devices import open_link_device
+from fastbode._table import averaging
+from fastbode._table.experts import link_network
+from fastbode_kernels.links import PADDING, Inputs
+
+from ..table.contract import HEADS, normal, some_course, some_mixture, some_weights
+
+# In each, a block takes several tiles, or else the work takes several launches.
+LINK_ROUTES = {
+    "shared memory": {"shared_bytes": 5000, "tile_blocks": 2},
+    "too wide for shared memory": {"shared_bytes": 0, "tile_blocks": 2, "tile_work": 1},
+}
+
+
+def links_with(**changes):
+    from fastbode_kernels.cuda.link_device import GpuLinks
+    from fastbode_kernels.cuda.runtime import DEFAULT_BUDGET
+
+    return GpuLinks(DEFAULT_BUDGET._replace(**changes))
+
+
+def with_states(rng, course, n_states):
+    head = course.head._replace(priors=frozen(normal(rng, n_states), np.float32))
+    widths = *course.network.widths[:-1], head.n_outputs
+    weights = some_weights(rng, widths)
+    return course._replace(
+        network=link_network(widths, weights), state=np.float32([[1], [0], [0]]) * weights, head=head
+    )
+
+
+def on_both(device, function, rtol=1e-3, atol=1e-4):
+    for found, wanted in zip(function(device), function(open_link_device()), strict=True):
+        assert_allclose(found, wanted, rtol, atol)
+
+
+def check_training(device, courses):
+    """The CPU needs whole paddings, and rows over and over have the same mean gradient as once."""
+    wanted = [each._replace(state=each.state.copy(), picks=np.tile(each.picks, PADDING // 4)) for each in courses]
+    open_link_device().train_heads(wanted)
+    device.train_heads(courses)
+    for course, other in zip(courses, wanted, strict=True):
+        assert_allclose(course.state[1], other.state[1], 1e-3, 1e-6)
+
+
+def check_links(device):
+    """Both network kernels. The simulator's race detector watches this, so it is as small as can be."""
+    rng, shapes = np.random.default_rng(0), [("levels cells", 68, 1), ("interval cells", 4, 2), ("tilt", 4, 2)]
+    courses = [some_course(rng, name, (3, 2), 9, size, [0.01] * n_steps) for name, size, n_steps in shapes]
+    check_training(device, courses)
+    network, values = courses[0].network, normal(rng, 3, 2 * PADDING)
+
+    def run(device):
+        inputs, slopes = (Inputs(each[:2], each[2]) for each in (values, values.copy()))
+        outputs = device.outputs(network, inputs)
+        device.add_input_slopes(network, inputs, outputs, slopes)
+        return outputs, *slopes
+
+    on_both(device, run)
+
+
+def tiny_table(n_rows):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=n_rows)
+    price = np.where(rng.random(n_rows) < 0.2, np.nan, np.exp(x + rng.normal(size=n_rows) / 3).round(1))
+    return pd.DataFrame({"x": x, "price": price, "side": np.where(x + rng.normal(size=n_rows) > 0, "up", "down")})
+
+
+def tiny_fit(table, device):
+    """One order, of networks that the simulator can train in a moment."""
+
+    def plan(*arguments, original=averaging.plan):
+        order, recipe = original(*arguments)[0]
+        small = {"hidden": (3, 3), "n_octaves": 0, "n_gaussians": 2, "n_steps": 1, "batch_size": PADDING}
+        return [(order, recipe._replace(**small, learning_rate=0.5, n_rounds=0))]
+
+    with mock.patch.object(averaging, "plan", plan):
+        return fastbode.fit(table, device=device, random_state=0)
+
+
+class LinkChecks:
+    def test_a_mixed_table_is_fitted_scored_and_drawn_as_on_the_cpu(self):
+        table = tiny_table(60)
+        on_cpu, on_gpu = tiny_fit(table, "cpu"), tiny_fit(table, "cuda")
+        moved = pickle.loads(pickle.dumps(on_cpu.to("cuda")))
+        assert type(moved._device).__name__ == type(on_gpu._device).__name__ == "GpuLinks"
+        assert_allclose(on_gpu.logpdf(table), on_cpu.logpdf(table), 1e-4, 1e-4)
+        pd.testing.assert_frame_equal(moved.sample(9, random_state=0), on_cpu.sample(9, random_state=0), atol=1e-4)
+
+    def test_a_link_with_over_a_thousand_inputs_or_outputs(self):
+        rng = np.random.default_rng(0)
+        course = with_states(rng, some_course(rng, "levels cells", (1030, 2), 9, 4, [0.01]), 1030)
+        check_training(open_link_device("cuda"), [course])
+
+    @pytest.mark.filterwarnings("ignore:overflow encountered")  # the simulator's, in a result that is not used
+    @pytest.mark.parametrize("name", ["free", "interval", "tilt"])
+    def test_wild_outputs_and_far_targets(self, name):
+        rng, head = np.random.default_rng(0), HEADS[name]._replace(n_gaussians=2 * (name != "tilt"))
+        outputs = normal(rng, head.n_outputs, PADDING) * np.float32(10 ** rng.uniform(0, 2, PADDING))
+        targets = np.clip(normal(rng, PADDING) ** 9, head.low, head.high)
+        by_logs = np.float32([[1], [0]]).repeat(PADDING, 1)
+
+        def run(device):
+            return device.head(head, outputs, targets[None]), *device.head_slopes(head, outputs, targets, by_logs)
+
+        on_both(open_link_device("cuda"), run, atol=1e-3)
+
+    def test_a_mixture_in_short_launches_with_far_rows(self):
+        rng, n = np.random.default_rng(0), 2 * PADDING
+        _, mixture, _, points = some_mixture(rng, 2, 2, n, stepped=[1])
+        reaches, uniforms = np.float32([[-0.1], [0.1]]).repeat(n, 1), rng.random(n, np.float32)
+        far = points.copy()
+        far[0, :2] = 1e150, -1e9
+
+        def run(device):
+            distances, logs = np.zeros((2, 2, PADDING), np.float32), device.marginals(mixture, points)
+            steps = [device.next_conditional(mixture, points, reaches, i, distances, uniforms) for i in range(2)]
+            slopes = device.marginal_slopes(mixture, points, logs, points)
+            return *steps, distances, slopes, device.marginals(mixture, far)
+
+        on_both(links_with(launch_work=1, fewest_rows=80), run)
