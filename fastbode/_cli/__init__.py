@@ -6,10 +6,11 @@ import signal
 import sys
 import threading
 import warnings
+from argparse import ArgumentTypeError
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from .arguments import build_parser
+from .arguments import parse
 from .output import discard, mend_streams, note
 
 __all__ = ["main"]
@@ -44,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str]) -> int:
     try:
         try:
-            arguments = build_parser().parse_args(argv)
+            arguments = parse(argv)
         except SystemExit as stop:
             sys.stdout.flush()
             return int(stop.code or 0)
@@ -52,6 +53,9 @@ def _run(argv: Sequence[str]) -> int:
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
             arguments.run(arguments)
         sys.stdout.flush()
+    except ArgumentTypeError as error:  # A flag that only the model shows to be bad.
+        note(f"error: {error}")
+        return 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

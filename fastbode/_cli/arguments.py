@@ -3,12 +3,15 @@
 import argparse
 import contextlib
 import csv
+import datetime
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NoReturn
 
 from .output import note
+
+_KINDS = ("real", "integer", "category", "time", "ignore")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,16 +51,42 @@ def _finite(text: str) -> float:
     return value
 
 
-def _duration(text: str) -> float:
+def _positive(text: str) -> float:
     with contextlib.suppress(ValueError):
         if _finite(text) > 0:
             return float(text)
     raise argparse.ArgumentTypeError(f"expected a positive number, not {text!r}")
 
 
-def _interval(text: str) -> tuple[float | None, ...]:
+def _end(text: str) -> float | datetime.date:
+    return datetime.date.fromisoformat(text) if text[4:5] == text[7:8] == "-" else _finite(text)
+
+
+def _interval(text: str) -> tuple[Any, ...]:
     low, high = (side.strip() for side in text.split(":"))
-    return None if low in ("", "-inf") else _finite(low), None if high in ("", "inf") else _finite(high)
+    return None if low in ("", "-inf") else _end(low), None if high in ("", "inf") else _end(high)
+
+
+def _period(text: str) -> tuple[float, float]:
+    low, high = map(_finite, text.split(":"))
+    return low, high
+
+
+def _kind(text: str) -> str:
+    return _KINDS[_KINDS.index(text.strip().lower())]
+
+
+def _conditions(text: str) -> list[str]:
+    if not all("=" in item for item in _list(text)):
+        raise argparse.ArgumentTypeError(f"expected COLUMN=VALUE, not {text!r}")
+    return _list(text)
+
+
+def _shares(text: str) -> list[float]:
+    with contextlib.suppress(ValueError):
+        if all(0 < float(item) < 1 for item in _list(text)):
+            return list(map(float, _list(text)))
+    raise argparse.ArgumentTypeError(f"expected numbers between 0 and 1, not {text!r}")
 
 
 def _settings(form: str, parse_value: Callable[[str], Any]) -> Callable[[str], list[tuple[str, Any]]]:
@@ -98,6 +127,7 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add("--header-line", type=_at_least(0), metavar="N", help="the line with the column names; 0 for none")
     add("--sheet", metavar="NAME", help="a workbook's sheet (default: the first with rows of numbers)")
     add("--missing", action="append", default=[], metavar="TEXT", help="a cell that means no value; repeatable")
+    add("--date-order", choices=("dmy", "mdy", "ymd"), help="of a date such as 01/02/03, for the table model")
 
 
 def _add_running(parser: argparse.ArgumentParser, *, seed: bool) -> None:
@@ -126,7 +156,7 @@ def build_parser() -> argparse.ArgumentParser:
             parser.add_argument("model", metavar="MODEL", help="a file written by fastbode fit")
         return parser
 
-    parser = command("demo", "demo", "fit the bundled earthquakes, beside two other methods", model=False)
+    parser = command("demo", "demo", "fit both models to the bundled earthquakes", model=False)
     parser.add_argument("-o", "--output", default="fastbode-demo.png", metavar="FILE", help="the picture")
     _add_running(parser, seed=False)
 
@@ -134,8 +164,14 @@ def build_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("data", metavar="DATA", help=data_help)
     add("-o", "--output", required=True, metavar="MODEL", help="model file to write")
-    add("--columns", type=_list, metavar="A,B", help="names, or positions from 0 (default: the numeric ones)")
-    add("--rounds", type=_at_least(0), metavar="N", help="boosting rounds (default: until they stop helping)")
+    add(
+        "--model",
+        choices=("joint", "table"),
+        default="joint",
+        help="joint (default) takes complete rows of numbers; table also takes text, dates and gaps",
+    )
+    add("--columns", type=_list, metavar="A,B", help="names, or positions from 0 (default: all that the model takes)")
+    add("--rounds", type=_at_least(0), metavar="N", help="a joint model's rounds (default: until they stop helping)")
     add(
         "--bounds",
         type=_settings("COLUMN=LOW:HIGH", _interval),
@@ -154,15 +190,34 @@ def build_parser() -> argparse.ArgumentParser:
     add("--groups", metavar="COLUMN", help="the column that labels rows to be held out together")
     add("--validation", metavar="FILE", help="held-out rows, in place of a random share of DATA")
     _add_running(parser, seed=True)
+    add = parser.add_argument_group("with --model table").add_argument
+    kinds = _settings(f"COLUMN={'|'.join(_KINDS)}", _kind)
+    add("--kinds", type=kinds, action="extend", metavar="A=KIND", help=f"{', '.join(_KINDS)} (default: inferred)")
+    periods = _settings("COLUMN=LOW:HIGH", _period)
+    add("--periods", type=periods, action="extend", metavar="A=LOW:HIGH", help="columns whose two ends are one point")
+    add("--effort", type=_positive, metavar="X", help="scales the time spent: 0.25 is a quick look (default: 1)")
     _add_reading(parser)
 
-    parser = command("score", "commands", "write a table's rows as CSV, each with its log_density")
-    add = parser.add_argument
-    add("data", metavar="DATA", help=data_help)
-    add("-o", "--output", metavar="FILE", help=output_help)
-    add("--columns", type=_list, metavar="A,B", help="DATA's columns in the model's order (default: by name)")
-    _add_running(parser, seed=False)
-    _add_reading(parser)
+    def question(name: str, module: str, summary: str) -> Callable[..., Any]:
+        parser = command(name, module, summary)
+        add = parser.add_argument
+        add("data", metavar="DATA", help=data_help)
+        add("-o", "--output", metavar="FILE", help=output_help)
+        add("--columns", type=_list, metavar="A,B", help="DATA's columns in the model's order (default: by name)")
+        _add_running(parser, seed=name != "score")
+        _add_reading(parser)
+        return add
+
+    add = question("score", "commands", "write a table's rows as CSV, each with its log_density")
+    add("--p-values", action="store_true", help="add the share of ordinary rows that are as unusual (table model)")
+    add("--explain", action="store_true", help="add each cell's surprise in nats, given its row (table model)")
+
+    add = question("predict", "questions", "write a table's rows, each with one column's distribution (table model)")
+    add("--column", required=True, metavar="A", help="the column to predict")
+    add("--quantiles", type=_shares, metavar="P,Q", help="of a number or a time (default: 0.05,0.5,0.95)")
+
+    add = question("impute", "questions", "write a table's rows with their gaps filled (table model)")
+    add("--draw", action="store_true", help="fill with a draw, not the likeliest level or the median")
 
     parser = command("sample", "commands", "draw synthetic rows, as CSV")
     add = parser.add_argument
@@ -170,9 +225,9 @@ def build_parser() -> argparse.ArgumentParser:
     add("-o", "--output", metavar="FILE", help=output_help)
     add(
         "--given",
-        type=_settings("COLUMN=NUMBER", _finite),
+        type=_conditions,
         action="extend",
-        metavar="A=1.5",
+        metavar="A=VALUE",
         help="fix columns, and draw the others from the conditional density",
     )
     _add_running(parser, seed=True)
@@ -182,12 +237,12 @@ def build_parser() -> argparse.ArgumentParser:
     add = command("bench", "bench", "time a model's scores and draws on this machine").add_argument
     add("--device", help="cpu or cuda (default: each that is available)")
     add("--jobs", type=_at_least(1), metavar="N", help="CPU threads (default: 1, 2, 4, ... up to every core)")
-    add("--seconds", type=_duration, default=1.0, metavar="S", help="time to aim at for each figure (default: 1)")
+    add("--seconds", type=_positive, default=1.0, metavar="S", help="time to aim at for each figure (default: 1)")
 
-    parser = command("plot", "pictures", "draw a curve, contours or a corner plot")
+    parser = command("plot", "pictures", "draw a model's density, or a table model's draws beside real rows")
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="FILE", help="picture to write: .png, .svg, .pdf, ...")
-    add("--data", metavar="FILE", help="rows to draw with the density")
+    add("--data", metavar="FILE", help="real rows to draw with the model")
     add("--columns", type=_list, metavar="A,B", help="the model's columns to draw (default: all)")
     _add_running(parser, seed=False)
     _add_reading(parser)
@@ -198,3 +253,20 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--header", metavar="FILE", help="also write a header for C and C++")
     parser.add_argument("--fortran", metavar="FILE", help="also write a Fortran module, NAME_module")
     return root
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    arguments = (parser := build_parser()).parse_args(argv)
+    if "effort" not in arguments:
+        return arguments
+    parser.prog += " fit"
+    if arguments.model == "table":
+        if arguments.rounds is not None:
+            parser.error("--rounds is for the joint model; with --model table, use --effort")
+        return arguments
+    for flag in ("kinds", "periods", "effort", "date_order"):
+        if getattr(arguments, flag) is not None:
+            parser.error(f"--{flag.replace('_', '-')} needs --model table")
+    if any(isinstance(end, datetime.date) for _, ends in arguments.bounds or () for end in ends):
+        parser.error("a date in --bounds needs --model table")
+    return arguments

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from .arrays import from_numpy, strings, where
-from .cells import is_number
+from .cells import is_number, is_text
 from .layout import SPACE, Layout, Record, records
 from .output import note
 
@@ -54,7 +54,7 @@ def text_blocks(top: Iterable[str], text: TextIO, layout: Layout, label: str, si
         else:
             block, n_above = _irregular(list(io.StringIO(chunk, "")), chain(ahead, text), n_above, layout, label)
         if len(block.positions):
-            reasons = _remarks(block, layout) | (_totals(block) if is_last else {})
+            reasons = _remarks(block, layout) | (_totals(block, layout) if is_last else {})
             for reason in dict.fromkeys(reasons.values()):
                 lines = [block.positions[i] for i in reasons if reasons[i] == reason]
                 note(f"{label}: passed over {len(lines)} row(s) as {reason}, {places(lines)}")
@@ -122,7 +122,10 @@ def _remarks(block: Block, layout: Layout) -> dict[int, str]:
     is_alone = np.full(len(first), layout.width > 1)
     for column in block.cells[1:]:
         is_alone &= np.from_dlpack(pc.binary_length(column)) == 0
-    found = {}
+    found, most_words = {}, -1
+    if layout.is_mixed and is_alone.any():  # A lone cell is a note only if it is wordier than the rest of its column.
+        others = first.filter(from_numpy(~is_alone)).unique().to_pylist()
+        most_words = max((len(cell.split()) for cell in others if is_text(cell)), default=0 if others else 1 << 30)
     for i in where(pc.or_(suspects, from_numpy(is_alone))).tolist():
         row = block.row(i)
         if row in (layout.header, layout.units):
@@ -131,12 +134,17 @@ def _remarks(block: Block, layout: Layout) -> dict[int, str]:
             raise ValueError(
                 f"line {block.positions[i]} repeats the header in another order; reorder the columns below it"
             )
-        elif row[0].startswith("# ") or (is_alone[i] and row[0] and not is_number(row[0])):
+        elif row[0].startswith("# "):
+            found[i] = "a note"
+        elif is_alone[i] and layout.is_mixed:
+            if not row[0].strip() or (is_text(row[0]) and len(row[0].split()) > most_words):
+                found[i] = "a note" if row[0].strip() else "empty"
+        elif is_alone[i] and row[0] and not is_number(row[0]):
             found[i] = "a note"
     return found
 
 
-def _totals(block: Block) -> dict[int, str]:
+def _totals(block: Block, layout: Layout) -> dict[int, str]:
     """Find closing rows labelled "Total" or the like, unless that label is a category used further up."""
 
     def label(row: Iterable[str]) -> str:
@@ -144,5 +152,7 @@ def _totals(block: Block) -> dict[int, str]:
 
     last = {i: label(block.row(i)) for i in range(len(block.positions))[-_FOOTER_ROWS:]}
     found = {i: word for i, word in last.items() if word in _SUMMARIES}
+    if layout.is_mixed:  # Beside other text, such a word is a level.
+        found = {i: word for i, word in found.items() if sum(map(is_text, block.row(i))) == 1}
     labels = list(map(label, zip(*(column.to_pylist() for column in block.cells), strict=True))) if found else []
     return {i: f"a summary labelled {word!r}" for i, word in found.items() if labels.count(word) == 1}

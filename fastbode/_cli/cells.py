@@ -1,6 +1,7 @@
 """Numbers as people write them: either decimal mark, grouped digits, currency signs, gaps."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -24,6 +25,11 @@ def _grammar(mark: str, group: str) -> re.Pattern[str]:
 
 _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 _TO_PYTHON = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
+
+
+def loose(text: str) -> str:
+    """The same for names that differ only in case or spacing."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().lstrip("'").split())
 
 
 def is_missing(cell: str) -> bool:

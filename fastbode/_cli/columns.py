@@ -1,16 +1,15 @@
 """Choose the columns and rows of a table that a command uses."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .arrays import from_numpy
 from .blocks import Block, places
-from .cells import is_number
+from .cells import is_number, loose
 from .converter import Converter
 from .output import note
 from .sources import Table
@@ -27,10 +26,6 @@ class Numbers(NamedTuple):
 
 def same_names(names: Sequence[str], key: str) -> list[int]:
     """The columns named `key`, or failing that, so named up to case and spacing."""
-
-    def loose(name: str) -> str:
-        return " ".join(unicodedata.normalize("NFC", name).casefold().lstrip("'").split())
-
     found = [j for j, name in enumerate(names) if name == key]
     return found or [j for j, name in enumerate(names) if loose(name) == loose(key)]
 
@@ -44,13 +39,57 @@ def find_column(names: Sequence[str], key: str, where: str, advice: str = "") ->
         return found[0]
     if not advice and key.isdecimal() and int(key) < len(names):
         return int(key)
-    raise ValueError(f"{where} has no column {key!r}, only {_listed(names)}{advice}")
+    raise ValueError(f"{where} has no column {key!r}, only {listed(names)}{advice}")
 
 
 def find_columns(names: Sequence[str], keys: Sequence[str], where: str) -> list[int]:
     found = [find_column(names, key, where) for key in keys]
     if len(set(found)) < len(found):
         raise ValueError("--columns names a column twice")
+    return found
+
+
+def claim_columns(
+    table: Table, keys: Sequence[str] | None, weights: str | None, groups: str | None
+) -> tuple[list[int] | None, int | None, int | None]:
+    """The columns that --columns, --weights and --groups name."""
+    columns = find_columns(table.names, keys, table.label) if keys else None
+    roles = dict.fromkeys(columns or (), "--columns")
+
+    def claim(key: str | None, flag: str) -> int | None:
+        j = None if key is None else find_column(table.names, key, table.label)
+        if j is not None and roles.setdefault(j, flag) != flag:
+            raise ValueError(f"column {key!r} is in both {roles[j]} and {flag}")
+        return j
+
+    return columns, claim(weights, "--weights"), claim(groups, "--groups")
+
+
+def by_position(settings: Sequence[tuple[str, Any]], names: Sequence[str], flag: str) -> dict[int, Any]:
+    found = {find_column(names, key, f"{flag}: the model"): value for key, value in settings}
+    if len(found) < len(settings):
+        raise ValueError(f"{flag} names a column twice")
+    return found
+
+
+def read_resolution(settings: list[Any] | None, names: Sequence[str]) -> Any:
+    if settings is None or settings == ["auto"]:
+        return "auto"
+    if settings == ["none"]:
+        return None
+    if "auto" in settings or "none" in settings:
+        raise ValueError("--resolution takes auto, none or widths, not a mix of them")
+    return by_position(settings, names, "--resolution")
+
+
+def new_headings(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """Names for added columns, lengthened where they are taken."""
+    taken, found = set(names), []
+    for heading in wanted:
+        while heading in taken:
+            heading += "_new"
+        taken.add(heading)
+        found.append(heading)
     return found
 
 
@@ -63,14 +102,22 @@ def find_named(table: Table, names: Sequence[str], advice: str) -> list[int]:
     return found
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:70]) + (", ..." if len(names) > 70 else "")
 
 
 def read_numbers(
-    table: Table, columns: Sequence[int] | None = None, *, keep: int | None = None, labels: int | None = None
+    table: Table,
+    columns: Sequence[int] | None = None,
+    *,
+    keep: int | None = None,
+    labels: int | None = None,
+    advice: str = "",
 ) -> Numbers:
-    """Read the complete rows of `columns`, or of the columns that look like measurements plus `keep`."""
+    """Read the complete rows of `columns`, or of the columns that look like measurements plus `keep`.
+
+    `advice` ends each message about a column or a row that cannot be used.
+    """
     convert = Converter(table, range(len(table.names)) if columns is None else columns)
     parts = []
     texts: list[str] = []
@@ -82,7 +129,7 @@ def read_numbers(
         raise ValueError(f"{table.label} has no rows")
     values, positions = (np.concatenate(part) for part in zip(*parts, strict=True))
     if columns is None:
-        columns = _measurements(table, values, convert, keep, labels)
+        columns = _measurements(table, values, convert, keep, labels, advice)
         values = values[:, columns]
     filled = table.filled_names
     names = [filled[j] for j in columns]
@@ -94,21 +141,21 @@ def read_numbers(
             fix = "check --decimal" if is_number(cell) and re.search("[.,]", cell) else "name it with --missing"
             raise ValueError(
                 f"{table.label}: {convert.describe_text(j)}, which is not a number; "
-                f"{fix}, or leave the column out with --columns"
+                f"{fix}, or leave the column out with --columns{advice}"
             )
         if names.count(name) > 1:
             raise ValueError(f"{table.label} has several columns named {name!r}; choose with --columns")
     complete = np.isfinite(values).all(axis=1)
     if not complete.any():
-        raise ValueError(f"{table.label}: no row has a number in each of {_listed(names)}; see --columns")
+        raise ValueError(f"{table.label}: no row has a number in each of {listed(names)}; see --columns{advice}")
     skipped = positions[~complete]
-    detail = f" without a finite number in each, {places(skipped, table.unit)}" if len(skipped) else ""
-    note(f"{table.label}: using {_listed(names)}; {complete.sum()} rows, skipped {len(skipped)}{detail}")
+    detail = f" without a finite number in each, {places(skipped, table.unit)}{advice}" if len(skipped) else ""
+    note(f"{table.label}: using {listed(names)}; {complete.sum()} rows, skipped {len(skipped)}{detail}")
     return Numbers(values[complete], names, positions[complete], list(compress(texts, complete)))
 
 
 def _measurements(
-    table: Table, values: np.ndarray, convert: Converter, keep: int | None, labels: int | None
+    table: Table, values: np.ndarray, convert: Converter, keep: int | None, labels: int | None, advice: str
 ) -> list[int]:
     counts = np.isfinite(values).sum(axis=0)
 
@@ -129,11 +176,11 @@ def _measurements(
 
     objections = {j: why for j in range(len(table.names)) if j not in (keep, labels) and (why := objection(j))}
     filled = table.filled_names
-    left_out = _listed([f"{filled[j]} ({why})" for j, why in objections.items()])
+    left_out = listed([f"{filled[j]} ({why})" for j, why in objections.items()])
     if len(objections) + (labels is not None) == len(table.names):
-        raise ValueError(f"{table.label} has no column to fit: {left_out}; check --delimiter, or use --columns")
+        raise ValueError(f"{table.label} has no column to fit: {left_out}; check --delimiter, or use --columns{advice}")
     if objections:
-        note(f"{table.label}: leaving out {left_out}; --columns overrides this")
+        note(f"{table.label}: leaving out {left_out}; --columns overrides this{advice}")
     return [j for j in range(len(table.names)) if j not in objections and j != labels]
 
 

@@ -2,60 +2,52 @@
 
 import os
 import sys
-from argparse import Namespace
+from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .arrays import from_numpy
-from .columns import Numbers, find_column, find_columns, match_columns, read_numbers, same_names, stream_numbers
+from .columns import (
+    Numbers,
+    by_position,
+    claim_columns,
+    find_column,
+    match_columns,
+    new_headings,
+    read_numbers,
+    read_resolution,
+    same_names,
+    stream_numbers,
+)
 from .output import check_output, note, open_output, printable
-from .sources import ReadOptions, Table, default_names, open_table
+from .sources import Table, default_names, open_table, read_options
 from .writer import write_csv
 
 if TYPE_CHECKING:
-    from fastbode import Density
+    from fastbode import Density, TableDensity
 
+_TABLE_ADVICE = "; --model table takes text, dates and gaps"
 _SAMPLE_ROWS = 1 << 18
 
 
-def read_options(arguments: Namespace) -> ReadOptions:
-    return ReadOptions(*(getattr(arguments, field) for field in ReadOptions._fields))
+def load_model(arguments: Namespace) -> "Density | TableDensity":
+    from fastbode import load
+
+    return load(arguments.model).to(arguments.device, arguments.jobs)
 
 
-def _joint_model(path: str) -> "Density":
-    from fastbode import Density, load
-
-    if not isinstance(density := load(path), Density):
-        raise ValueError(f"{path} holds a table model, which the commands do not take; open it with fastbode.load")
-    return density
-
-
-def load_model(arguments: Namespace) -> "Density":
-    return _joint_model(arguments.model).to(arguments.device, arguments.jobs)
+def refuse_table_flags(arguments: Namespace) -> None:
+    for name in ("p_values", "explain", "date_order"):
+        if getattr(arguments, name, None):
+            flag = f"--{name.replace('_', '-')}"
+            raise ValueError(f"{arguments.model} holds a joint model; {flag} needs one fitted with --model table")
 
 
 def column_names(density: "Density") -> list[str]:
     return list(density.columns or default_names(density.dim))
-
-
-def _by_position(settings: Sequence[tuple[str, Any]], names: Sequence[str], flag: str) -> dict[int, Any]:
-    found = {find_column(names, key, f"{flag}: the model"): value for key, value in settings}
-    if len(found) < len(settings):
-        raise ValueError(f"{flag} names a column twice")
-    return found
-
-
-def _resolution(settings: list[Any] | None, names: Sequence[str]) -> Any:
-    if settings is None or settings == ["auto"]:
-        return "auto"
-    if settings == ["none"]:
-        return None
-    if "auto" in settings or "none" in settings:
-        raise ValueError("--resolution takes auto, none or widths, not a mix of them")
-    return _by_position(settings, names, "--resolution")
 
 
 class _Rows(NamedTuple):
@@ -64,10 +56,12 @@ class _Rows(NamedTuple):
     weights: np.ndarray | None
 
 
-def _read_rows(table: Table, columns: list[int] | None, weight: int | None, labels: int | None = None) -> _Rows:
+def _read_rows(
+    table: Table, columns: list[int] | None, weight: int | None, labels: int | None = None, advice: str = ""
+) -> _Rows:
     if weight is None:
-        return _Rows(table, read_numbers(table, columns, labels=labels), None)
-    numbers = read_numbers(table, columns and [*columns, weight], keep=weight, labels=labels)
+        return _Rows(table, read_numbers(table, columns, labels=labels, advice=advice), None)
+    numbers = read_numbers(table, columns and [*columns, weight], keep=weight, labels=labels, advice=advice)
     k = numbers.names.index(table.filled_names[weight])
     name, weights = numbers.names.pop(k), numbers.values[:, k]
     note(f"{table.label}: weighting the rows by {name}")
@@ -96,16 +90,8 @@ def _check_bounds(rows: _Rows, bounds: dict[int, Any]) -> None:
 
 def _read_training(arguments: Namespace) -> _Rows:
     with open_table(arguments.data, read_options(arguments)) as table:
-        columns = find_columns(table.names, arguments.columns, table.label) if arguments.columns else None
-        roles = dict.fromkeys(columns or (), "--columns")
-
-        def claim(key: str | None, flag: str) -> int | None:
-            j = None if key is None else find_column(table.names, key, table.label)
-            if j is not None and roles.setdefault(j, flag) != flag:
-                raise ValueError(f"column {key!r} is in both {roles[j]} and {flag}")
-            return j
-
-        return _read_rows(table, columns, claim(arguments.weights, "--weights"), claim(arguments.groups, "--groups"))
+        columns = claim_columns(table, arguments.columns, arguments.weights, arguments.groups)
+        return _read_rows(table, *columns, _TABLE_ADVICE)
 
 
 def _read_validation(arguments: Namespace, names: Sequence[str], training: Table) -> _Rows:
@@ -137,10 +123,14 @@ def fit(arguments: Namespace) -> None:
     if arguments.output == "-":
         raise ValueError("a model cannot go to standard output; give -o a file name")
     check_output(arguments.output, arguments.data, arguments.validation)
+    if arguments.model == "table":
+        from . import table_commands
+
+        return table_commands.fit(arguments)
     training = _read_training(arguments)
     table, names = training.table, training.numbers.names
-    bounds = _by_position(arguments.bounds or [], names, "--bounds")
-    resolution = _resolution(arguments.resolution, names)
+    bounds = by_position(arguments.bounds or [], names, "--bounds")
+    resolution = read_resolution(arguments.resolution, names)
     held_out = _read_validation(arguments, names, table) if arguments.validation else None
     for rows in filter(None, (training, held_out)):
         _check_bounds(rows, bounds)
@@ -186,7 +176,13 @@ def _name(key: str | int, names: Sequence[str]) -> str:
 
 def score(arguments: Namespace) -> None:
     check_output(arguments.output, arguments.model, arguments.data)
-    density = load_model(arguments)
+    from fastbode import Density
+
+    if not isinstance(density := load_model(arguments), Density):
+        from . import questions
+
+        return questions.score(density, arguments)
+    refuse_table_flags(arguments)
     n_rows = n_scored = 0
 
     def scored(table: Table, columns: Sequence[int]) -> Iterator[list[Any]]:
@@ -201,19 +197,29 @@ def score(arguments: Namespace) -> None:
 
     with open_table(arguments.data, read_options(arguments)) as table, open_output(arguments.output) as file:
         table, columns = match_columns(table, density.columns, density.dim, arguments.columns)
-        heading = "log_density"
-        while heading in table.names:
-            heading += "_new"
-        write_csv(file, [*table.names, heading], scored(table, columns))
+        write_csv(file, [*table.names, *new_headings(table.names, ["log_density"])], scored(table, columns))
     used = ", ".join(table.names[j] for j in columns)
     note(f"{table.label}: using {used}; scored {n_scored} rows, left {n_rows - n_scored} without a score")
 
 
+def _condition(item: str) -> tuple[str, float]:
+    name, _, value = item.rpartition("=")
+    with suppress(ValueError):
+        if np.isfinite(float(value)):
+            return name.strip(), float(value)
+    raise ArgumentTypeError(f"--given: a joint model expects COLUMN=NUMBER, not {item!r}")
+
+
 def sample(arguments: Namespace) -> None:
     check_output(arguments.output, arguments.model)
-    density = load_model(arguments)
+    from fastbode import Density
+
+    if not isinstance(density := load_model(arguments), Density):
+        from . import table_commands
+
+        return table_commands.sample(density, arguments)
     names = column_names(density)
-    given = _by_position(arguments.given or [], names, "--given")
+    given = by_position(list(map(_condition, arguments.given or [])), names, "--given")
     free = [j for j in range(len(names)) if j not in given]
     if not free:
         raise ValueError("--given fixes every column; leave at least one to draw")
@@ -234,8 +240,7 @@ def sample(arguments: Namespace) -> None:
         write_csv(file, names, drawn())
 
 
-def info(arguments: Namespace) -> None:
-    density = _joint_model(arguments.model)
+def _facts(density: "Density") -> list[tuple[str, str]]:
     names = column_names(density)
     bounds = [
         f"{_name(key, names)}=" + ":".join("" if side is None else f"{side:.12g}" for side in sides)
@@ -252,12 +257,25 @@ def info(arguments: Namespace) -> None:
     ]
     for number, (alpha, network) in enumerate(zip(density.alphas, density.networks, strict=True), 1):
         facts.append((f"round {number}", f"{alpha:.3f} x {network!r}"))
+    return facts
+
+
+def info(arguments: Namespace) -> None:
+    from fastbode import Density, load
+
+    if isinstance(density := load(arguments.model), Density):
+        facts = _facts(density)
+    else:
+        from . import table_commands
+
+        facts = table_commands.facts(density)
     for label, fact in facts:
         encoding = sys.stdout.encoding or "utf-8"
         print(f"{label:<10}{printable(fact)}".encode(encoding, "backslashreplace").decode(encoding))
 
 
 def export_c(arguments: Namespace) -> None:
+    from fastbode import load
     from fastbode.embed import to_c
 
     paths = {"source": "-" if arguments.output is None else arguments.output}
@@ -266,7 +284,7 @@ def export_c(arguments: Namespace) -> None:
         check_output(path, arguments.model, flag="-o" if part == "source" else f"--{part}")
     if len(set(map(os.path.realpath, paths.values()))) < len(paths):
         raise ValueError("-o, --header and --fortran must each name a file of its own")
-    density = _joint_model(arguments.model)
+    density = load(arguments.model)
     texts = {path: to_c(density, arguments.name, part=part) for part, path in paths.items()}
     with ExitStack() as files:  # none is replaced until all are written
         for path, text in texts.items():

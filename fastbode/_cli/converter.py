@@ -25,6 +25,7 @@ class Converter:
         self.n_texts = dict.fromkeys(columns, 0)
         self.first_text: dict[int, tuple[int, str]] = {}
         self.doubts: dict[int, str] = {}
+        self.strays: dict[int, np.ndarray] = {}  # The last block's rows that hold text.
         self._marks = {j: "." if j in table.typed else table.options.decimal for j in range(len(table.names))}
         self._missing = {cell.strip() for cell in table.options.missing}
         self._trailing: set[int] = set()  # Columns that write the minus sign last.
@@ -43,6 +44,10 @@ class Converter:
             if self._missing:
                 values[np.isin(values[:, k], self._sentinels(self.table.options.decimal or mark)), k] = np.nan
         return values
+
+    def mark(self, j: int) -> str:
+        """The decimal mark to write in a column: its own so far, else that of the other columns."""
+        return self._marks[j] or ("," if {*self._marks.values()} - {None} == {","} else ".")
 
     def describe_text(self, j: int) -> str:
         position, cell = self.first_text[j]
@@ -79,6 +84,7 @@ class Converter:
 
     def _parse(self, j: int, cells: pa.Array, positions: np.ndarray, mark: str) -> np.ndarray:
         """Arrow converts the plain numbers, and `parse_number` each other spelling once."""
+        self.strays[j] = np.empty(0, np.intp)
         if mark == "." and (values := plain_floats(cells)) is not None:
             return values
         is_plain = pc.match_substring_regex(cells, rf"^-?\d+([{mark}]\d*)?([eE][+-]?\d+)?$")
@@ -95,6 +101,6 @@ class Converter:
         values[odd] = np.array([parsed[cell] for cell in others], float)
         texts = {cell for cell, value in parsed.items() if value is None and not is_missing(cell)}
         if found := [k for k, cell in enumerate(others) if cell in texts and cell.strip() not in self._missing]:
-            self.n_texts[j] += len(found)
+            self.n_texts[j], self.strays[j] = self.n_texts[j] + len(found), odd[found]
             self.first_text.setdefault(j, (positions[odd[found[0]]], others[found[0]]))
         return values

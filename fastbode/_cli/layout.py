@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from .cells import is_missing, is_number, is_text
+from .cells import is_missing, is_number, is_text, loose
 
 SPACE = " "
 _DELIMITERS = ("\t", ";", "|", ",")
@@ -26,6 +26,7 @@ class Layout(NamedTuple):
     width: int
     n_lines_above: int  # Lines before the first row: titles, comments and the header.
     units: list[str] | None = None  # A row of words right under the header.
+    is_mixed: bool = False  # A row may be all text and gaps.
 
 
 def records(lines: Iterable[str], delimiter: str, *, offset: int = 0, strict: bool = False) -> Iterator[Record]:
@@ -45,8 +46,18 @@ def records(lines: Iterable[str], delimiter: str, *, offset: int = 0, strict: bo
             ) from None
 
 
-def find_layout(lines: Sequence[str], delimiter: str | None, header_line: int | None) -> Layout:
+def find_layout(
+    lines: Sequence[str], delimiter: str | None, header_line: int | None, is_mixed: bool, names: Sequence[str]
+) -> Layout:
     """Describe the table that starts with `lines`, guessing whichever of the two settings is None."""
+    if header_line is None and names:
+        wanted = set(map(loose, names))
+        counts = [len(wanted.intersection(map(loose, re.split(r'[,;|\t"]', line)))) for line in lines[:200]]
+        header_line = 1 + counts.index(max(counts)) if 2 * max(counts) > len(wanted) else None
+    return _find_layout(lines, delimiter, header_line, is_mixed)._replace(is_mixed=is_mixed)
+
+
+def _find_layout(lines: Sequence[str], delimiter: str | None, header_line: int | None, is_mixed: bool) -> Layout:
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0])  # Excel's own convention.
     if declared:
         delimiter, lines = delimiter or declared[1], ["\n", *lines[1:]]
@@ -54,7 +65,7 @@ def find_layout(lines: Sequence[str], delimiter: str | None, header_line: int | 
         if header_line > len(lines) or not lines[header_line - 1].strip():
             raise ValueError(f"--header-line {header_line} names an empty line, or one past the table's top")
         lines = ["\n"] * (header_line - 1) + list(lines[header_line - 1 :])
-    delimiter = delimiter or _guess_delimiter(lines[(header_line or 1) - 1 :][:200])
+    delimiter = delimiter or _guess_delimiter(lines[(header_line or 1) - 1 :][:200], is_mixed)
     rows = _filled(records(lines, delimiter))
     rows = [row._replace(is_comment=lines[row.line - 1].lstrip().startswith("#")) for row in rows]
     if not rows:
@@ -67,7 +78,10 @@ def find_layout(lines: Sequence[str], delimiter: str | None, header_line: int | 
     first = next((i for i, row in enumerate(rows) if _is_data(row, numeric)), None)
     if first is None:
         if header_line is None:
-            return _under_header(rows[0], rows[1:], numeric, delimiter)
+            # With no numbers to go by, a title is told by its few cells.
+            sizes = [0 if row.is_comment else sum(map(bool, row.cells)) for row in rows] if is_mixed else [0]
+            top = next((i for i, size in enumerate(sizes) if size >= max(max(sizes) - 1, 2)), 0)
+            return _under_header(rows[top], rows[top + 1 :], numeric, delimiter)
         first = 0
     above, body = rows[:first], rows[first:]
     if header_line is None:
@@ -102,7 +116,7 @@ def _lacks_row_name_heading(rows: Sequence[Record]) -> bool:
     return labelled and all(is_number(row.cells[-1]) for row in body[:1]) and header[0] != "#"
 
 
-def _guess_delimiter(lines: Sequence[str]) -> str:
+def _guess_delimiter(lines: Sequence[str], is_mixed: bool) -> str:
     """Pick the delimiter that leaves the most digits inside well-formed numbers."""
 
     def merit(delimiter: str) -> tuple[int, bool, int]:
@@ -116,6 +130,8 @@ def _guess_delimiter(lines: Sequence[str]) -> str:
     best = max(merits, key=merits.__getitem__)
     # Blanks also part the words of text cells, so they must win clearly.
     spaced, (digits, _, width) = merit(SPACE), merits[best]
+    if is_mixed and digits == 0 and width > 1:
+        return best
     all_digits = sum(sum(map(str.isdigit, line)) for line in lines)
     if spaced > merits[best] and (width == 1 or digits == 0 or digits < spaced[0] == all_digits):
         return SPACE if spaced[0] else best

@@ -8,7 +8,8 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Container, Iterable, Iterator, Sequence
+from argparse import Namespace
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from itertools import chain, islice
@@ -40,6 +41,13 @@ class ReadOptions(NamedTuple):
     header_line: int | None = None
     missing: Sequence[str] = ()
     sheet: str | None = None
+    date_order: str | None = None
+    is_mixed: bool = False  # Text is data too, as it is for the table model.
+    names: Sequence[str] = ()  # A model's, which show the header's line.
+
+
+def read_options(arguments: Namespace) -> ReadOptions:
+    return ReadOptions(**{key: value for key, value in vars(arguments).items() if key in ReadOptions._fields})
 
 
 class Table(NamedTuple):
@@ -50,6 +58,11 @@ class Table(NamedTuple):
     options: ReadOptions
     unit: str = "row"
     typed: Container[int] = ()  # Columns stored as numbers, whose cells have a point whatever --decimal says.
+    declared: Mapping[int, pa.DataType] = {}  # The types that the format records.
+
+    @property
+    def is_delimited(self) -> bool:
+        return self.unit == "line" and not self.typed
 
     @property
     def filled_names(self) -> list[str]:
@@ -149,7 +162,7 @@ def _text(text: TextIO, label: str, options: ReadOptions) -> Table:
         raise ValueError("the file is empty")
     if next((line for line in map(str.strip, top) if line[:1] not in "%"), "").lower().startswith("@relation"):
         return _arff(chain(top, text), label, options)
-    layout = find_layout(top, options.delimiter, options.header_line)
+    layout = find_layout(top, options.delimiter, options.header_line, options.is_mixed, options.names)
     above = layout.n_lines_above
     if above > (layout.header is not None):
         note(f"{label}: the rows start at line {above + 1}")
@@ -159,7 +172,7 @@ def _text(text: TextIO, label: str, options: ReadOptions) -> Table:
 
 
 def _arff(lines: Iterable[str], label: str, options: ReadOptions) -> Table:
-    arff, number = _extra("arff", "an .arff file"), 0
+    arff, number, nominal = _extra("arff", "an .arff file"), 0, list[int]()
     # The library has no dates and would truncate integers, so it is told that every plain attribute is text.
     attribute = re.compile(r"""^\s*@attribute\s+('.*?'|".*?"|\S+)\s+(?:numeric|real|integer|date|string)\b.*""", re.I)
 
@@ -171,6 +184,7 @@ def _arff(lines: Iterable[str], label: str, options: ReadOptions) -> Table:
     def rows() -> Iterator[Record]:
         try:
             content = arff.load(counted(), return_type=arff.DENSE_GEN)
+            nominal.extend(j for j, (_, kind) in enumerate(content["attributes"]) if isinstance(kind, list))
             for row in chain([[name for name, _ in content["attributes"]]], content["data"]):
                 yield Record(number, number, [cell or "" for cell in row])
         except arff.ArffException as error:
@@ -179,7 +193,8 @@ def _arff(lines: Iterable[str], label: str, options: ReadOptions) -> Table:
 
     names = next(body := rows()).cells
     batches = iter(lambda: list(islice(body, _block_rows(len(names)))), [])
-    return Table(label, names, True, map(from_records, batches), options, "line", range(len(names)))
+    declared = dict.fromkeys(nominal, pa.dictionary(pa.int32(), pa.string()))
+    return Table(label, names, True, map(from_records, batches), options, "line", range(len(names)), declared)
 
 
 def _workbook(path: str, label: str, options: ReadOptions) -> Table:
@@ -226,8 +241,8 @@ def _npy(path: str, label: str, options: ReadOptions) -> Table:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
     except Exception as error:
         raise ValueError(f"not a readable array of numbers ({error})") from None
-    fields = array.dtype.names
-    if array.ndim not in ((1,) if fields else (1, 2)) or not (fields or array.dtype.kind in "biuf"):
+    fields, kinds = array.dtype.names, "biufUSM" if options.is_mixed else "biuf"
+    if array.ndim not in ((1,) if fields else (1, 2)) or not (fields or array.dtype.kind in kinds):
         raise ValueError(f"expected rows of real numbers, not {array.dtype} with shape {array.shape}")
     columns = [array[field] for field in fields] if fields else list(np.atleast_2d(array.T))
     names, size = list(fields or default_names(len(columns))), _block_rows(len(columns))
@@ -235,6 +250,8 @@ def _npy(path: str, label: str, options: ReadOptions) -> Table:
     def convert(part: np.ndarray) -> pa.Array:
         if part.ndim == 1 and part.dtype.kind in "iuf":
             return from_numpy(part.astype(float) if part.dtype.kind == "f" else part)
+        if part.ndim == 1 and part.dtype.kind in "SM" and options.is_mixed:
+            return strings(part.astype(str).tolist())
         return strings(map(str, part.tolist()))
 
     batches = ([convert(column[i : i + size]) for column in columns] for i in range(0, array.size and len(array), size))
@@ -248,7 +265,9 @@ def _parquet(path: str, label: str, options: ReadOptions) -> Table:
     schema = source.schema_arrow
     batches = (batch.columns for batch in source.iter_batches(_block_rows(len(schema)), use_threads=False))
     typed = {j for j, field in enumerate(schema) if "string" not in str(field.type)}
-    return Table(label, schema.names, True, _numbered(batches), options, typed=typed)
+    return Table(
+        label, schema.names, True, _numbered(batches), options, typed=typed, declared=dict(enumerate(schema.types))
+    )
 
 
 _BINARY_FORMATS = {b"PAR1\x15": _parquet, b"\x93NUMPY": _npy, b"PK\x03\x04": _workbook, b"\xd0\xcf\x11\xe0": _workbook}

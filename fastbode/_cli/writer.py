@@ -1,6 +1,6 @@
 """Write columns as CSV that is safe to open in a spreadsheet."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO
@@ -22,7 +22,7 @@ def _as_text(cell: str) -> str:
     return cell if is_harmless else "'" + cell
 
 
-def _defused(cells: pa.Array) -> pa.Array:
+def defused(cells: pa.Array) -> pa.Array:
     if plain_floats(cells) is not None:
         return cells
     signed = pc.match_substring_regex(cells, r"^[\s\pZ\x0b\x1c-\x1f\x85]*[=+@-]")
@@ -34,24 +34,31 @@ def _quoted(cells: pa.Array, pattern: str = r'[",\r\n]') -> pa.Array:
     return pc.if_else(pc.match_substring_regex(cells, pattern), wrapped, cells)
 
 
-def _lines(columns: Sequence[pa.Array]) -> pa.Buffer:
-    cells = [_defused(column) if column.type == pa.string() else spelled(column) for column in columns]
-    with suppress(pa.ArrowInvalid):  # Arrow quotes all text or none, and refuses none if some cell needs it.
-        batch, sink = pa.RecordBatch.from_arrays(cells, [""] * len(cells)), pa.BufferOutputStream()
-        csv.write_csv(batch, sink, csv.WriteOptions(include_header=False, quoting_style="none"))
-        return sink.getvalue()
-    lines = pc.binary_join_element_wise(pc.binary_join_element_wise(*map(_quoted, cells), _COMMA), _NOTHING, _NEWLINE)
+def _lines(columns: Sequence[pa.Array], guard: Callable[[pa.Array], pa.Array]) -> pa.Buffer:
+    cells = [guard(column) if column.type == pa.string() else spelled(column) for column in columns]
+    if len(cells) == 1:  # Other readers skip a blank line, so a lone gap is quoted.
+        rows = _quoted(cells[0], r'[",\r\n]|^$')
+    else:
+        with suppress(pa.ArrowInvalid):  # Arrow quotes all text or none, and refuses none if some cell needs it.
+            batch, sink = pa.RecordBatch.from_arrays(cells, [""] * len(cells)), pa.BufferOutputStream()
+            csv.write_csv(batch, sink, csv.WriteOptions(include_header=False, quoting_style="none"))
+            return sink.getvalue()
+        rows = pc.binary_join_element_wise(*map(_quoted, cells), _COMMA)
+    lines = pc.binary_join_element_wise(rows, _NOTHING, _NEWLINE)
     return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
 
 
-def write_csv(file: IO[bytes], names: Sequence[str], blocks: Iterable[Sequence[pa.Array]]) -> None:
+def write_csv(
+    file: IO[bytes], names: Sequence[str], blocks: Iterable[Sequence[pa.Array]], *, defuses: bool = True
+) -> None:
     """Write UTF-8 lines, each ended by a line feed. Each block is formatted while the next is made."""
+    guard = defused if defuses else lambda cells: cells
     # Quotes also keep a name from being read back as a comment, or a lone name as several.
-    header = _quoted(_defused(strings(names)), r'[",;|\t\r\n]|^#' if len(names) == 1 else r'[",\r\n]|^# ')
+    header = _quoted(guard(strings(names)), r'[",;|\t\r\n]|^#' if len(names) == 1 else r'[",\r\n]|^# ')
     with ThreadPoolExecutor(1) as pool:
         # Nothing is written before the first block is made, so that an early error leaves no output.
         pending = pool.submit(str.encode, ",".join(header.to_pylist()) + "\n")
         for columns in blocks:
-            ready, pending = pending, pool.submit(_lines, columns)
+            ready, pending = pending, pool.submit(_lines, columns, guard)
             file.write(ready.result())
         file.write(pending.result())

@@ -34,20 +34,6 @@ def model(data):
     return path
 
 
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words, status=0):
-        capsys.readouterr()
-        result = main(list(map(str, words)))
-        said = capsys.readouterr()
-        assert result == status, said.err
-        return said
-
-    return run
-
-
 def parsed(text):
     return list(csv.reader(io.StringIO(text)))
 
@@ -150,15 +136,17 @@ def test_plot_draws_any_number_of_columns(run, model, data, tmp_path, columns):
 
 
 @pytest.mark.parametrize("has_matplotlib", [True, False])
-def test_demo_compares_three_methods(run, tmp_path, monkeypatch, has_matplotlib):
+def test_demo_compares_both_models_with_their_peers(run, tmp_path, monkeypatch, has_matplotlib):
     if has_matplotlib:
         pytest.importorskip("matplotlib")
     else:
         monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     said = run("demo")
     losses = dict(line.strip().rsplit(None, 1) for line in said.out.splitlines() if line.startswith("  "))
-    assert list(losses) == ["fastbode", "Gaussian mixture", "KDE"]
-    assert min(losses, key=lambda name: float(losses[name])) == "fastbode"
+    assert list(losses) == ["table model", "joint model", "Gaussian mixture", "KDE"]
+    table, joint, *peers = map(float, losses.values())
+    assert max(table, joint) < min(peers)
+    assert "90% intervals for depth" in said.out
     assert (tmp_path / "fastbode-demo.png").exists() == has_matplotlib
     assert ("pip install matplotlib" in said.err) != has_matplotlib
 

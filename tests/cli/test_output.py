@@ -40,7 +40,7 @@ def test_a_note_is_one_printable_line(capsys):
         ("fit data.csv -o old --bounds a=1", 2, "COLUMN=LOW:HIGH"),
         ("fit data.csv -o old --rounds -1", 2, "whole number"),
         ("fit data.csv -o old --encoding klingon", 2, "unknown encoding"),
-        ("sample old -n 5 --given a=nan", 2, "COLUMN=NUMBER"),
+        ("sample old -n 5 --given a", 2, "COLUMN=VALUE"),
         ("fit absent.csv -o old", 1, "absent.csv: No such file"),
         ("fit data.csv -o data.csv", 1, "also an input"),
         ("fit data.csv -o absent/model", 1, "no such folder"),

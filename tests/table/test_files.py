@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastbode
-from fastbode._cli import main
 from fastbode._files import archive
 
 from .conftest import SETTINGS, customers, mixed_table
@@ -67,8 +66,3 @@ def test_a_damaged_array_is_refused_despite_its_checksum(name, tmp_path):
         np.savez(tmp_path / "model.npz", **arrays | {"checksum": archive.checksum(arrays)})
         with pytest.raises(ValueError, match="damaged"):
             fastbode.load(tmp_path / "model.npz")
-
-
-def test_the_commands_say_that_they_take_only_the_joint_model(capsys):
-    assert main(["info", str(FIXTURE)]) != 0
-    assert "holds a table model" in capsys.readouterr().err
