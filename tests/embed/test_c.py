@@ -123,6 +123,13 @@ def test_a_batch_keeps_its_accuracy_at_narrow_components_and_far_points(flags):
     )
 
 
+def test_rows_whose_distance_overflows_float32():
+    model = Density(random_mixture(rng := np.random.default_rng(0), 3, 9, 3.0), [], [])
+    x = rng.normal(size=(200, 3)) * 10.0 ** rng.choice([0, 14, 19, 30, 39, 100], (200, 1))
+    expected = reference.log_base(model.base, x)
+    np.testing.assert_allclose(batch(library(model, "-O0"), x), expected, rtol=2e-6, atol=2e-4)
+
+
 @pytest.mark.parametrize("kind", ["bounded", "base alone", "wide", "past the stack"])
 def test_draws_match_the_reference(kind):
     check_draws(density(kind), library(density(kind)))

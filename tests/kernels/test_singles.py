@@ -54,6 +54,17 @@ def test_scores_and_gradients_near_and_far(dim, width, offset, thinness, df):
     assert (errors < 2e-3 * (np.abs(slopes).max(axis=1) + 1 / (width * thinness))).all()
 
 
+@pytest.mark.parametrize("df", [0.5, 3.0, np.inf])
+@pytest.mark.parametrize("dim", [1, 3])
+def test_rows_whose_distance_overflows_float32(dim, df):
+    rng = np.random.default_rng(0)
+    base = random_mixture(rng, dim, 9, df)
+    x = rng.normal(size=(200, dim)) * 10.0 ** rng.choice([0, 6, 18, 19, 20, 30, 38, 39, 40, 100], (200, 1))
+    (scores, slopes), density = exact(base, x), Density(base, [], [])
+    assert_allclose(density.logpdf(x), scores, 1e-6, 5e-4)
+    assert (np.abs(density.grad_logpdf(x) - slopes).max(axis=1) < 2e-3 * np.abs(slopes).max(axis=1)).all()
+
+
 def test_em_passes_over_far_components_with_next_to_no_change():
     rng = np.random.default_rng(0)
     base = awkward(rng, 2, 60, 0.05, 0, 1, [30, np.inf])

@@ -148,7 +148,8 @@ class Mixture:
                     force = terms.lanes(index, 0, width=WIDE)
                     self.singles.add_slopes(first + index, self._white.row(index), force, self._slopes)
         # A logarithm of NaN would look like a number.
-        self.totals[at], self._tops[at] = select(total > 2.0**-120, log2(total), -math.inf), top
+        is_sound = (total > 2.0**-120) & self.singles.are_near(at)
+        self.totals[at], self._tops[at] = select(is_sound, log2(total), -math.inf), top
         for column in loop(self.dim) if with_slopes else ():
             self._slopes[column, 0] = self._slopes.lanes(column, 0, width=WIDE) / total
 

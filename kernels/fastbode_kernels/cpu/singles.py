@@ -28,7 +28,7 @@ from ..simd import (
     sqrt,
     when,
 )
-from .tiles import TILE, each_vector, fill, tile
+from .tiles import TILE, each_vector, fill, strip, tile
 
 LOG2_E = 1 / math.log(2)
 HEIGHT, TAIL_POWER, _ENTRIES = range(3)  # the start of a component's row
@@ -38,6 +38,7 @@ _FEWEST = 8  # components; a smaller mixture is cheap in float64
 # the largest error over 120,000 rows of thin and narrow Gaussians, out to 8 deviations, is 3e-4 nats.
 _MOST_CANCELLING = 400.0
 _MOST_POWER = 400.0  # times the 6e-8 by which 1 + distance is rounded
+_FURTHEST = 1e6  # of a scaled row: times a tame component's entries, up to about 1e12, its square still fits float32
 
 
 class Singles:
@@ -50,6 +51,7 @@ class Singles:
         self.order = scratch(I64, self.size)
         self.table = scratch(F32, self.size, _ENTRIES + 4 * self._n_blocks * (self.dim + 1))
         self.centre, self.scale, self._z = scratch(F64, self.dim), scratch(F64, self.dim), tile(F32, self.dim)
+        self._sizes = strip(F32)
         kinds, place, self.ends = scratch(I64, self.size), Variable(0), []
         self._find_centre()
         for component in loop(self.size):
@@ -118,9 +120,16 @@ class Singles:
             entries[place >> 2, 0, place & 3] = offset.to(F32)
 
     def load(self, points: Array, count: Value) -> None:
+        fill(self._sizes, count, 0.0)
         for column in loop(self.dim):
             for at in each_vector(count):
-                self._z[column, at] = ((points.lanes(column, at) - self.centre[column]) * self.scale[column]).to(F32)
+                z = ((points.lanes(column, at) - self.centre[column]) * self.scale[column]).to(F32)
+                self._z[column, at] = z
+                self._sizes.add(at, abs(z))
+
+    def are_near(self, at: Value) -> Value:
+        """For WIDE of the loaded rows. The distances of the others may overflow, and mean nothing."""
+        return self._sizes.lanes(at, width=WIDE) < _FURTHEST
 
     def _each_block(self) -> Iterator[tuple[Operand, Operand, int]]:
         """Each block's number, its first row, and its height."""
