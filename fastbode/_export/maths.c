@@ -34,10 +34,14 @@
 #endif
 typedef float Lanes[TILE] ALIGNED_LANES;
 typedef double WideLanes[TILE] ALIGNED_LANES;
+#if TILE <= 16 && __GNUC__ >= 8 && !defined __clang__
+#define EACH_LANE _Pragma("GCC unroll 1") for (int lane = 0; lane < TILE; lane++)
+#else
 #define EACH_LANE for (int lane = 0; lane < TILE; lane++)
+#endif
 
 /* Before a short loop across lanes. At -O2, GCC would keep its few vectors in memory. */
-#if __GNUC__ >= 8 && !defined __clang__
+#if TILE > 16 && __GNUC__ >= 8 && !defined __clang__
 #define IN_REGISTERS _Pragma("GCC unroll 16")
 #else
 #define IN_REGISTERS

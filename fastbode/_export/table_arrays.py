@@ -71,7 +71,7 @@ def _listed(out: _Writer, margin: Margin, scores: Floats | None) -> dict[str, An
             np.nextafter(values[1:] / 2 + values[:-1] / 2, math.inf)[: len(values) * (not margin.is_category)]
         ),
         "unit": margin.column.step or (len(values) and np.ptp(values) / len(values)) or 1.0,
-        "states": out.rows(layout.State(margin.state_shares, own_scores, *spans)),
+        "states": out.rows(layout.State(own_scores, *spans)),
         "seen": out.values(np.r_[values[seen], 0]),
         "seen_ends": out.edges(totals[1:]),
     }
@@ -108,11 +108,14 @@ def _column(out: _Writer, margin: Margin, n_levels: int, state_scores: Floats | 
     )  # fmt: skip
 
 
-def _stage(out: _Writer, stage: Stage, number: int, n_features: int) -> layout.Stage:
+def _stage(out: _Writer, stage: Stage, number: int, centres: Doubles) -> layout.Stage:
     """Each layer's outputs follow the last one's among the units, after the features."""
     head, widths = stage.head, stage.network.widths.tolist()
-    starts, shapes = [0, *itertools.accumulate(widths[1:], initial=n_features)], list(itertools.pairwise(widths))
+    starts, shapes = [0, *itertools.accumulate(widths[1:], initial=len(centres))], list(itertools.pairwise(widths))
     matrices = np.split(stage.network.weights, np.cumsum([(n_in + 1) * n_out for n_in, n_out in shapes]))
+    first = matrices[0].reshape(-1, widths[1]).copy()
+    first[-1] -= centres[: widths[0] - 1] @ first[:-2]
+    matrices[0] = first.ravel()
     layers = [
         layout.Layer(starts[index], n_in, out.matrix(matrices[index]), n_out, starts[index + 1])
         for index, (n_in, n_out) in enumerate(shapes)
@@ -142,9 +145,12 @@ def _mixtures(out: _Writer, experts: Sequence[Conditionals]) -> Iterable[layout.
 def _links(out: _Writer, links: Links) -> Iterable[layout.Link]:
     encoder, gate, numbers = links.encoder, links.gate, itertools.count()
     networks = {(expert.view, expert.link): expert.stages for expert in links.networks}
+    centres = np.zeros(encoder.starts[-1] + 1)  # of the features
+    for margin, (count, _), end in zip(encoder.margins, encoder.state_features, encoder.starts[1:], strict=True):
+        centres[end - count : end] = margin.state_shares[margin.n_states - count :]
 
     def view_of(view: int, link: int) -> layout.View:
-        own = [_stage(out, stage, next(numbers), encoder.starts[-1] + 1) for stage in networks.get((view, link), ())]
+        own = [_stage(out, stage, next(numbers), centres) for stage in networks.get((view, link), ())]
         residual = encoder.residuals[view, link, : link + 1]
         return layout.View(
             encoder.centres[view, link], encoder.gains[view, link], residual[-1], out.values(residual),

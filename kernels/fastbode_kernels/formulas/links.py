@@ -118,6 +118,11 @@ def prefix_term(distance: Single, height: Single, inverse_df: Single, n_columns:
     return log_term(distance, height * math.log(2), inverse_df, power)
 
 
+def conditional_scale(distance: Single, n_known: Single, inverse_df: Single) -> Single:
+    """A Student-t's conditional is narrower than its own scale by this, given columns at that squared distance."""
+    return sqrt((1.0 + n_known * inverse_df) / (1.0 + distance * inverse_df))
+
+
 def component_cell(
     z: Single,
     distance: Single,
@@ -130,6 +135,6 @@ def component_cell(
     bend: Single,
 ) -> Single:
     """The mass of a cell that reaches `below` and `above` a point, given the earlier columns' squared distance."""
-    scale = sqrt((1.0 + n_earlier * inverse_df) / (1.0 + distance * inverse_df))
+    scale = conditional_scale(distance, n_earlier, inverse_df)
     low, high = (minimum(maximum((z + end * unit) * scale, -1e6), 1e6) for end in (below, above))
     return logistic_cell(low, high, minimum((above - below) * unit * scale, 1e6), slope, bend)

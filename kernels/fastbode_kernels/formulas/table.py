@@ -6,7 +6,7 @@ Those that take a `log` need one that is good to float64, which the vector langu
 from collections.abc import Callable
 from typing import Any
 
-from .language import Double, Single, double, exp, expm1, log, maximum, minimum, select, sincos, single, sqrt
+from .language import Double, double, exp, expm1, log, maximum, minimum, select, sincos, single, sqrt
 
 _Log = Callable[[Any], Any]
 _MOST_EXPONENT = 80.0  # float32's exp overflows at 88
@@ -54,11 +54,6 @@ def cell_target(error: Double, reach: Double, gain: Double, *, log: _Log = log) 
     low, high = gain * arcsinh(error - reach, log=log), gain * arcsinh(error + reach, log=log)
     half = 0.5 * (high - low)
     return 0.5 * (low + high), select(half < 1e-9, gain * reach / sqrt(1.0 + error * error), half)
-
-
-def conditional_scale(distance: Single, n_known: Single, inverse_df: Single) -> Single:
-    """A Student-t's conditional is narrower than its own scale by this, given columns at that squared distance."""
-    return sqrt((1.0 + n_known * inverse_df) / (1.0 + distance * inverse_df))
 
 
 def logistic_place(odds: Double, slope: Double, bend: Double, *, log: _Log = log) -> Double:

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..formulas.heads import LOG_ROOT_TAU, linear_mass, linear_place, normal_cell, normal_density, normal_share
-from ..formulas.language import Flag, Single, exp, log, maximum, minimum, select
+from ..formulas import links
+from ..formulas.heads import normal_cell, normal_density, normal_share
+from ..formulas.language import Flag, Single, log, maximum, minimum, select, single
 from ..formulas.mixture import term_ratio
 from ..formulas.table import clamped
-from ..links import LOG_DEVIATIONS, N_KNOTS
+from ..links import N_KNOTS
 from .table_layout import FAR, Layer, Stage, Target, Whole, read
 
-# These are the batch kernels', and `cpu.heads` gives their basis.
-_NEWTON_STEPS, _MOST_STEPS, _NARROW = 12, 40, 2e-4
 _FAR = FAR["float32"]
 
 
@@ -53,10 +52,10 @@ class Gaussians:
 
     def __init__(self, on: Target, room: Any, stage: Stage) -> None:
         self.on, self.room, self.stage = on, room, stage
-        self._top = _largest(on, (self._output(0, i) for i in self._each()))
+        top = _largest(on, (self._output(0, i) for i in self._each()))
         for i in self._each():
-            room.shares[i], room.inverses[i] = exp(self._log_weight(i)), exp(-self._log_deviation(i))
-            room.means[i] = clamped(self._output(1, i), stage.low, stage.high)
+            parts = links.gaussian(self._output(0, i) - top, *self._shape(i))
+            room.shares[i], room.means[i], room.inverses[i], room.peaks[i] = parts
         self.total = _total(on, (room.shares[i] for i in self._each()))
         self.below, self.mass = on.variable("float32"), on.variable("float32", self.total)
         with on.when(stage.is_cut):
@@ -72,14 +71,11 @@ class Gaussians:
     def _output(self, part: int, i: Whole) -> Single:
         return self.room.units[self._unit(part, i)]
 
-    def _log_weight(self, i: Whole) -> Single:
-        return maximum(self._output(0, i) - self._top, -40.0)
-
-    def _log_deviation(self, i: Whole) -> Single:
-        return clamped(self._output(2, i), *LOG_DEVIATIONS)
+    def _shape(self, i: Whole) -> tuple[Single, Single, Single, Single]:
+        return self._output(1, i), self._output(2, i), self.stage.low, self.stage.high
 
     def _z(self, i: Whole, x: Single) -> Single:
-        return clamped((x - self.room.means[i]) * self.room.inverses[i], -1e15, 1e15)
+        return links.deviations(x, self.room.means[i], self.room.inverses[i])
 
     def _weight_below(self, x: Single) -> Single:
         return _total(self.on, (self.room.shares[i] * normal_share(self._z(i, x)) for i in self._each()))
@@ -95,7 +91,7 @@ class Gaussians:
                 z = self._z(i, x)
                 exponent, factor, *_ = normal_cell(z, half * self.room.inverses[i]) if is_cell else (-0.5 * z * z, 1)
                 exponent = exponent + log(factor) if is_cell else exponent
-                ratios[i] = self._log_weight(i) - self._log_deviation(i) + exponent
+                ratios[i] = self.room.peaks[i] + exponent
         top = _largest(on, (ratios[i] for i in self._each()))
         for i in self._each():
             ratios[i] = term_ratio(ratios[i] - top)
@@ -103,11 +99,10 @@ class Gaussians:
 
     def advance(self, x: Any, half: Any, has_cells: Flag, is_followed: Flag) -> Single:
         """The log of the mean density. For a round that follows, move the variables under the distribution function."""
-        top, total = self._sum_terms(x, half, has_cells)
-        log_mean = top + log(total / self.mass) - LOG_ROOT_TAU
+        log_mean, half_mass = links.mean_density(*self._sum_terms(x, half, has_cells), self.mass, half.get())
         with self.on.when(is_followed):
             below = self.share(x - half)
-            half.set(half * exp(maximum(log_mean, -40.0)))
+            half.set(half_mass)
             x.set(minimum(below + half, 1.0))
         return log_mean
 
@@ -120,16 +115,12 @@ class Gaussians:
         for i in self._each():
             weight, inverse, z, part = room.shares[i], room.inverses[i], self._z(i, x), room.ratios[i] * by_term
             by_x.add((by_below * weight * normal_density(z) - part * z) * inverse)
-            by_logit, by_mean, by_log_deviation = part, part * z, part * (z * z - 1.0)
+            by = [part, part * z, part * (z * z - 1.0)]
             for place, factor in ((x, by_below), (stage.high, by_mass), (stage.low, -by_mass - by_below)):
-                z = self._z(i, place)
-                rise = select(abs(z) < 10.0, factor * weight * normal_density(z), 0.0)
-                by_logit = by_logit + factor * weight * normal_share(z)
-                by_mean, by_log_deviation = by_mean - rise, by_log_deviation - rise * z
-            is_free = self._output(2, i).equals(self._log_deviation(i))
-            room.by_units[self._unit(0, i)] = by_logit
-            room.by_units[self._unit(1, i)] = select(self._output(1, i).equals(room.means[i]), by_mean * inverse, 0.0)
-            room.by_units[self._unit(2, i)] = select(is_free, by_log_deviation, 0.0)
+                more = links.share_slopes(clamped(self._z(i, place), -10.0, 10.0), factor * weight)
+                by = [own + other for own, other in zip(by, more, strict=True)]
+            for kind, slope in enumerate((by[0], *links.free_slopes(by[1] * inverse, by[2], *self._shape(i)))):
+                room.by_units[self._unit(kind, i)] = slope
         return by_x.get()
 
     def quantile(self, share: Single) -> Single:
@@ -141,19 +132,15 @@ class Gaussians:
             high.set(minimum(maximum(room.means[i] + 6.0 / room.inverses[i], high), self.stage.high))
         x = on.variable("float32", _total(on, (room.shares[i] * room.means[i] for i in self._each())) / self.total)
         is_open = on.variable("bool", True)
-        for step in on.loop(_MOST_STEPS):
+        for step in on.loop(links.MOST_STEPS):
             with on.when(is_open):
                 excess, slope = on.variable("float32", -wanted), on.variable("float32", 1e-30)
                 for i in self._each():
                     excess.add(room.shares[i] * normal_share(z := self._z(i, x)))
                     slope.add(room.shares[i] * normal_density(z) * room.inverses[i])
-                low.set(select(excess < 0.0, x, low))
-                high.set(select(excess < 0.0, high, x))
-                newton = x - excess / slope
-                is_close = abs(excess) <= 1e-4 * minimum(wanted, self.total - wanted) + 2e-7 * wanted
-                is_inside = (newton >= low) & (newton <= high) & (is_close | (step < _NEWTON_STEPS))
-                x.set(select(is_open, select(is_inside, newton, select(is_close, x, 0.5 * (low + high))), x))
-                is_open.set(is_open & ~is_close & (high - low > 1e-6))
+                found = links.newton_step(x, excess, slope, low, high, wanted, self.total, single(step))
+                for variable, value in zip((x, low, high, is_open), found, strict=True):
+                    variable.set(select(is_open, value, variable))
         return x.get()
 
 
@@ -162,7 +149,7 @@ class Knots:
         self.on, self.room, self.stage = on, room, stage
         top = _largest(on, (room.units[stage.outputs + i] for i in on.loop(N_KNOTS)))
         for i in on.loop(N_KNOTS):
-            room.heights[i] = exp(maximum(room.units[stage.outputs + i] - top, -20.0))
+            room.heights[i] = links.knot_height(room.units[stage.outputs + i] - top)
         inverse = 1.0 / _total(on, (room.heights[i] * self._area(i) for i in on.loop(N_KNOTS)))
         for i in on.loop(N_KNOTS):
             room.heights[i] = room.heights[i] * inverse
@@ -187,16 +174,14 @@ class Knots:
 
     def _at(self, x: Single) -> tuple[Single, Single]:
         """The density and the distribution function."""
-        start, gap, first, last, before = self._locate(x)
-        along = clamped((x - start) / gap, 0.0, 1.0)
-        return first * (1.0 - along) + last * along, minimum(before + gap * linear_mass(along, first, last), 1.0)
+        return links.in_stretch(x, *self._locate(x))[1:]
 
     def advance(self, x: Any, half: Any) -> Single:
         """As for `Gaussians`. A point's `half` is 0."""
         mean, middle = (self.on.variable("float32", value) for value in self._at(x))
-        with self.on.when(is_wide := half * maximum(mean, 1.0) > _NARROW):
+        with self.on.when(is_wide := half * maximum(mean, 1.0) > links.NARROW):
             below, above = self._at(x - half)[1], self._at(x + half)[1]
-            is_wide = is_wide & (above - below > _NARROW)
+            is_wide = is_wide & (above - below > links.NARROW)
             mean.set(select(is_wide, (above - below) / (2.0 * half), mean))
             middle.set(select(is_wide, 0.5 * (below + above), middle))
         x.set(middle)
@@ -205,21 +190,18 @@ class Knots:
 
     def slopes(self, x: Single, by_log: Single, by_share: Single) -> Single:
         start, gap, first, last, before = self._locate(x)
-        along = minimum((x - start) / gap, 1.0)
-        height = first * (1.0 - along) + last * along
-        by_total, by_height = by_log + by_share * (before + gap * linear_mass(along, first, last)), by_log / height
-        by_last = by_height * along + by_share * gap * 0.5 * along * along
-        by_first = by_height + by_share * gap * along - by_last
+        along, height, share = links.in_stretch(x, start, gap, first, last, before)
+        by_first, by_last, by_x = links.stretch_slopes(along, height, gap, first, last, by_log, by_share)
+        by_total = by_log + by_share * share
         for i in self.on.loop(N_KNOTS):
             knot, previous = self._knot(i), self._knot(i - 1)
             at_start, at_end = by_first + by_share * 0.5 * (knot - previous), select(previous > start, 0.0, by_last)
             slope = select(knot < start, by_share * self._area(i), select(knot > start, at_end, at_start))
             self.room.by_units[self.stage.outputs + i] = (slope - by_total * self._area(i)) * self.room.heights[i]
-        return by_height * (last - first) / gap + by_share * height
+        return by_x
 
     def quantile(self, share: Single) -> Single:
-        start, gap, first, last, before = self._locate(share, is_share=True)
-        return minimum(start + gap * minimum(linear_place((share - before) / gap, first, last), 1.0), 1.0)
+        return links.stretch_quantile(share, *self._locate(share, is_share=True))
 
 
 class States:
@@ -231,21 +213,21 @@ class States:
         prior = self.on.cast(self.on.records[self.stage.priors + i], "float32")
         return self.room.units[self.stage.outputs + 3 * self.stage.n_gaussians + i] + prior
 
-    def _log_weight(self, i: Whole) -> Single:
-        return maximum(self._logit(i) - self._top, -30.0)
+    def _weight(self, i: Whole) -> Single:
+        return links.state_weight(self._logit(i) - self._top)
 
     def log_probability(self, state: Whole) -> Single:
         own, total = self.on.variable("float32"), self.on.variable("float32")
         for i in self.on.loop(self.stage.n_states):
-            own.set(select(state.equals(i), log_weight := self._log_weight(i), own))
-            total.add(exp(log_weight))
-        return own - log(total)
+            own.set(select(state.equals(i), weight := self._weight(i), own))
+            total.add(weight)
+        return log(own / total)
 
     def pick(self, uniform: Single) -> Whole:
         on, size = self.on, self.stage.n_states
-        wanted = uniform * _total(on, (exp(self._log_weight(i)) for i in on.loop(size)))
+        wanted = uniform * _total(on, (self._weight(i) for i in on.loop(size)))
         passed, state = on.variable("float32"), on.variable("int")
         for i in on.loop(size - 1):
-            passed.add(exp(self._log_weight(i)))
+            passed.add(self._weight(i))
             state.set(select(passed < wanted, i + 1, state))
         return state.get()

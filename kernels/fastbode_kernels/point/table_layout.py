@@ -100,7 +100,6 @@ class Piece(NamedTuple):
 
 
 class State(NamedTuple):
-    share: Single
     score: Single
     first: Whole  # of its seen values
     last: Whole
@@ -256,7 +255,7 @@ def scratch_sizes(header: Header, keeps: bool) -> dict[str, tuple[str, Any]]:
     """The dtype and length of each array that a row needs. If it `keeps`, that includes the gradient's."""
     dim, by_view = header.dim, N_VIEWS * header.dim
     singles = {"units": header.n_units, "firsts": by_view, "squares": by_view + N_VIEWS, "heights": N_KNOTS}
-    singles |= dict.fromkeys(("shares", "means", "inverses", "ratios"), MOST_GAUSSIANS)
+    singles |= dict.fromkeys(("shares", "means", "inverses", "peaks", "ratios"), MOST_GAUSSIANS)
     singles |= {"distances": header.n_components, "terms": header.n_components, "tops": N_VIEWS, "sums": N_VIEWS}
     doubles = {"centred": by_view, "logs": N_EXPERTS}
     if keeps:

@@ -1,6 +1,7 @@
 """One row's way through an order of the links, and its score. `fastbode._table.encoding` and `gate` define the steps.
 
 `units` starts with the features, in the view of the network that ran last. Arrays by view are [view, link].
+A state's indicator is 0 or 1, so that a layer can skip most of them: the first biases hold their centring.
 """
 
 import functools
@@ -156,8 +157,8 @@ class Walk:
         with on.when(link.has_state_scores):
             units[link.first_feature] = read(on, State, column.states, cell.state).score
         for state in on.loop(column.n_states, column.n_states - link.n_indicators):
-            share = read(on, State, column.states, state).share
-            units[link.end_feature - column.n_states + state] = select(cell.state.equals(state), 1.0 - share, -share)
+            indicator = select(cell.state.equals(state), on.constant(1, "float32"), 0.0)
+            units[link.end_feature - column.n_states + state] = indicator
 
     def logits(self, at: Place) -> list[Double]:
         return [

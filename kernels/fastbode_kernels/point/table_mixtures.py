@@ -6,15 +6,15 @@
 import math
 from typing import Any
 
-from ..formulas.heads import logistic_cell
 from ..formulas.language import Double, Single, double, exp, log, maximum, minimum, select, single
+from ..formulas.links import NO_MASS, component_cell, conditional_scale
 from ..formulas.mixture import log_term, pull, term_ratio
-from ..formulas.table import clamped, conditional_scale, logistic_place, student_variate
+from ..formulas.table import clamped, logistic_place, student_variate
 from .table_layout import FAR, SCORE_VIEW, Column, Header, Mixture, Order, Step, Target, Term, Whole, read
 from .table_margins import Cell
 
 # These are the batch kernels'.
-_NO_END, _NO_MASS, _LEAST_LOG_WEIGHT = -1e12, -1e6, -60 * math.log(2)
+_NO_END, _LEAST_LOG_WEIGHT = -1e12, -60 * math.log(2)
 _FAR = FAR["float32"]
 
 
@@ -76,14 +76,13 @@ class Conditionals:
             (term, white), place = self._whitened(link, component, link + 1), mixture.first + component
             z, distance = single(clamped(white, -1e15, 1e15)), room.distances[place]
             with on.when(column.has_cells):
-                scale = conditional_scale(distance, single(link), term.inverse_df)
-                low, high = (clamped((z + end * term.deviations) * scale, -1e6, 1e6) for end in (below, above))
-                width = minimum((above - below) * term.deviations * scale, 1e6)
-                mass.add(self._weight(component) * logistic_cell(low, high, width, term.slope, term.bend))
+                shape = term.deviations, term.slope, term.bend
+                own = component_cell(z, distance, term.inverse_df, single(link), below, above, *shape)
+                mass.add(self._weight(component) * own)
             room.distances[place] = minimum(distance + z * z, _FAR)
             room.terms[place] = self._log_term(term, room.distances[place])
         self._sum()
-        of_cell = double(select(mass > 1e-16, log(maximum(mass, 1e-16) / total), _NO_MASS))
+        of_cell = double(select(mass > 1e-16, log(maximum(mass, 1e-16) / total), NO_MASS))
         stretch = on.log(select(mixture.view.equals(SCORE_VIEW), cell.slope, 1.0) / unit)
         return select(column.has_cells, of_cell, self.marginal() - before + stretch)
 
