@@ -4,23 +4,25 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, DensityMixin
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, DensityMixin, OneToOneFeatureMixin, OutlierMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastbode_kernels.layout import Doubles
 
-from ._columns import sheet
+from ._columns import frames, sheet
 from ._columns.cells import as_array
 from ._columns.schema import Bounds
 from ._columns.validation import check_weights
 from ._core import checks
 from ._table import api
+from ._table.crossfit import cross_fit
 
-__all__ = ["TableEstimator"]
+__all__ = ["Imputer", "OutlierDetector", "TableEstimator"]
 
 _SETTINGS = ("kinds", "bounds", "resolution", "periods", "effort", "device", "n_jobs", "random_state", "verbose")
+_BEYOND_CHANCE = 0.01  # of `contamination`: a p-value that is flagged however many rows have one
 
 
 def _as_table(X: Any) -> Any:
@@ -65,14 +67,14 @@ class _Wrapper(BaseEstimator):
         X = _as_table(X)
         density = api.fit(X, sample_weight=sample_weight, groups=groups, validation=validation, **self._settings())
         validate_data(self, X, skip_check_array=True)
-        self.density_ = density
+        self.density_, self._has_names = density, bool(density.columns)
         return self
 
     def _checked(self, X: Any) -> Any:
         """A frame's columns are picked by name if the fit had names, and anything else must have the fit's width."""
         check_is_fitted(self)
         found = sheet.open_sheet(X := _as_table(X), "X", True)
-        if not (found.keys and self.density_.columns) and found.shape[1] != self.n_features_in_:
+        if not (found.keys and self._has_names) and found.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {found.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input"
@@ -111,3 +113,150 @@ class TableEstimator(DensityMixin, _Wrapper):
         """Draws, in a table like the training one."""
         check_is_fitted(self)
         return self.density_.sample(checks.integer("n_samples", n_samples, 0), random_state=random_state)
+
+
+class OutlierDetector(OutlierMixin, _Wrapper):
+    """Flag unusual rows, in the training table or in a fresh one. It takes the settings of `fastbode.fit`.
+
+    Three models each learn from two thirds of the rows, and a row is judged by the one that did not see it. None
+    learns from a number that lies far beyond the rest of its column, so copies of one such error cannot hide it.
+
+    Parameters
+    ----------
+    contamination : a share, up to 0.5
+        Of the training rows, to flag. More are flagged if their p-values are under a hundredth of it.
+
+    Attributes
+    ----------
+    offset_ : the score below which a row is flagged
+    densities_ : the three `TableDensity`
+    n_features_in_, feature_names_in_ : as in scikit-learn
+
+    Examples
+    --------
+    >>> rows = np.random.default_rng(0).normal(size=(1000, 1))
+    >>> OutlierDetector(effort=0.1, random_state=0).fit(rows).predict([[0.0], [9.0]])
+    array([ 1, -1])
+    """
+
+    def __init__(
+        self,
+        contamination: float = 0.01,
+        *,
+        kinds: Mapping[Any, str] | None = None,
+        bounds: Bounds | None = None,
+        resolution: str | Mapping[Any, Any] | None = "auto",
+        periods: Mapping[Any, tuple[float, float]] | None = None,
+        effort: float = 1.0,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        random_state: checks.RandomState = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            kinds=kinds, bounds=bounds, resolution=resolution, periods=periods, effort=effort, device=device,
+            n_jobs=n_jobs, random_state=random_state, verbose=verbose,
+        )  # fmt: skip
+        self.contamination = contamination
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, groups: Any = None, validation: Any = None
+    ) -> Self:
+        """`y` is ignored. The other arguments are those of `fastbode.fit`."""
+        share, X = checks.number("contamination", self.contamination, 0, 0.5, ends="(]"), _as_table(X)
+        folds = cross_fit(
+            X, share, sample_weight=sample_weight, groups=groups, validation=validation, **self._settings()
+        )
+        pvalues = folds.pvalues(X)
+        cut = _cut(pvalues, check_weights(sample_weight, len(pvalues)), share)
+        validate_data(self, X, skip_check_array=True)
+        self._folds, self.densities_, self._has_names = folds, folds.densities, bool(folds.densities[0].columns)
+        self.offset_ = float(np.log(max(cut, _BEYOND_CHANCE * share)))
+        return self
+
+    def score_samples(self, X: Any) -> Doubles:
+        """The log of each row's p-value, which is lower the more unusual the row is. Gaps do not count."""
+        X = self._checked(X)
+        return np.log(np.maximum(self._folds.pvalues(X), np.finfo(np.float64).smallest_subnormal))
+
+    def decision_function(self, X: Any) -> Doubles:
+        """Negative for an outlier."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> NDArray[np.int64]:
+        """-1 for an outlier, and 1 for any other row."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+
+def _cut(values: Doubles, weights: Doubles | None, share: float) -> float:
+    """The greatest of the values that has at most `share` of the weight below it."""
+    order = np.argsort(values)
+    totals = np.cumsum(np.ones(len(values)) if weights is None else weights[order] / weights.max())
+    return float(values[order[np.searchsorted(totals, share * totals[-1] * (1 + 1e-9), "right")]])
+
+
+class Imputer(OneToOneFeatureMixin, TransformerMixin, _Wrapper):
+    """Fill each gap from the rest of its row. It takes the settings of `fastbode.fit`.
+
+    Parameters
+    ----------
+    sample_posterior : bool
+        Fill with a draw, which is new at each call, instead of the likeliest level or the median.
+
+    Attributes
+    ----------
+    density_ : TableDensity
+    n_features_in_, feature_names_in_ : as in scikit-learn
+
+    Examples
+    --------
+    >>> rows = np.random.default_rng(0).normal(7, 0.1, size=(1000, 1))
+    >>> Imputer(effort=0.1, random_state=0).fit(rows).transform([[np.nan], [3.0]]).round()
+    array([[7.],
+           [3.]])
+    """
+
+    def __init__(
+        self,
+        sample_posterior: bool = False,
+        *,
+        kinds: Mapping[Any, str] | None = None,
+        bounds: Bounds | None = None,
+        resolution: str | Mapping[Any, Any] | None = "auto",
+        periods: Mapping[Any, tuple[float, float]] | None = None,
+        effort: float = 1.0,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        random_state: checks.RandomState = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            kinds=kinds, bounds=bounds, resolution=resolution, periods=periods, effort=effort, device=device,
+            n_jobs=n_jobs, random_state=random_state, verbose=verbose,
+        )  # fmt: skip
+        self.sample_posterior = sample_posterior
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, groups: Any = None, validation: Any = None
+    ) -> Self:
+        """`y` is ignored. The other arguments are those of `fastbode.fit`."""
+        if not isinstance(self.sample_posterior, bool | np.bool_):
+            raise ValueError(f"sample_posterior must be True or False, not {self.sample_posterior!r}")
+        super().fit(X, y, sample_weight, groups, validation)
+        # One seed for every call would give the first row of each batch the same quantile.
+        self._rng = np.random.default_rng(checks.new_seed(checks.generator(self.random_state)))
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """A copy of `X`, in its own library and dtypes. It must have the fit's columns, in their order."""
+        X = self._checked(X)
+        validate_data(self, X, skip_check_array=True, reset=False)
+        rng = self._rng if self.sample_posterior else None
+        filled = self.density_.impute(X, draw=self.sample_posterior, random_state=rng)
+        # Names that the fit lacked are not those of `get_feature_names_out`.
+        return np.asarray(filled) if not self._has_names and frames.names_of(X) else filled

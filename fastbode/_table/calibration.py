@@ -46,12 +46,16 @@ class Calibration(NamedTuple):
         usual -= (self.shifts[:, None] * ~terms.kinds.any(axis=0)).sum(axis=0)
         return (usual - terms.totals) / np.sqrt((self.variances[:, None] * terms.kinds.any(axis=0)).sum(axis=0) + 0.1)
 
-    def pvalues(self, model: Model, device: LinkDevice, rows: Doubles) -> Doubles:
-        found, known = self._statistics(_terms(model, device, rows)), self.statistics
+    def measure(self, model: Model, device: LinkDevice, rows: Doubles) -> Doubles:
+        return self._statistics(_terms(model, device, rows))
+
+    def pvalues(self, found: Doubles) -> Doubles:
+        """Of rows that `measure` gave these statistics."""
+        known = self.statistics
         tail = known[-max(int(_TAIL_SHARE * len(known)), 5) :]
         beyond = self.shares[-1] / 2 * np.exp(-np.clip((found - known[-1]) / max(tail.mean() - tail[0], 0.1), 0, 700))
         places = np.searchsorted(known, found - 1e-9)
-        return np.where(places < len(known), self.shares[np.minimum(places, len(known) - 1)], beyond)
+        return np.where(places < len(known), self.shares[np.minimum(places, len(known) - 1)], beyond * (found < np.inf))
 
 
 def calibrate(model: Model, device: LinkDevice, held_out: Sample, training: Sample) -> Calibration:

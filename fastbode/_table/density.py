@@ -117,23 +117,27 @@ class TableDensity:
 
     def pvalues(self, table: Any) -> Any:
         """For each row, the share of ordinary rows that are at least as unusual. Its gaps do not count."""
-        (rows, shape), model = asking.read_points(self._codec, table, "table"), self._model
-        out, calibration = np.zeros(len(rows)), self._saved.calibration
+        rows, shape = asking.read_points(self._codec, table, "table")
+        return self._saved.calibration.pvalues(self._unusualness(rows)).reshape(shape)[()]
 
-        def rank(chunk: Doubles) -> Doubles:
-            return calibration.pvalues(model, self._device, chunk)
+    def _unusualness(self, rows: NDArray[Any]) -> Doubles:
+        """The statistic that `pvalues` ranks; inf out of bounds."""
+        out, model, calibration = np.full(len(rows), np.inf), self._model, self._saved.calibration
 
-        if (others := self._by_chunks(out, rows, "table", rank)).size:
+        def measure(chunk: Doubles) -> Doubles:
+            return calibration.measure(model, self._device, chunk)
+
+        if (others := self._by_chunks(out, rows, "table", measure)).size:
             # A draw in place of the unknown cells makes an ordinary row of an ordinary one.
             rows = asking.checked(model, self._codec, rows[others], "table")[0]
             question = asking.question(model, rows, np.zeros(rows.shape, bool))
             filled, found = (
                 Asker(model, self._device).complete(question, question.wanted != 0, True),
-                np.zeros(len(others)),
+                np.full(len(others), np.inf),
             )
-            self._by_chunks(found, filled, "table", rank)
+            self._by_chunks(found, filled, "table", measure)
             out[others] = found
-        return out.reshape(shape)[()]
+        return out
 
     def explain(self, table: Any) -> Any:
         """A table of each cell's surprise in nats: minus its log-probability, given the rest of its row.

@@ -1,0 +1,127 @@
+"""Judge each row of a table by a model that learnt neither from it nor from the errors that resemble it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbode_kernels.layout import Doubles
+
+from .._columns import frames
+from .._columns.codec import learn
+from .._columns.schema import Schema
+from .._columns.validation import check_weights
+from .._core import checks
+from . import api, asking, noise, settings
+from .density import TableDensity, parts_of
+
+_N_FOLDS, _FEWEST_ROWS = 3, 10
+_FEWEST_SUSPECTS, _MOST_SUSPECT_SHARE = 20, 0.1  # rows that may share one error
+_FEW_STEPS = 3.0  # of a count, which are no gulf
+_COMMON_COPIES = 0.25  # of the rows. Where more have a copy, repeating is how the table is.
+
+
+def _keys(rows: NDArray[Any], salt: int) -> noise.Keys:
+    """From the rows' contents in 32 bits, so that a row keeps its fold in either precision."""
+    with np.errstate(over="ignore"):
+        return noise.children(noise.keys_of(rows.astype(np.float32).astype(np.float64)), salt)
+
+
+def _last_before_a_gulf(ordered: Doubles, most: int, unit: float) -> float:
+    """The greatest value, but for up to `most` that pass the others by over half of their range, and by over `unit`."""
+    most = min(most, len(ordered) // 4)
+    top = ordered[-most - 1 :]
+    ranges = top[:-1] - ordered[most]
+    # Above a constant, as with an amount that is seldom paid, the values' own range is the only scale.
+    is_gulf = np.diff(top) > np.maximum(np.where(ranges > 0, ranges, top[-1] - top[1:]) / 2, unit)
+    return float(top[np.r_[is_gulf, True].argmax()])
+
+
+class _Ranges(NamedTuple):
+    """Of each column of numbers, without those beyond a gulf, which a model would take for a point mass or a tail."""
+
+    columns: list[int]
+    lows: Doubles
+    highs: Doubles
+    gulfs: Doubles
+    counts: Doubles
+
+    @classmethod
+    def of(cls, rows: Doubles, kinds: Sequence[str], schema: Schema, most: int) -> "_Ranges":
+        found = {}
+        for column, (kind, values) in enumerate(zip(kinds, rows.T, strict=True)):
+            if kind != "category" and not schema.columns[column].is_circular and np.isfinite(values).any():
+                ordered, unit = np.sort(values[np.isfinite(values)]), _FEW_STEPS * (kind != "real")
+                low, high = -_last_before_a_gulf(-ordered[::-1], most, unit), _last_before_a_gulf(ordered, most, unit)
+                found[column] = low, high, max((high - low) / 2, unit, 1e-6 * abs(high), 1e-300), len(ordered)
+        return cls([*found], *np.reshape([*found.values()], (-1, 4)).T)
+
+    def excesses(self, rows: Doubles) -> Doubles:
+        """[row, column]: how many gulfs each cell lies outside its range."""
+        cells = rows[:, self.columns]
+        with np.errstate(over="ignore"):
+            return np.fmax(np.maximum(self.lows - cells, cells - self.highs) / self.gulfs, 0)
+
+    def ceilings(self, rows: Doubles) -> Doubles:
+        """For the p-values, in whose sum over a wide row one far cell can be lost.
+
+        One value in n + 1 passes all of n others, and a gulf further on that share falls as a tail of index 2 does.
+        """
+        excesses = self.excesses(rows)
+        return np.where(excesses > 1, np.maximum(excesses, 1) ** -2 / (self.counts + 1), 1).min(axis=1, initial=1)
+
+
+def _ordinary_copies(keys: noise.Keys, most: int) -> NDArray[np.bool_]:
+    """Copies that may vouch for their first row: those of a common row, or any in a table that is full of copies."""
+    _, firsts, codes, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    is_ordinary = (counts[codes] > most) | ((counts[codes] > 1).mean() > _COMMON_COPIES)
+    is_ordinary[firsts] = False
+    return is_ordinary
+
+
+class CrossFit(NamedTuple):
+    """A row's contents decide its fold. So copies share one, and a fresh row is treated as a training row was."""
+
+    salt: int
+    cuts: noise.Keys
+    ranges: _Ranges
+    densities: tuple[TableDensity, ...]
+
+    def pvalues(self, table: Any) -> Doubles:
+        saved = parts_of(self.densities[0])
+        rows = asking.checked(saved.model, saved.codec, saved.codec.encode(table, "X")[0], "X")[0]
+        folds, found = np.searchsorted(self.cuts, _keys(rows, self.salt), "right"), np.empty(len(rows))
+        for fold, density in enumerate(self.densities):
+            found[folds == fold] = density._unusualness(rows[folds == fold])
+        # One fold's held-out rows are too few to rank the tail. The small factor orders rows of equal rank.
+        pvalues = np.mean([parts_of(density).calibration.pvalues(found) for density in self.densities], axis=0)
+        return np.minimum(pvalues * np.exp(-1e-6 * np.maximum(found, 0)), self.ranges.ceilings(rows))
+
+
+def cross_fit(table: Any, share: float, *, sample_weight: Any, groups: Any, **options: Any) -> CrossFit:
+    """`share` of the rows may be errors. The other arguments are those of `fit`.
+
+    Rows are left out by a weight of 0, so that all the folds' models read a table alike.
+    """
+    rng = checks.generator(options.pop("random_state"))
+    if isinstance(groups, str):
+        table, groups = frames.split_off(table, groups)
+    codec, rows = learn(table, options["kinds"], keeps_floats=options["resolution"] is None)
+    schema, weights = settings.read_schema(codec, None, options["periods"]), check_weights(sample_weight, len(rows))
+    weights = np.ones(len(rows)) if weights is None else weights
+    counted, salt = np.flatnonzero(weights), checks.new_seed(rng)
+    if len(counted) < _FEWEST_ROWS:
+        raise ValueError(f"X has {len(counted)} sample(s), and cross-fitting needs at least {_FEWEST_ROWS}")
+    with np.errstate(invalid="ignore"):  # the fit refuses an infinite cell, and says where it is
+        rows = schema.wrapped(np.asarray(rows[counted], np.float64))
+    most = int(min(max(share * len(rows), _FEWEST_SUSPECTS), _MOST_SUSPECT_SHARE * len(rows)))
+    keys, ranges = _keys(rows, salt), _Ranges.of(rows, codec.kinds, schema, most)
+    is_gross = ranges.excesses(rows).any(axis=1)
+    cuts, is_ordinary = np.sort(keys)[len(keys) * np.arange(1, _N_FOLDS) // _N_FOLDS], _ordinary_copies(keys, most)
+    folds, densities = np.searchsorted(cuts, keys, "right"), []
+    for fold in range(_N_FOLDS):
+        own = weights.copy()
+        own[counted] *= ~is_gross & ((folds != fold) | is_ordinary)
+        densities.append(api.fit(table, sample_weight=own, groups=groups, random_state=rng, **options))
+    return CrossFit(salt, cuts, ranges, tuple(densities))
