@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbode_kernels.cpu import searches
 from fastbode_kernels.layout import Doubles, Integers
 
 _KNOT_COUNTS = (4, 8, 16, 32, 64, 128, 256, 512)
@@ -25,22 +26,25 @@ class Scores(NamedTuple):
     def through(cls, knots: Doubles, slopes: Doubles, first: float) -> "Scores":
         return cls(knots, slopes, first + np.r_[0, np.cumsum(np.diff(knots) * (slopes[1:] + slopes[:-1]) / 2)])
 
-    def _stretch(self, edges: Doubles, points: Doubles) -> tuple[Integers, Doubles]:
-        """The knot at or before each point, and the slope's own slope there."""
-        after = np.searchsorted(edges, points, "right")
-        return np.maximum(after - 1, 0), np.r_[0, np.diff(self.slopes) / np.diff(self.knots), 0][after]
-
     def apply(self, x: Doubles) -> tuple[Doubles, Doubles, Doubles]:
         """The scores, and their first two derivatives."""
-        knot, bend = self._stretch(self.knots, x)
-        offset, first = x - self.knots[knot], self.slopes[knot]
-        slope = first + bend * offset
-        return self.values[knot] + offset * (first + slope) / 2, slope, bend
+        searches.to_scores(*self, _flat(x), out := np.empty((3, x.size)))
+        scores, slopes, bends = out.reshape(3, *x.shape)
+        return scores, slopes, bends
 
     def undo(self, scores: Doubles) -> Doubles:
-        knot, bend = self._stretch(self.values, scores)
-        rise, first = (scores - self.values[knot]) / self.slopes[knot], self.slopes[knot]
-        return self.knots[knot] + 2 * rise / (1 + np.sqrt(np.maximum(1 + 2 * (bend / first) * rise, 0)))
+        searches.from_scores(*self, _flat(scores), out := np.empty(scores.size))
+        return out.reshape(scores.shape)
+
+
+def _flat(x: Doubles) -> Doubles:
+    return np.ascontiguousarray(x, np.float64).ravel()
+
+
+def count_edges(edges: Doubles, x: Doubles) -> Integers:
+    """`np.searchsorted(edges, x, "right")`, several times as fast."""
+    searches.count_edges(_flat(edges), _flat(x), out := np.empty(x.size, np.int64))
+    return out.reshape(x.shape)
 
 
 def _through_quantiles(values: Doubles, count: int) -> Scores | None:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fastbode_kernels.cpu import link_rows
 from fastbode_kernels.formulas.features import waves_slope
 from fastbode_kernels.layout import Doubles, Floats, Integers
 from fastbode_kernels.links import Inputs, Lessons
@@ -23,6 +24,7 @@ _WIDEST_SCORE = 4.0  # as a feature
 _SQUASH = 1.7  # makes the logistic of a normal score nearly uniform
 _FADING = 0.8  # of each octave's waves
 _BELOW_ALL = -60.0  # the lower end of a floor's cell, as a target
+_NONE = np.empty(0)
 
 
 def _state_features(margin: Margin) -> tuple[int, Floats | None]:
@@ -75,6 +77,12 @@ class Encoder:
         """`residuals`, with columns only for the links that have a number."""
         return np.ascontiguousarray(self.residuals[:, :, [margin.has_number for margin in self.margins]])
 
+    @lazy
+    def constants(self) -> Doubles:
+        """[view, link, 4], for `encode_number`."""
+        own = np.einsum("vii->vi", self.residuals)
+        return np.stack([self.centres, own, self.gains, np.full(own.shape, _BELOW_ALL)], axis=2)
+
     def ends(self, view: int, link: int) -> tuple[float, float]:
         """The targets at the column's bounds."""
         margin, bounds = self.margins[link], np.array([self.margins[link].column.low, self.margins[link].column.high])
@@ -96,7 +104,6 @@ class Encoded:
     def __init__(self, encoder: Encoder, n_rows: int) -> None:
         self.encoder, self.n_rows, n_numbers = encoder, n_rows, encoder.slots[-1]
         self.cells: list[Cells] = []
-        self._firsts: dict[int, Floats] = {}  # the last number's first feature, in each view
         self.centred, self._errors, self.log_slopes = np.zeros((3, len(VIEWS), n_numbers, n_rows))
         self._targets = np.zeros((len(VIEWS), n_numbers, 2, n_rows), np.float32)
         self.features = {view: np.empty((encoder.starts[-1], n_rows), np.float32) for view in encoder.views}
@@ -147,9 +154,8 @@ class Encoded:
             if is_present is not None:
                 own[:size] *= is_present
         for view in others:
-            self.features[view][span] = own
-            if size and not margin.column.is_circular:
-                self.features[view][span.start] = self._firsts[view]
+            n_own = int(size and not margin.column.is_circular)  # a number's first feature is its target in the view
+            self.features[view][span][n_own:] = own[n_own:]
 
     def _add_turn(self, link: int, cells: Cells, features: Floats, _: NDArray[np.bool_] | None) -> None:
         assert cells.middles
@@ -158,37 +164,25 @@ class Encoded:
         self._targets[:, slot, 0] = turn = (cells.middles[RAW_VIEW] - margin.limits[0] + step / 2) / period % 1
         self._targets[:, slot, 1], self.log_slopes[:, slot] = step / 2 / period, math.log((step or 1) / period)
         self._squares[:, slot + 1] = self._squares[:, slot] + 1
-        _write_waves(turn.astype(np.float32), features, math.sqrt(2))
+        link_rows.write_waves(turn.astype(np.float32), 0.0, math.sqrt(2), _FADING, features)
 
     def _add_number(self, link: int, cells: Cells, features: Floats, is_present: NDArray[np.bool_] | None) -> None:
         assert cells.middles
         encoder, slot = self.encoder, self.encoder.slots[link]
+        marks = [_NONE if own is None else own.astype(np.float64) for own in (is_present, cells.is_floor)]
         for view in encoder.views:
-            own, gain = encoder.residuals[view, link, link], encoder.gains[view, link]
-            centred = cells.middles[view] - encoder.centres[view, link]
-            self.centred[view, slot] = centred if is_present is None else centred * is_present
-            self._errors[view, slot] = error = np.clip(self._earlier(view, link) + own * centred, -1e150, 1e150)
-            if cells.reaches is None:
-                self._targets[view, slot, 0] = target = gain * np.arcsinh(error)
-                self.log_slopes[view, slot] = math.log(gain * own) - 0.5 * np.log(1 + error * error)
-            else:
-                reach = own * cells.reaches[view, 1]
-                low, high = gain * np.arcsinh(error - reach), gain * np.arcsinh(error + reach)
-                target, half = (low + high) / 2, (high - low) / 2
-                if half.min() < 1e-9:
-                    half = np.where(half < 1e-9, gain * reach / np.hypot(1, error), half)
-                middle = target
-                if cells.is_floor is not None:
-                    half = np.where(cells.is_floor, np.maximum(high - _BELOW_ALL, 1) / 2, half)
-                    middle = np.where(cells.is_floor, high - half, target)
-                self._targets[view, slot], self.log_slopes[view, slot] = (middle, half), np.log(2 * half)
-            self._firsts[view] = first = (target if is_present is None else target * is_present).astype(np.float32)
-            self._squares[view, slot + 1] = self._squares[view, slot] + np.square(first)
-        if cells.slopes is not None:
-            self.log_slopes[SCORE_VIEW, slot] += np.log(cells.slopes)
-        features[0], features[1] = first, np.clip(cells.middles[SCORE_VIEW], -_WIDEST_SCORE, _WIDEST_SCORE)
+            first = self.features[view][encoder.starts[link]]
+            link_rows.encode_number(
+                encoder.constants[view, link], encoder.weights[view, link, :slot], cells.middles[view],
+                _NONE if cells.reaches is None else cells.reaches[view, 1],
+                _NONE if cells.slopes is None or view != SCORE_VIEW else cells.slopes, *marks,
+                self.centred[view], self._errors[view, slot], self.log_slopes[view, slot],
+                self._targets[view, slot], first,
+            )  # fmt: skip
+            self._squares[view, slot + 1] = self._squares[view, slot] + first * first
+        np.minimum(np.maximum(cells.middles[SCORE_VIEW], -_WIDEST_SCORE), _WIDEST_SCORE, out=features[1])
         if encoder.n_octaves:
-            _write_waves(0.5 * np.tanh(np.float32(_SQUASH / 2) * features[1]), features[2:], _FADING)
+            link_rows.write_waves(features[1], _SQUASH, _FADING, _FADING, features[2:])
 
     def values(self, view: int, link: int, targets: Doubles, rows: Integers) -> Doubles:
         """The column's values at which these rows have these targets."""
@@ -237,13 +231,6 @@ class Slopes:
         self.centred, self.targets, self.log_slopes = np.zeros((3, *encoded.centred.shape))
         self.score_log_slopes, self.extras = np.zeros_like(self.centred[0]), np.zeros_like(self.centred, np.float32)
         self.features = np.zeros((len(VIEWS), *encoded.features[SCORE_VIEW].shape), np.float32)
-
-
-def _write_waves(turn: Floats, out: Floats, height: float) -> None:
-    """Sines and cosines of 1, 2, 4, ... turns."""
-    for octave in range(len(out) // 2):
-        angle, size = turn * np.float32(math.tau * 2**octave), np.float32(height * _FADING**octave)
-        out[2 * octave], out[2 * octave + 1] = size * np.sin(angle), size * np.cos(angle)
 
 
 def _waves_slope(waves: Floats, by_waves: Floats) -> Doubles:

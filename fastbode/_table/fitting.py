@@ -194,8 +194,8 @@ class _Fit:
 
         def attempt(kept: list[int]) -> tuple[float, list[int], Gate]:
             own = logs[[*VIEWS, *(len(VIEWS) + index for index in kept)]]
-            gate = fit_gate(own, weights)
-            return dot(weights, gate.blend(own).sum(axis=0)) / weights.sum() - _LEAST_GAIN * len(kept), kept, gate
+            gate, merit = fit_gate(own, weights)
+            return merit - _LEAST_GAIN * len(kept), kept, gate
 
         best = attempt(list(range(len(mixtures))))
         for index in range(len(mixtures)):

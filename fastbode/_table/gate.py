@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbode_kernels.cpu import link_rows
 from fastbode_kernels.layout import Doubles
 
 _LEAST_SHARE = math.exp(-8)  # one column cannot count against an expert by more than this
@@ -47,9 +48,9 @@ class Gate(NamedTuple):
         )
 
     def blend(self, logs: Doubles) -> Doubles:
-        """From [expert, link, row] to [link, row]."""
-        logits = self._logits(_memories(logs))
-        return _softmax(logits + logs)[1] - _softmax(logits)[1]
+        """From [expert, link, padded row] to [link, padded row]."""
+        link_rows.blend(*map(np.ascontiguousarray, self), _LEAST_SHARE, logs, out := np.empty(logs.shape[1:]))
+        return out
 
     def slopes(self, logs: Doubles) -> Doubles:
         """The derivatives of a row's log-density in `logs`."""
@@ -63,8 +64,11 @@ class Gate(NamedTuple):
         return by_logs
 
 
-def fit_gate(logs: Doubles, weights: Doubles, n_steps: int = 12) -> Gate:
-    """Newton's method on held-out rows, for all links at once, under a bound on the curvature."""
+def fit_gate(logs: Doubles, weights: Doubles, n_steps: int = 12) -> tuple[Gate, float]:
+    """Newton's method on held-out rows, for all links at once, under a bound on the curvature.
+
+    Also return the rows' mean log-likelihood, less the penalty.
+    """
     n_experts, n_links, _ = logs.shape
     is_present, memories = np.isfinite(logs).any(axis=2), _memories(logs)
     priors, values = (
@@ -97,4 +101,4 @@ def fit_gate(logs: Doubles, weights: Doubles, n_steps: int = 12) -> Gate:
             new_slopes[is_better],
         )
         reach = np.where(is_better, np.minimum(2 * reach, 1), reach / 3)
-    return gate(values)
+    return gate(values), merits.sum() / weights.sum()

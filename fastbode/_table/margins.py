@@ -16,7 +16,7 @@ from fastbode_kernels.layout import Doubles, Integers
 from fastbode_kernels.links import PADDING
 
 from .._columns.schema import Column
-from .._columns.scores import Scores
+from .._columns.scores import Scores, count_edges
 from .._core.lazy import lazy
 
 RAW_VIEW, SCORE_VIEW = VIEWS = range(2)
@@ -142,7 +142,7 @@ class Margin:
         places, widths = self.heaps
         if not len(places):
             return cells + np.array([[-0.5], [0.5]])
-        index = np.searchsorted(places, cells)
+        index = count_edges(places + 0.5, cells)
         near, low = np.minimum(index, len(places) - 1), cells - 0.5 + self._stretching[index]
         return np.stack([low, low + np.where(places[near] == cells, widths[near], 1.0)])
 
@@ -151,7 +151,7 @@ class Margin:
         if not len(places):
             return np.rint(positions)
         ends = places - 0.5 + self._stretching[:-1] + widths
-        index = np.searchsorted(ends, positions, "right")
+        index = count_edges(ends, positions)
         plain = np.floor(positions + 0.5 - self._stretching[index])
         return np.clip(plain, np.r_[-np.inf, places + 1][index], np.r_[places, np.inf][index])
 
@@ -160,7 +160,7 @@ class Margin:
         values = self.listed.values
         if self.is_category:
             return np.where(x >= 0, x, len(values) - 1).astype(np.intp), ~np.isnan(x)
-        index = np.searchsorted(values[1:] / 2 + values[:-1] / 2, x)
+        index = count_edges(values[1:] / 2 + values[:-1] / 2, x)
         return index, np.abs(x - values[index]) <= self.tolerances[index]
 
     def is_number(self, x: Doubles) -> NDArray[np.bool_]:
