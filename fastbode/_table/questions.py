@@ -13,9 +13,9 @@ from . import noise
 from .distributions import Distributions
 from .model import Model
 from .sweeps import COARSE, FINE, Sweep, count_edges, size_of, sweep
-from .weighing import FEWEST_EFFECTIVE, Draws, Question, Reducer, effective_sizes, weigh
+from .weighing import FEWEST_EFFECTIVE, Draws, Question, Reducer, blocks, effective_sizes, weigh
 
-_FOR_A_VALUE, _FOR_A_DISTRIBUTION, _FOR_A_DRAW = 64, 256, 16  # effective draws
+_FOR_A_VALUE, _FOR_A_DISTRIBUTION, _FOR_A_DRAW = 160, 256, 16  # effective draws
 _MOST_DRAWS = 8192  # for one row
 _GROUP, _MOST_FOR_A_GROUP = 64, 32_768  # conditional draws that share their weighted ones
 _MOST_COPIES = 0.02  # of a group
@@ -49,9 +49,6 @@ class Asker:
         places = places if self._row_numbers is None else self._row_numbers[places]
         self._rough.update(zip(places[sizes < fewest].tolist(), sizes[sizes < fewest].tolist(), strict=True))
 
-    def _in_blocks(self, work: Callable[[Integers], None], places: Integers, size: int) -> None:
-        self.device.map(work, [places[first : first + size] for first in range(0, len(places), max(size, 1))])
-
     def _answer(
         self,
         question: Question,
@@ -68,12 +65,12 @@ class Asker:
                 swept(places, column, sweep(model, self.device, question.rows[places], column, sizes))
 
             size = max(2 * model.chunk * self.device.chunk_factor // size_of(model.margins[column], sizes), 1)
-            self._in_blocks(work, np.flatnonzero((counts == 1) & (question.wanted[:, column] != 0)), size)
+            self.device.map(work, blocks(np.flatnonzero((counts == 1) & (question.wanted[:, column] != 0)), size))
         if (several := np.flatnonzero(counts > 1)).size:
             found = weigh(
                 model, self.device, question.take(several),
                 lambda draws: reduce(draws._replace(places=several[draws.places])),
-                (2 * effective, _MOST_DRAWS), lambda weights: effective_sizes(weights) >= effective,
+                (effective + effective // 2, _MOST_DRAWS), lambda weights: effective_sizes(weights) >= effective,
             )  # fmt: skip
             self._note(several, found)
 
@@ -92,7 +89,7 @@ class Asker:
             out[draws.places] = draws.evidence
 
         size = self.model.chunk * self.device.chunk_factor
-        self._in_blocks(score, np.flatnonzero(~question.wanted.any(axis=1)), size)
+        self.device.map(score, blocks(np.flatnonzero(~question.wanted.any(axis=1)), size))
         self._answer(question, sizes, swept, _FOR_A_DISTRIBUTION if sizes == FINE else _FOR_A_VALUE, reduce)
         return out
 

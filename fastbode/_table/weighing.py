@@ -17,7 +17,6 @@ from . import noise
 from .model import Model, log_sum
 
 FEWEST_EFFECTIVE = 10  # draws, under which an answer warns
-_GROWTH = 4
 _GUIDED_SHARE = 0.5
 
 
@@ -38,6 +37,10 @@ class Draws(NamedTuple):
 
 
 Reducer: TypeAlias = Callable[[Draws], None]
+
+
+def blocks(places: Integers, size: int) -> list[Integers]:
+    return [places[first : first + max(size, 1)] for first in range(0, len(places), max(size, 1))]
 
 
 def effective_sizes(weights: Doubles) -> Doubles:
@@ -108,29 +111,32 @@ def weigh(
 ) -> Doubles:
     """Give each row's draws to `reduce`, and return their effective numbers.
 
-    A row gets the first of `counts`, and then afresh ever more, up to the second, until its weights are enough.
+    A row gets the first of `counts`, which doubles, up to the second, until its weights are enough.
     """
-    sizes, is_open, (count, most) = np.zeros(len(question.keys)), np.ones(len(question.keys), bool), counts
+    sizes, (fewest, most), step = np.zeros(len(question.keys)), counts, 2 * model.chunk * device.chunk_factor
     is_guided = model.guide.helps(question.rows, question.wanted != 0) if model.guide else np.zeros(len(sizes), bool)
-    # Rows with the same unknown columns share the guide's work.
-    order = np.lexsort(question.wanted.T != 0)
 
-    def work(places: Integers) -> None:
-        part, step = question.take(places), 2 * model.chunk * device.chunk_factor
-        keys = noise.children(part.keys[:, None], count + np.arange(count))
+    def add(places: Integers, rows: Doubles, logs: Doubles) -> None:
+        part, count = question.take(places), max(2 * logs.shape[1], fewest)
+        keys = noise.children(part.keys[:, None], np.arange(logs.shape[1], count))
         found = [
-            _propose(model, device, part, keys[:, at : at + step], is_guided[places[0]]) for at in range(0, count, step)
+            _propose(model, device, part, keys[:, at : at + step], is_guided[places[0]])
+            for at in range(0, keys.shape[1], step)
         ]
-        rows, logs = (np.concatenate(each, axis=1) for each in zip(*found, strict=True))
+        rows, logs = (np.concatenate(each, axis=1) for each in zip((rows, logs), *found, strict=True))
         weights = np.exp(logs - logs.max(axis=1, keepdims=True))
         weights /= weights.sum(axis=1, keepdims=True)
         if (done := is_enough(weights) | (count >= most)).any():
-            is_open[places[done]], sizes[places[done]] = False, effective_sizes(weights[done])
+            sizes[places[done]] = effective_sizes(weights[done])
             reduce(Draws(places[done], rows[done], weights[done], log_sum(logs[done], 1) - np.log(count)))
+        for own in blocks(np.flatnonzero(~done), step // count):
+            add(places[own], rows[own], logs[own])
 
-    while is_open.any():
-        groups = [order[(is_open & (is_guided == side))[order]] for side in (False, True)]
-        size = max(2 * model.chunk * device.chunk_factor // count, 1)
-        device.map(work, [group[first : first + size] for group in groups for first in range(0, len(group), size)])
-        count *= _GROWTH
+    def work(places: Integers) -> None:
+        add(places, np.empty((len(places), 0, len(model.margins))), np.empty((len(places), 0)))
+
+    # Rows with the same unknown columns share the guide's work.
+    order = np.lexsort(question.wanted.T != 0)
+    groups = [order[is_guided[order] == side] for side in (False, True)]
+    device.map(work, [own for group in groups for own in blocks(group, step // fewest)])
     return sizes
