@@ -12,7 +12,7 @@ from .margins import SCORE_VIEW, VIEWS, Margin
 _WIDE = 20  # columns
 _SMALL, _LARGE = 8000, 100_000  # rows
 _QUICK, _THOROUGH, _RECORD = 0.5, 2, 4  # efforts
-_MANY_LEVELS = 20
+_MANY_LEVELS, _MANY_INDICATORS = 20, 4_000_000
 
 
 class Recipe(NamedTuple):
@@ -91,7 +91,8 @@ def plan(
         large + others,
         *(large + rng.permutation(others).tolist() for _ in range(4)),
     ]
-    count = 1 if effort < _QUICK else 2 if n_rows >= _LARGE or all(map(may_be_mixed, margins)) else 3
+    is_costly = n_rows >= _LARGE or n_rows * sum(margin.n_states for margin in margins) >= _MANY_INDICATORS
+    count = 1 if effort < _QUICK else 2 if is_costly or all(map(may_be_mixed, margins)) else 3
     orders = list(dict.fromkeys(map(tuple, candidates)))[: count + 2 * (effort >= _THOROUGH)]
     lead = recipe._replace(views=tuple(VIEWS), mixture_views=_for_numbers(n_rows, dim, effort).mixture_views)
     return [(list(order), recipe if number else lead) for number, order in enumerate(orders)]

@@ -20,7 +20,7 @@ from .experts import Boosted, Stage, link_network, shapes_number
 from .margins import read_rows
 from .recipe import Recipe
 
-_MOST_FEATURES = 12_000_000  # values in a batch
+_MOST_FEATURES = 12_000_000  # values in a batch, or half those of a table that is encoded once
 # The held-out rows check a network after this many steps, and then ever less often. Some overfit within 100.
 _FIRST_CHECK, _CHECK_GROWTH, _FEWEST_CHECKS, _PATIENCE = 20, 0.25, 12, 4
 _LASSO_STEPS = 100  # after which the lasso is half as strong, so that inputs come in as they prove useful
@@ -60,7 +60,7 @@ class Batches:
     ) -> None:
         most = max(_MOST_FEATURES // max(len(encoder.views) * encoder.starts[-1], 1), 4096)
         self.is_whole, self._encoder, self._one_pass, self._most = (
-            n_rows <= most and not is_streamed,
+            n_rows <= 2 * most and not is_streamed,
             encoder,
             one_pass,
             most,
@@ -70,7 +70,7 @@ class Batches:
     def _cycle(self) -> Iterator[Batch]:
         while True:
             for sample in self._one_pass():
-                count = -(-len(sample.rows) // self._most)
+                count = 1 if self.is_whole else -(-len(sample.rows) // self._most)
                 for first in range(count):
                     batch = Batch(self._encoder, sample.take(slice(first, None, count)))
                     yield from itertools.repeat(batch) if self.is_whole else [batch]
