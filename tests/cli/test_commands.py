@@ -1,4 +1,5 @@
 import csv
+import functools
 import io
 import subprocess
 import sys
@@ -141,6 +142,7 @@ def test_demo_compares_both_models_with_their_peers(run, tmp_path, monkeypatch, 
         pytest.importorskip("matplotlib")
     else:
         monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    monkeypatch.setattr(fastbode, "fit", functools.partial(fastbode.fit, effort=0.25))
     said = run("demo")
     losses = dict(line.strip().rsplit(None, 1) for line in said.out.splitlines() if line.startswith("  "))
     assert list(losses) == ["table model", "joint model", "Gaussian mixture", "KDE"]
