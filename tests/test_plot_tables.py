@@ -130,6 +130,15 @@ def test_curves_of_gaps_counts_point_masses_and_dates(case, few_draws):
     assert len(panels[2, 0].collections[-1].get_offsets()) == table["height"].count()
 
 
+def test_a_stand_in_date_is_named_and_does_not_stretch_the_axis(few_draws):
+    days = np.datetime64("2020-01-01") + np.random.default_rng(0).integers(0, 900, 600)
+    table = pl.DataFrame({"end": np.r_[days[200:], [np.datetime64("9999-12-31")] * 200]})
+    model = fastbode.fit(table, effort=0.1, n_jobs=1, random_state=0)
+    (panel,), ax = plot.compare(model, table), plot.curve(model, data=table)
+    assert aside(panel)["9999-12-31"][0] == pytest.approx(1 / 3) and ax.texts[1].get_text().endswith("at 9999-12-31")
+    assert np.ptp(panel.get_xlim()) < 2000 and np.ptp(ax.get_xlim()) < 2000
+
+
 def held(ax, points):
     from matplotlib.path import Path
 

@@ -61,6 +61,14 @@ class Layout(NamedTuple):
             if self.holds(values, mass).mean() >= (_MASS_WITHIN if low < mass < high else _MASS_AT_AN_END)
         ]
 
+    def without_far_masses(self, values: Doubles) -> Doubles:
+        """A stand-in such as 9999 would leave no room on the axis for the other values."""
+        is_mass = np.any([np.zeros(len(values), bool), *(self.holds(values, m) for m in self.masses(values))], axis=0)
+        if is_mass.all():
+            return values
+        low, high = self.span(values[~is_mass])
+        return values[~is_mass | (np.abs(values - (low + high) / 2) < 2 * (high - low))]
+
 
 def _edges(values: Doubles, size: int) -> Doubles:
     """Cells over all the values, which narrow where those crowd and widen in the tails."""
@@ -104,7 +112,7 @@ class DrawGrids:
                     labels = label(*dict.fromkeys([column, other]))
                     raise ValueError(f"{labels}: hardly any row has no gap here, so there is no density to draw")
             self.limits[:, column] = layout.low - layout.step / 2, layout.high + layout.step / 2
-            self._spans[column] = layout.span(self._present([column])[:, 0], share)
+            self._spans[column] = layout.span(layout.without_far_masses(self._present([column])[:, 0]), share)
 
     def _present(self, columns: list[int]) -> Doubles:
         points = self._draws[:, columns]
@@ -123,7 +131,9 @@ class DrawGrids:
     def masses(self, column: int) -> dict[float, float]:
         """The point masses that `curve` leaves out, with their shares."""
         layout, values = self._layouts[column], self._present([column])[:, 0]
-        return {m: float(layout.holds(values, m).mean()) for m in layout.masses(values)}
+        low, high = self.span(column)
+        masses = [mass for mass in layout.masses(values) if not (layout.has_stairs(low, high) and low < mass < high)]
+        return {mass: float(layout.holds(values, mass).mean()) for mass in masses}
 
     def curve(self, column: int, size: int) -> tuple[Doubles, Doubles]:
         from scipy.ndimage import gaussian_filter1d

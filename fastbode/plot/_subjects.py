@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastbode_kernels.layout import Doubles
 
-from .._columns.clock import NANOSECONDS, SECOND
+from .._columns.clock import NANOSECONDS, SECOND, on_wall
 from .._columns.field import Field
 from .._core import checks
 from .._joint.density import Density, parts
@@ -138,7 +138,7 @@ def _axis(field: Field, extent: float) -> _Axis:
     if origin.dtype.kind == "M" and extent * seconds >= 1:
         return _Axis(float(_days(origin)), seconds / _DAY, zone=field.dtype.zone or "UTC")
     unit = next((unit for unit, size in _SPANS.items() if extent * seconds >= 3 * size), "ns")
-    return _Axis(0.0, seconds / _SPANS[unit], unit if origin.dtype.kind == "m" else f"{unit} from {origin}")
+    return _Axis(0.0, seconds / _SPANS[unit], unit if origin.dtype.kind == "m" else f"{unit} from the first")
 
 
 class _Table(Subject):
@@ -223,14 +223,11 @@ class _Table(Subject):
     def text(self, column: int, value: float) -> str:
         if self.is_category(column):
             return str(self._codec.cells(column, value))
-        if not (zone := self._axes[column].zone):
+        if not (axis := self._axes[column]).zone:
             return f"{value:.6g}" if self.is_time(column) else super().text(column, value)
-        from matplotlib.dates import num2date
-
-        time = num2date(np.clip(value, *_days(_CALENDAR)), _zone(zone)) + datetime.timedelta(seconds=0.5)
-        if self._fields[column].clock.is_local:  # summer time moves midnight by an hour
-            return str((time + datetime.timedelta(hours=12)).date())
-        return time.isoformat(" ", "seconds")[:19].removesuffix(" 00:00:00")
+        times = self._codec.cells(column, [round((value - axis.offset) / axis.scale)])
+        times = on_wall(times, zone) if (zone := self._fields[column].dtype.zone) else times
+        return str(np.datetime_as_string(times[0], "auto")).replace("T", " ")
 
     def set_ticks(self, axis: Any, column: int) -> None:
         from matplotlib import dates
