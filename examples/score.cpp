@@ -3,6 +3,7 @@
 //
 //     fastbode export-c model.npz --name model -o model.c --header model.h
 //     cc -O3 -march=native -c model.c && c++ -I. score.cpp model.o -o score
+#include <cstdio>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -18,8 +19,8 @@ static void print(double log_density, const double *values) {
 static int score() {
     std::vector<double> x(model_dim()), gradient(x.size());
     for (;;) {
-        for (double &value : x)
-            if (!(std::cin >> value)) return &value != x.data() || !std::cin.eof();
+        for (double &value : x) // not std::cin, which refuses the "nan" that is a table model's gap
+            if (std::scanf("%lf", &value) != 1) return &value != x.data() || !std::feof(stdin);
         print(model_grad_logpdf(x.data(), gradient.data()), gradient.data());
     }
 }

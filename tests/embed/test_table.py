@@ -19,6 +19,7 @@ from .tables import HOSTILE, KINDS, as_numbers, as_table, model, scored_rows, wi
 from .test_c import EXAMPLES, STRICT, batch, build, draw, library, run
 
 FLAGS = {"saved": "-O0", "odd": "-O1", "smooth": "-O0"}
+CHECKS = ["-fsanitize=bounds,float-cast-overflow,signed-integer-overflow", "-fno-sanitize-recover=all"]
 assert_close = functools.partial(assert_allclose, rtol=1e-5, atol=2e-4)
 
 
@@ -74,16 +75,25 @@ def test_wild_numbers_score_as_in_the_model_and_wrong_ones_give_nan(kind):
         assert_array_equal(np.isfinite(found), is_scored)
 
 
-def test_the_example_program_stays_in_bounds_on_wild_rows(tmp_path):
+@pytest.fixture(scope="module")
+def checked(tmp_path_factory):
+    """A model whose C stops at any index that is out of bounds."""
+    folder = tmp_path_factory.mktemp("checked")
+    for part, file in (("source", "model.c"), ("header", "model.h"), ("fortran", "model_module.f90")):
+        (folder / file).write_text(model("odd").to_c("model", part=part), encoding="ascii")
+    build("cc", folder, *CHECKS, "-c", "model.c")
+    return folder
+
+
+@pytest.mark.parametrize(("compiler", "file"), [("cc", "score.c"), ("c++", "score.cpp"), ("gfortran", "score.f90")])
+def test_the_example_programs_stay_in_bounds_on_wild_rows(compiler, file, checked):
     density, x = model("odd"), wild_rows("odd")
-    (tmp_path / "model.c").write_text(density.to_c("model"))
-    (tmp_path / "model.h").write_text(density.to_c("model", part="header"))
-    checks = ["-fsanitize=bounds,float-cast-overflow,signed-integer-overflow", "-fno-sanitize-recover=all"]
-    build("cc", tmp_path, *checks, "-I.", EXAMPLES / "score.c", "model.c", "-o", "score", "-lm")
-    found = run(tmp_path / "score", text=" ".join(map(str, x.ravel())))
+    sources = [*["model_module.f90"] * (compiler == "gfortran"), EXAMPLES / file, "model.o"]
+    build(compiler, checked, *CHECKS, *STRICT, "-I.", *sources, "-o", "score", "-lm")
+    found = run(checked / "score", text="".join(" ".join(map(str, row)) + "\n" for row in x))
     assert_close(found[:, 0], by_each_route("odd", x)[2], rtol=1e-4)
     assert np.isnan(found[:, 1:]).all()
-    found = run("sh", "-c", 'ulimit -s 256 && exec env -i "$0" 40 0', tmp_path / "score")
+    found = run("sh", "-c", 'ulimit -s 256 && exec env -i "$0" 40 0', checked / "score")
     assert_close(found[:, 0], density.logpdf(as_table(density, found[:, 1:])))
 
 
@@ -149,15 +159,14 @@ def test_scipy_integrates_it():
     assert found == pytest.approx(np.exp(density.logpdf(grid)).sum() * 0.25, rel=2e-3)
 
 
-def test_names_and_levels_stay_inside_their_comment(tmp_path):
+def test_names_and_levels_stay_inside_their_comment():
     density = model("odd")
     assert embed.codes(density)[HOSTILE[0]] == [*HOSTILE, "rare", "rarer", "declared"]
     for part in ("source", "header"):
         comment, code = density.to_c(part=part).split("*/", 1)
         assert '6 is "declared"' in comment and "in seconds from 2024-0" in comment and "oops" not in code
-    (tmp_path / "model.f90").write_text(text := density.to_c(part="fortran"), encoding="ascii")
+    text = density.to_c(part="fortran")
     assert all(line.startswith("!") for line in text.splitlines() if "oops" in line or "error" in line)
-    build("gfortran", tmp_path, "-std=f2008", *STRICT, "-fsyntax-only", "model.f90")
 
 
 @pytest.mark.parametrize(("compiler", "language"), [("clang", "-xc -std=c99"), ("c++", "-xc++ -std=c++11")])
