@@ -1,6 +1,7 @@
 """Check the CUDA path, then time it against JAX and PyTorch on the same GPU, and against the CPU path.
 
     python -m benchmarks.gpu
+    python -m benchmarks.gpu LINKS TABLE                      # only the table model, which has no peer here
     NUMBA_ENABLE_CUDASIM=1 python -m benchmarks.gpu --tiny    # only exercises the logic
 
 Each contender's result is checked on the run that compiles it, and that run is not timed. A peer that is
@@ -19,12 +20,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.testing import assert_allclose
 
+import fastbode
 from fastbode import MLP, BoostedDensity, Density, Mixture, Network
-from fastbode._core.devices import open_device
+from fastbode._core.devices import open_device, open_link_device
 from fastbode._joint.network import assemble
+from fastbode._table.experts import link_network, tilt_head
+from fastbode_kernels.links import GAUSSIANS, PADDING, Course, Inputs, Lessons
 from fastbode_kernels.seam import Adam
 
 from . import gpu_peers
+from .gpu_launches import mixed_table
 from .gpu_peers import random_network
 
 SECONDS = 420  # nothing starts after this
@@ -137,6 +142,62 @@ def default_fit(peers, n_rows, dim):
     return Workload(_our_fits(*_bent_rows(n_rows, dim)), 0.05)
 
 
+def link_training(peers, widths, n_links, n_rows, batch, n_steps):
+    """Many links' networks at once, each with a head of Gaussians. The result is their mean log-density."""
+    rng, head = np.random.default_rng(0), tilt_head(False)
+    head = head._replace(kind=GAUSSIANS, low=-math.inf, high=math.inf, n_gaussians=widths[-1] // 3)
+    x = rng.standard_normal((n_rows + PADDING, widths[0]), np.float32)
+    columns, targets = x[:n_rows].T.copy(), np.sin(2 * x[:n_rows, 0]) + rng.standard_normal(n_rows, np.float32) / 3
+    inputs, lessons = Inputs(x, columns[-1]), Lessons(targets[None], np.zeros(n_rows, np.float32))
+    starts = [np.concatenate([a for layer in random_network(widths, rng) for a in layer], None) for _ in range(n_links)]
+    picks = rng.integers(n_rows, size=(n_links, n_steps, batch), dtype=np.int32)
+    network, settings = (
+        link_network(widths, starts[0]),
+        (Adam(batch, 0.9, 0.99, 0.0, 0, 0), 0.0, np.full(n_steps, RATE)),
+    )
+
+    def train(device):
+        states, size = np.float32([[1], [0], [0]]) * np.array(starts)[:, None] / 2, device.courses_at_once
+        courses = [Course(network, a, head, inputs, lessons, b, *settings) for a, b in zip(states, picks, strict=True)]
+        device.map(device.train_heads, [courses[first : first + size] for first in range(0, n_links, size)])
+        return states[:, 0]
+
+    def merits(trained):
+        cpu, rows = open_link_device(), Inputs(columns, columns[-1])
+        return [cpu.head(head, cpu.outputs(link_network(widths, w), rows), targets[None])[0].mean() for w in trained]
+
+    return Workload({name: ([functools.partial(train, open_link_device(name))], merits) for name in OURS}, 0.02)
+
+
+def _table(n_rows, dim):
+    """Real columns, or the mixed table if `dim` is None."""
+    return mixed_table(n_rows) if dim is None else _bent_rows(n_rows, dim)[0]
+
+
+@functools.cache
+def _table_model(n_rows, dim, effort):
+    return fastbode.fit(_table(n_rows, dim), effort=effort, random_state=0)
+
+
+def table_scoring(peers, model, n_rows):
+    fitted = _table_model(*model)
+    rows = fitted.sample(n_rows, random_state=0)
+    return Workload({name: ([functools.partial(fitted.to(name).logpdf, rows)], np.asarray) for name in OURS}, 0.01)
+
+
+def table_drawing(peers, model, n_rows):
+    """Both devices draw with the same random numbers, so all but a few rows are the same."""
+    fitted = _table_model(*model)
+    runs = {name: functools.partial(fitted.to(name).sample, n_rows, random_state=0) for name in OURS}
+    return Workload({name: ([run], lambda rows: fitted.logpdf(rows).mean()) for name, run in runs.items()}, 0.01)
+
+
+def table_fit(peers, n_rows, dim):
+    table = _table(n_rows + n_rows // 4, dim)
+    runs = {name: functools.partial(fastbode.fit, table[:n_rows], device=name, random_state=0) for name in OURS}
+    return Workload({name: ([run], lambda fit: fit.logpdf(table[n_rows:]).mean()) for name, run in runs.items()}, 0.05)
+
+
 FULL = {
     "EVAL-S": (scoring, (2, 10, 10, 1), 10, 1 << 24),
     "EVAL-M": (scoring, (8, 32, 32, 1), 10, 1 << 22),
@@ -146,6 +207,11 @@ FULL = {
     "TRAIN-M": (training, (8, 32, 32, 1), 8192, 256, 1000),
     "TRAIN-L": (training, (16, 64, 64, 1), 8192, 256, 400),
     "TRAIN-XL": (training, (16, 64, 64, 1), 1 << 18, 1 << 15, 100),
+    "LINKS": (link_training, (40, 64, 64, 48), 128, 16_384, 128, 400),
+    "TABLE-EVAL": (table_scoring, (16_000, None, 1), 1 << 19),
+    "TABLE-DRAW": (table_drawing, (16_000, None, 1), 1 << 19),
+    "TABLE-FIT": (table_fit, 16_000, None),
+    "TABLE-WIDE": (table_fit, 50_000, 32),
     "FIT": (plain_fit, (4, 64, 64, 1), 1 << 19, 4, 4096, 300),
     "FIT-DEFAULT": (default_fit, 50_000, 4),
 }
@@ -153,6 +219,9 @@ TINY = {
     "EVAL": (scoring, (2, 3, 1), 2, 8),
     "MH": (sampling, (2, 3, 1), 2, 16, 3),
     "TRAIN": (training, (2, 3, 1), 16, 4, 2),
+    "LINKS": (link_training, (2, 3, 3), 2, 64, 64, 1),
+    "TABLE-EVAL": (table_scoring, (60, 1, 0.01), 4),
+    "TABLE-DRAW": (table_drawing, (60, 1, 0.01), 32),
     "FIT": (plain_fit, (2, 3, 1), 40, 1, 4, 2),
 }
 
@@ -205,7 +274,12 @@ def _cell(seconds, name):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--tiny", action="store_true", help="sizes that the simulator can run")
-    tiny, deadline = parser.parse_args(arguments).tiny, time.monotonic() + SECONDS
+    parser.add_argument("prefixes", nargs="*", type=str.upper, help="run only the workloads whose names start so")
+    options = parser.parse_args(arguments)
+    tiny, deadline = options.tiny, time.monotonic() + SECONDS
+    workloads = TINY if tiny else FULL
+    if not (titles := [title for title in workloads if title.startswith(tuple(options.prefixes) or "")]):
+        parser.error(f"the workloads are {', '.join(workloads)}")
     try:
         open_device("cuda")
     except RuntimeError as error:
@@ -222,7 +296,8 @@ def main(arguments=None):
     names = [*OURS, *(peer.name for peer in peers)]
     print("Milliseconds, and each time over that of cuda")
     print(f"{'':12}" + "".join(f"{name:>22}" for name in names))
-    for title, (make, *sizes) in (TINY if tiny else FULL).items():
+    for title in titles:
+        make, *sizes = workloads[title]
         try:
             is_late = time.monotonic() > deadline
             seconds = {} if is_late else measure(make(peers, *sizes), 1 if tiny else 5, deadline)

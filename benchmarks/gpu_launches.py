@@ -10,6 +10,7 @@ A GPU rounds differently, so its fit may take a few more or fewer iterations of 
 
 import collections
 import contextlib
+import dataclasses
 import types
 from typing import NamedTuple
 from unittest import mock
@@ -165,6 +166,12 @@ class ShadowedLinks:
         found.flat.host[:] = self._cpu.outputs(network, inputs).ravel()
         return found
 
+    def next_conditional(self, mixture, points, reaches, column, distances, uniforms):
+        on_gpu, on_cpu = distances or (None, None)
+        on_gpu = self._gpu.next_conditional(mixture, points, reaches, column, on_gpu, uniforms).distances
+        found = self._cpu.next_conditional(mixture, points, reaches, column, on_cpu, uniforms)
+        return found._replace(distances=(on_gpu, found.distances))
+
     def __getattr__(self, name):
         def on_host(value):
             return value.flat.host.reshape(value.shape) if hasattr(value, "gpu") else value
@@ -176,20 +183,24 @@ class ShadowedLinks:
         return both
 
 
+@dataclasses.dataclass
+class Traffic:
+    launches: collections.Counter = dataclasses.field(default_factory=collections.Counter)  # of each kernel
+    n_copies: int = 0
+    n_bytes: int = 0
+
+
 def count_table(table, **settings):
-    """For a fit, scores and draws: the launches of each kernel, and the copies each way with their bytes."""
-    device, counts, found = Shadowed(), collections.Counter(), {}
+    """The `Traffic` of a fit, and then of scoring and drawing as many rows."""
+    device, found = Shadowed(), [Traffic()]
 
     def on_launch(launch):
-        counts[launch.name] += 1
+        found[-1].launches[launch.name] += 1
         launches.clear()  # they hold the arrays
 
     def on_copy(way, n_bytes):
-        counts.update({way: 1, "bytes": n_bytes})
-
-    def note(name):
-        found[name] = counts.copy()
-        counts.clear()
+        found[-1].n_copies += 1
+        found[-1].n_bytes += n_bytes
 
     with (
         recording(on_launch, on_copy) as (device.gpu, launches),
@@ -197,12 +208,11 @@ def count_table(table, **settings):
         mock.patch("fastbode_kernels.cpu.link_device.CpuLinks", lambda _: ShadowedLinks()),
     ):
         model = fastbode.fit(table, device="cuda", random_state=0, **settings)
-        note("fit")
+        found.append(Traffic())
         model.logpdf(table)
-        note("logpdf")
+        found.append(Traffic())
         model.sample(len(table), random_state=0)
-        note("sample")
-    return found
+    return dict(zip(("fit", "logpdf", "sample"), found, strict=True))
 
 
 def count(rows, **settings):
@@ -248,11 +258,10 @@ def main():
 
     for name, rows in tables().items():
         print(f"joint model, {name:9}{listed(count(rows))}", flush=True)
-    for name, table in {"helix": tables()["helix"], "mixed": mixed_table()}.items():
-        for call, counts in count_table(table).items():
-            up, down, n_bytes = (counts.pop(key, 0) for key in ("up", "down", "bytes"))
-            copies = f"{up} copies up, {down} down, {n_bytes / 1e6:.0f} MB"
-            print(f"table model, {name} {call:7}{listed(counts)}; {copies}", flush=True)
+    for name, table in (tables() | {"mixed": mixed_table()}).items():
+        for call, traffic in count_table(table).items():
+            copies = f"{traffic.n_copies} copies, {traffic.n_bytes / 1e6:.0f} MB"
+            print(f"table model, {name:9}{call:7}{listed(traffic.launches)}; {copies}", flush=True)
 
 
 if __name__ == "__main__":

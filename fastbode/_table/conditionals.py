@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastbode_kernels.layout import Doubles, Floats, Integers
-from fastbode_kernels.links import PADDING, LinkDevice, Prefixes
+from fastbode_kernels.links import Distances, LinkDevice, Prefixes
 
 from .._core import checks
 from .._mixture.mixture import Mixture, packed_base
@@ -89,7 +89,8 @@ class Unfolding:
 
     def __init__(self, expert: Conditionals, rows: Encoded, keys: noise.Keys) -> None:
         self.expert, self.rows, self._keys, weights = expert, rows, keys, expert.mixture.weights
-        self._distances = np.zeros((rows.n_rows // PADDING, len(weights), PADDING), np.float32)
+        self._distances: Distances = None
+        self._picked = np.zeros(rows.n_rows, np.float32)
         self._picks: Integers = np.searchsorted(np.cumsum(weights[:-1]), noise.uniforms(keys, noise.COMPONENT))
 
     def draw(self, link: int, which: Integers, uniforms: Doubles) -> Doubles:
@@ -105,7 +106,7 @@ class Unfolding:
             z = 2 * size * np.sinh(np.arcsinh(1.5 * odds / (slope * size)) / 3)
         else:
             z = noise.student(uniforms, noise.uniforms(self._keys[which], noise.ANGLE, link), df + link)
-        z *= np.sqrt((1 + self._distances[which // PADDING, picks, which % PADDING] / df) / (1 + link / df))
+        z *= np.sqrt((1 + self._picked[which] / df) / (1 + link / df))
         value = (z - earlier - whiteners[:, -1]) / whiteners[:, link] + encoder.centres[expert.view, link]
         return encoder.margins[link].number_at(expert.view, value)
 
@@ -113,8 +114,7 @@ class Unfolding:
         """Take in the column that has just been added, and return its log-density."""
         expert, rows, uniforms = self.expert, self.rows, noise.uniforms(self._keys, noise.COMPONENT, link + 1)
         points, reaches = rows.centred[expert.view, : expert.dim], expert.reaches(rows, link)
-        logs, picks = device.next_conditional(
+        logs, self._picks, self._picked, self._distances = device.next_conditional(
             expert.prefixes, points, reaches, link, self._distances, uniforms.astype("f4")
         )
-        self._picks = picks.astype(np.int64)
         return expert.in_units(logs, rows, link)

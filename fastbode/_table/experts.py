@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastbode_kernels import layout
 from fastbode_kernels.layout import NO_NETWORKS, Doubles, Ensemble, Floats, Integers
-from fastbode_kernels.links import GAUSSIANS, KNOTS, N_KNOTS, PADDING, Head, Inputs, LinkDevice
+from fastbode_kernels.links import GAUSSIANS, KNOTS, N_KNOTS, PADDING, Head, Inputs, Lessons, LinkDevice, Trial
 
 from .._core import checks
 from .encoding import Encoded, Encoder, Slopes
@@ -61,10 +61,6 @@ class Results(NamedTuple):
     states: Floats | None  # as `LinkDevice.states` gives them
 
 
-def shapes_number(head: Head) -> bool:
-    return head.kind == KNOTS or head.n_gaussians > 0
-
-
 class Boosted(NamedTuple):
     """A network's states and Gaussians, or the uniform density on a circle, and then the rounds.
 
@@ -92,12 +88,11 @@ class Boosted(NamedTuple):
         if rows.encoder.margins[self.link].has_number:
             total += rows.log_slopes[self.view, rows.encoder.slots[self.link]]
         for network, head in self.stages:
-            outputs = device.outputs(network, inputs)
-            if wants_states and len(head.priors):
-                found = device.states(head, outputs, states, states)
-            if shapes_number(head):
-                results = device.head(head, outputs, targets)
-                total, targets = total + results[0], results[1:]
+            asked = head if wants_states else head._replace(priors=_NO_STATES)
+            ((marks,),) = device.assess([Trial(network, asked, inputs, Lessons(targets, states))])
+            found = found if marks.states is None else marks.states
+            if marks.numbers is not None:
+                total, targets = total + marks.numbers[0], marks.numbers[1:]
         return Results(total, targets, found)
 
     def add_slopes(self, device: LinkDevice, rows: Encoded, by_log: Doubles, slopes: Slopes) -> None:
@@ -138,7 +133,7 @@ class Boosted(NamedTuple):
     def draw(self, device: LinkDevice, rows: Encoded, which: Integers, uniforms: Doubles) -> Doubles:
         inputs, places, (targets,) = self._prepare(rows, which, np.clip(uniforms, 2**-25, 1 - 2**-24))
         for network, head in reversed(self.stages):
-            if shapes_number(head):
+            if head.shapes_number:
                 targets = device.quantiles(head, device.outputs(network, inputs), targets)
         # Float32 values would repeat within a few thousand draws.
         return rows.values(self.view, self.link, targets[places] + 2e-7 * (uniforms * 2**26 % 1 - 0.5), which)

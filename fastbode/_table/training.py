@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Floats
-from fastbode_kernels.links import KNOTS, N_KNOTS, PADDING, Course, Head, Inputs, Lessons, LinkDevice
+from fastbode_kernels.links import KNOTS, N_KNOTS, PADDING, Course, Head, Inputs, Lessons, LinkDevice, Marks, Trial
 from fastbode_kernels.seam import Adam
 
 from .._columns.sample import Sample
@@ -16,7 +16,7 @@ from .._core import checks
 from .._core.lazy import lazy
 from .._core.weights import dot, resample
 from .encoding import Encoded, Encoder
-from .experts import Boosted, Stage, link_network, shapes_number
+from .experts import Boosted, Stage, link_network
 from .margins import read_rows
 from .recipe import Recipe
 
@@ -152,28 +152,31 @@ class Learner:
             )
         return Course(self._network, self._state, head, inputs, lessons, picks, adam, lasso, rates)
 
-    def check(self, device: LinkDevice, held_out: Batch) -> None:
-        """Keep the weights if the held-out rows like them best so far. A blind network's last are its steadiest."""
+    def trial(self, device: LinkDevice, held_out: Batch) -> Trial:
         # Weights from before the learning rate has fallen are noisy, and an average of several is not.
         self._average = self._state[0].copy() if self._average is None else (self._state[0] + self._average) / 2
         weights, (n_in, n_out) = self._average.copy(), self._widths[-2:]
-        last = weights[-(n_in + 1) * n_out :].reshape(n_in + 1, n_out)
         if self.head.kind == KNOTS:
+            last = weights[-(n_in + 1) * n_out :].reshape(n_in + 1, n_out)
             last[:] = np.einsum("ij,jk->ik", last, self._basis)
-        outputs = device.outputs(
-            link_network(self._widths, weights), held_out.rows.inputs(self.expert.view, self.expert.link)
-        )
-        unscaled, (targets, states) = last.copy(), self.lessons(device, held_out, True)
-        for alpha in _ALPHAS if self.head.kind == KNOTS else (1.0,):
+        inputs, lessons = held_out.rows.inputs(self.expert.view, self.expert.link), self.lessons(device, held_out, True)
+        alphas = _ALPHAS if self.head.kind == KNOTS else (1.0,)
+        return Trial(link_network(self._widths, weights), self.head, inputs, lessons, alphas)
+
+    def check(self, trial: Trial, marks: Sequence[Marks], held_out: Batch) -> None:
+        """Keep the weights if the held-out rows like them best so far. A blind network's last are its steadiest."""
+        (n_in, n_out), states = self._widths[-2:], trial.lessons.states
+        for alpha, found in zip(trial.gains, marks, strict=True):
             logs = np.zeros(len(states))
-            if shapes_number(self.head):
-                logs += np.where(states == 0, device.head(self.head, np.float32(alpha) * outputs, targets)[0], 0)
-            if len(self.head.priors):
-                logs += device.states(self.head, outputs, states, states)[1]
+            if found.numbers is not None:
+                logs += np.where(states == 0, found.numbers[0], 0)
+            if found.states is not None:
+                logs += found.states[1]
             logs = logs[: len(held_out.weights)]
             # One wild row must not choose the weights.
             if (merit := dot(held_out.weights, np.maximum(logs, -30))) > self.merit or self._is_blind:
-                last[:] = alpha * unscaled
+                weights = trial.network.weights.copy()
+                weights[-(n_in + 1) * n_out :] *= alpha
                 self.best, self.logs, self.alpha, self.merit = self._stage(weights), logs, alpha, merit
         self.merits.append(self.merit)
 
@@ -210,10 +213,11 @@ def train(
             team: Sequence[Learner], batch: Batch = batch, span: slice = slice(done, end), is_due: bool = is_due
         ) -> None:
             device.train_heads([each.course(device, batch, batches.is_whole, span.start, rates[span]) for each in team])
-            for learner in team:
-                if is_due:
-                    learner.check(device, held_out)
-                tick((span.stop - span.start) / n_steps / len(learners))
+            if is_due:
+                trials = [learner.trial(device, held_out) for learner in team]
+                for learner, trial, marks in zip(team, trials, device.assess(trials), strict=True):
+                    learner.check(trial, marks, held_out)
+            tick(len(team) * (span.stop - span.start) / n_steps / len(learners))
 
         batch.by_rows  # noqa: B018  # made once, before the threads ask for it
         device.map(work, [live[first : first + size] for first in range(0, len(live), size)])

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .layout import Base, Doubles, Ensemble, Floats
+from .layout import Base, Doubles, Ensemble, Floats, Integers
 from .seam import Adam, Item, Result
 
 GAUSSIANS, KNOTS = range(2)
@@ -27,8 +27,9 @@ ANY_STATE, ANY_BUT_THE_LAST = -1, -2  # in place of a state: draw one
 LOG_DEVIATIONS = -7.0, 1.5  # the least and the most, for a target whose own deviation is 1
 PADDING = 64
 
-# [output, row] in float32, which may be on the device. Pass it on, or a number times it, or copy it with `np.asarray`.
+# [output, row] in float32, which may be on the device. Pass it on, or copy it with `np.asarray`.
 Outputs: TypeAlias = Any
+Distances: TypeAlias = Any  # each row's squared distance from each component, in the device's own form
 
 
 class Head(NamedTuple):
@@ -43,6 +44,10 @@ class Head(NamedTuple):
     @property
     def n_outputs(self) -> int:
         return N_KNOTS if self.kind == KNOTS else 3 * self.n_gaussians + len(self.priors)
+
+    @property
+    def shapes_number(self) -> bool:
+        return self.kind == KNOTS or self.n_gaussians > 0
 
 
 class Lessons(NamedTuple):
@@ -73,6 +78,23 @@ class Course(NamedTuple):
     rates: Doubles
 
 
+class Trial(NamedTuple):
+    """A network and its head, on rows whose states and targets are known."""
+
+    network: Ensemble
+    head: Head
+    inputs: Inputs
+    lessons: Lessons
+    gains: tuple[float, ...] = (1.0,)  # the outputs are tried times each of these
+
+
+class Marks(NamedTuple):
+    """As `LinkDevice.head` and `LinkDevice.states` give them, for a head that has those parts."""
+
+    numbers: Floats | None
+    states: Floats | None
+
+
 class Prefixes(NamedTuple):
     """A mixture, for its marginals of the first 1, 2, ... columns.
 
@@ -82,6 +104,13 @@ class Prefixes(NamedTuple):
     base: Base
     heights: Floats  # [d + 1, k]: the base-2 log of each component's marginal peak, weight included; then the weights'
     shapes: Floats  # [d, k, 3]: deviations in one unit of reach, the slope and the bend; zeros in a real column
+
+
+class Unfolded(NamedTuple):
+    logs: Doubles
+    picks: Integers  # a component for each row
+    picked: Floats  # the row's squared distance from it, in the columns so far
+    distances: Distances
 
 
 class LinkDevice(Protocol):
@@ -98,6 +127,9 @@ class LinkDevice(Protocol):
 
     def states(self, head: Head, outputs: Outputs, states: Floats, uniforms: Floats) -> Floats:
         """[3, row]: the states, given or drawn; their log-probabilities; and that of all but the last state."""
+
+    def assess(self, trials: Sequence[Trial]) -> list[list[Marks]]:
+        """For each trial, and each of its gains."""
 
     def head_slopes(self, head: Head, outputs: Outputs, targets: Floats, by_results: Floats) -> tuple[Outputs, Floats]:
         """From the derivatives in the two results of `head`, those in the outputs and in the points."""
@@ -118,11 +150,11 @@ class LinkDevice(Protocol):
         """
 
     def next_conditional(
-        self, mixture: Prefixes, points: Doubles, reaches: Floats, column: int, distances: Floats, uniforms: Floats
-    ) -> tuple[Doubles, Floats]:
+        self, mixture: Prefixes, points: Doubles, reaches: Floats, column: int, distances: Distances, uniforms: Floats
+    ) -> Unfolded:
         """One row of `conditionals`, for that column's reaches, and a component drawn from each row's posterior.
 
-        `distances` is [row / PADDING, k, PADDING]. It holds the squared distances so far, and is advanced.
+        `distances` is None for the first column, and then what the last call gave. It is advanced in place.
         """
 
     def marginal_slopes(self, mixture: Prefixes, points: Doubles, marginals: Doubles, by_marginals: Doubles) -> Doubles:

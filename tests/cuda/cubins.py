@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 
 from benchmarks.gpu_launches import recording
-from fastbode_kernels.links import Inputs
+from fastbode_kernels.links import Inputs, Lessons, Trial
 from fastbode_kernels.seam import LOG_DENSITY, Adam, Moves
 
 from ..models import random_mixture, random_model, random_network
@@ -102,13 +102,14 @@ def link_launches(n_inputs=40, n_states=5):
             outputs = device.outputs(network, inputs)
             device.head(head, outputs, targets)
             device.states(head, outputs, states, states)
-            device.quantiles(head, np.float32(0.6) * outputs, states)
+            device.quantiles(head, outputs, states)
+            device.assess([Trial(network, head, inputs, Lessons(targets, states), (1, 0.6))])
             by_outputs, _ = device.head_slopes(head, outputs, states, np.zeros((2, n), np.float32))
             device.add_input_slopes(network, inputs, by_outputs, Inputs(*map(np.copy, inputs)))
         reaches = np.zeros((2, 2, n), np.float32)
         device.marginal_slopes(mixture, points, device.marginals(mixture, points), points)
         device.conditionals(mixture, points, reaches)
-        device.next_conditional(mixture, points, reaches[0], np.int32(1), np.zeros((2, 3, 64), "f4"), states)
+        device.next_conditional(mixture, points, reaches[0], np.int32(1), None, states)
     return launches
 
 

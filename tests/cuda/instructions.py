@@ -18,6 +18,7 @@ KERNELS = (
     "evaluate",
     "metropolis",
     "train_links",
+    "score_links",
     "run_network",
 )
 

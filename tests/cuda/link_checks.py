@@ -11,11 +11,12 @@ from numpy.testing import assert_allclose
 import fastbode
 from fastbode._core.checks import frozen
 from fastbode._core.devices import open_link_device
+from fastbode._mixture import search
 from fastbode._table import averaging
 from fastbode._table.experts import link_network
 from fastbode_kernels.links import PADDING, Inputs
 
-from ..table.contract import HEADS, normal, some_course, some_mixture, some_weights
+from ..table.contract import HEADS, normal, some_course, some_mixture, some_trials, some_weights
 
 # In each, a block takes several tiles, or else the work takes several launches.
 LINK_ROUTES = {
@@ -55,7 +56,7 @@ def check_training(device, courses):
 
 
 def check_links(device):
-    """Both network kernels. The simulator's race detector watches this, so it is as small as can be."""
+    """The three network kernels. The simulator's race detector watches this, so it is as small as can be."""
     rng, shapes = np.random.default_rng(0), [("levels cells", 68, 1), ("interval cells", 4, 2), ("tilt", 4, 2)]
     courses = [some_course(rng, name, (3, 2), 9, size, [0.01] * n_steps) for name, size, n_steps in shapes]
     check_training(device, courses)
@@ -68,6 +69,9 @@ def check_links(device):
         return outputs, *slopes
 
     on_both(device, run)
+    shapes = [("interval cells", (3, 2), (1.0,), 2 * PADDING), ("levels cells", (2, 2), (0.5,), PADDING)]
+    trials = some_trials(rng, shapes, 2)
+    on_both(device, lambda device: [part for (marks,) in device.assess(trials) for part in marks if part is not None])
 
 
 def tiny_table(n_rows):
@@ -78,14 +82,17 @@ def tiny_table(n_rows):
 
 
 def tiny_fit(table, device):
-    """One order, of networks that the simulator can train in a moment."""
+    """One order, of networks and mixtures that the simulator can train in a moment."""
 
     def plan(*arguments, original=averaging.plan):
         order, recipe = original(*arguments)[0]
         small = {"hidden": (3, 3), "n_octaves": 0, "n_gaussians": 2, "n_steps": 1, "batch_size": PADDING}
         return [(order, recipe._replace(**small, learning_rate=0.5, n_rounds=0))]
 
-    with mock.patch.object(averaging, "plan", plan):
+    with (
+        mock.patch.object(averaging, "plan", plan),
+        mock.patch.multiple(search, _LARGEST=2, _BAG_COMPONENTS=2, _ITERATIONS=1, _POLISHING_ITERATIONS=1),
+    ):
         return fastbode.fit(table, device=device, random_state=0)
 
 
@@ -95,8 +102,19 @@ class LinkChecks:
         on_cpu, on_gpu = tiny_fit(table, "cpu"), tiny_fit(table, "cuda")
         moved = pickle.loads(pickle.dumps(on_cpu.to("cuda")))
         assert type(moved._device).__name__ == type(on_gpu._device).__name__ == "GpuLinks"
-        assert_allclose(on_gpu.logpdf(table), on_cpu.logpdf(table), 1e-4, 1e-4)
-        pd.testing.assert_frame_equal(moved.sample(9, random_state=0), on_cpu.sample(9, random_state=0), atol=1e-4)
+        assert_allclose(moved.logpdf(table), on_cpu.logpdf(table), 0, 2e-5)
+        assert_allclose(on_gpu.logpdf(table), on_cpu.logpdf(table), 0, 5e-3)  # the CPU's E step is in float32
+        for ask in (
+            lambda model: model.sample(9, random_state=0),
+            lambda model: pd.DataFrame(model.predict(table[:9], "side").probabilities),
+            lambda model: pd.DataFrame(model.predict(table[:1], "price").interval(0.8)),
+        ):
+            pd.testing.assert_frame_equal(ask(moved), ask(on_cpu), atol=1e-4)
+
+    def test_the_gradient_of_a_real_table(self):
+        rows = np.random.default_rng(0).gamma(3, size=(200, 2))
+        on_cpu = tiny_fit(rows, "cpu")
+        assert_allclose(on_cpu.to("cuda").grad_logpdf(rows[:9]), on_cpu.grad_logpdf(rows[:9]), 1e-3, 1e-4)
 
     def test_a_link_with_over_a_thousand_inputs_or_outputs(self):
         rng = np.random.default_rng(0)
@@ -124,9 +142,9 @@ class LinkChecks:
         far[0, :2] = 1e150, -1e9
 
         def run(device):
-            distances, logs = np.zeros((2, 2, PADDING), np.float32), device.marginals(mixture, points)
-            steps = [device.next_conditional(mixture, points, reaches, i, distances, uniforms) for i in range(2)]
-            slopes = device.marginal_slopes(mixture, points, logs, points)
-            return *steps, distances, slopes, device.marginals(mixture, far)
+            logs = device.marginals(mixture, points)
+            *first, distances = device.next_conditional(mixture, points, reaches, 0, None, uniforms)
+            *second, _ = device.next_conditional(mixture, points, reaches, 1, distances, uniforms)
+            return first, second, device.marginal_slopes(mixture, points, logs, points), device.marginals(mixture, far)
 
         on_both(links_with(launch_work=1, fewest_rows=80), run)

@@ -89,7 +89,7 @@ def test_every_kernel_of_the_table_model():
             check_fits(launch, cubin)
             assert cubin.local == 0
             assert bool(re.search(r"\.f64\b", cubin.ptx)) == (launch.name in ("unfold", "marginal_slopes"))
-            if n_loops := {"train_links": 3, "run_network": 2}.get(launch.name):
+            if n_loops := {"train_links": 3, "run_network": 2, "score_links": 1}.get(launch.name):
                 check_products(launch, cubin, n_loops)
 
 

@@ -64,6 +64,18 @@ def test_the_default_table_fit_is_as_good_as_on_the_cpu_and_repeats():
     assert scores[0] == scores[1] == pytest.approx(scores[2], abs=0.05)
 
 
+def test_a_default_table_model_answers_as_on_the_cpu():
+    table = mixed_table(200_000)
+    on_cpu = fastbode.fit(table[:6000], random_state=0)
+    on_gpu = on_cpu.to("cuda")
+    scores = on_gpu.logpdf(table)
+    assert_allclose(scores, on_cpu.logpdf(table), 1e-3, 1e-2)
+    assert_array_equal(scores[77:1000], on_gpu.logpdf(table[77:1000]))
+    found, wanted = (model.sample(len(table), random_state=0) for model in (on_gpu, on_cpu))
+    assert np.isclose(found["y"], wanted["y"], 0, 0.01).mean() > 0.99
+    assert_allclose(*(model.predict(table[:500], "y").mean() for model in (on_gpu, on_cpu)), 0, 0.01)
+
+
 def test_sizes_that_fill_the_gpu(densities):  # noqa: F811
     on_cpu, on_gpu = densities
     x = np.random.default_rng(0).normal(size=(5_000_001, 2))

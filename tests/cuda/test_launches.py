@@ -7,13 +7,13 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from benchmarks.gpu_launches import count, recording, tables
+from benchmarks.gpu_launches import count, count_table, recording, tables
 from fastbode._table.experts import link_network
-from fastbode_kernels.links import Inputs
+from fastbode_kernels.links import Inputs, Trial
 from fastbode_kernels.seam import NO_SHORTCUTS, Adam
 
 from ..models import random_mixture, random_network
-from ..table.contract import some_course
+from ..table.contract import some_course, some_trials
 from .cubins import needs_compiler
 from .link_checks import links_with
 
@@ -36,6 +36,12 @@ def test_a_default_fit_makes_under_600_launches():
     counts = count(tables()["checker"])  # the one that makes the most
     assert counts.total() < 600
     assert counts["expect"] > 50 and counts["train_in_block"] >= 24
+
+
+def test_so_does_a_default_fit_of_the_table_model():
+    counts = count_table(tables()["helix"])
+    assert counts["fit"].launches.total() < 600 and counts["fit"].launches["train_links"] > 10
+    assert counts["sample"].n_bytes < 1000 * 16_000  # far less than each row's distance from each component
 
 
 def test_a_long_training_in_one_block_is_cut_and_waited_for():
@@ -122,8 +128,17 @@ def test_scoring_again_copies_only_a_few_numbers_for_each_row():
         device = links_with()
         for _ in range(2):
             copies.clear()
-            device.head(course.head, np.float32(1) * device.outputs(course.network, inputs), course.lessons.targets)
-    assert copies == [("up", 4 * n), ("up", 4 * n), ("down", 8 * n)]
+            device.assess([Trial(course.network, course.head, inputs, course.lessons)])
+    assert [way for way, _ in copies] == ["up", "up", "down"] and sum(size for _, size in copies) < 24 * n
+
+
+def test_all_links_are_scored_in_one_launch_unless_it_would_be_long():
+    for n_rows, is_cut in ((4096, False), (1 << 17, True)):
+        trials = some_trials(np.random.default_rng(0), [("tilt", (8, 64, 64), (1.0, 0.6), n_rows)] * 2, 2) * 15
+        with recording() as (_, launches):
+            links_with().assess(trials)
+        ends = [end for launch in launches for end in launch.arguments[-2:]]
+        assert (len(launches) > 1) == is_cut and ends == [0, *np.repeat(ends[2::2], 2), n_rows]
 
 
 def test_links_follow_a_switch_of_gpu_and_free_what_the_host_has_dropped():

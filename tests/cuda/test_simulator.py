@@ -34,5 +34,5 @@ def test_the_contract_and_the_interface():
 def test_the_benchmark_checks_and_reports_every_workload():
     table = simulate("benchmarks.gpu", "--tiny")
     assert "simulator" in table and "out of time" not in table
-    for workload in ("EVAL", "MH", "TRAIN", "FIT"):
+    for workload in ("EVAL", "MH", "TRAIN", "LINKS", "TABLE-EVAL", "TABLE-DRAW", "FIT"):
         assert f"\n{workload}" in table

@@ -24,6 +24,7 @@ from fastbode_kernels.links import (
     Course,
     Inputs,
     Lessons,
+    Trial,
 )
 from fastbode_kernels.seam import Adam
 
@@ -86,6 +87,16 @@ def some_course(rng, name, widths, n_rows, batch_size, rates):
         rng.integers(n_rows, size=(len(rates), batch_size), dtype=np.int32), Adam(batch_size, 0.9, 0.99, 0.3, 0, 0),
         lasso, np.array(rates),
     )  # fmt: skip
+
+
+def some_trials(rng, shapes, n_tables):
+    """From (head's name, widths without the outputs, gains, rows). Those with as many rows share `n_tables` tables."""
+    trials, tables = [], {}
+    for number, (name, widths, gains, n_rows) in enumerate(shapes):
+        network, _, head, inputs, lessons, *_ = some_course(rng, name, widths, n_rows, 4, [])
+        table = tables.setdefault((number % n_tables, n_rows), normal(rng, 7, n_rows))
+        trials.append(Trial(network, head, inputs._replace(features=table), lessons, gains))
+    return trials
 
 
 def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAPES, mixtures=MIXTURES):
@@ -170,6 +181,24 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
             found = device.states(head, outputs, given.astype(np.float32), uniforms)
             assert_allclose(found, [wanted, logs[wanted, range(n_rows)], np.log(totals[-2])], atol=1e-5)
 
+        @pytest.mark.parametrize(("n_tables", "last_rows"), [(1, n_rows), (2, n_rows), (2, 2 * n_rows)])
+        def test_many_networks_are_scored_with_their_heads(self, device, rng, n_tables, last_rows):
+            shapes = [("tilt", (1, 3), (1.0, 0.6), n_rows), ("levels cells", (8, 2, 5), (1.0,), n_rows)]
+            shapes += [("half-line", (3, 2), (0.5,), n_rows), ("interval cells", (2, 3, 2), (1.0,), last_rows)]
+            trials = some_trials(rng, shapes, n_tables)
+            for (network, head, inputs, lessons, gains), marks in zip(trials, device.assess(trials), strict=True):
+                values = np.r_[inputs.features[: network.widths[0] - 1], [inputs.extra]]
+                for gain, (numbers, states) in zip(gains, marks, strict=True):
+                    outputs, given = gain * reference.outputs(network.widths, network.weights, values), lessons.states
+                    assert (numbers is not None, states is not None) == (head.shapes_number, len(head.priors) > 0)
+                    if numbers is not None:
+                        assert_allclose(numbers, reference.results(head, outputs, lessons.targets), 1e-4, 2e-4)
+                    if states is not None:
+                        logs = reference.state_logs(head, outputs)
+                        own = logs[given.astype(int), range(len(given))]
+                        assert_allclose(states, [given, own, special.logsumexp(logs[:-1], axis=0)], atol=2e-5)
+            assert device.assess([]) == []
+
         @pytest.mark.parametrize("name", [*HEADS, *(f"{name} cells" for name in MIXED)])
         def test_training_is_adamw_on_the_log_loss(self, device, rng, name):
             course = some_course(rng, name, (4, 6, 5), n_rows, batch_size, [0.01, 0.02])
@@ -235,16 +264,19 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
             points, units = points / 4, np.diff(units, axis=0, prepend=0)
             offsets = 10 ** rng.uniform(-6, 1, (dim, 1, n_rows)) * np.array([[-1], [1]])
             reaches = (offsets / np.exp(units)[:, None]).astype(np.float32)
-            whole, distances = (
-                device.conditionals(prefixes, points, reaches),
-                np.zeros((-(-n_rows // PADDING), size, PADDING), "f4"),
-            )
+            whole, distances = device.conditionals(prefixes, points, reaches), None
             for column, wanted in enumerate(np.diff(reference.marginals(mixture, points), axis=0, prepend=0) + units):
                 if column in stepped:
                     ends = points[column] + offsets[column]
                     wanted = reference.cell_conditionals(mixture, prefixes.shapes[column], points, ends, column)
                 uniforms, terms = rng.random(n_rows, np.float32), reference.marginal_terms(mixture, points, column + 1)
-                found, picks = device.next_conditional(prefixes, points, reaches[column], column, distances, uniforms)
+                found, picks, picked, distances = device.next_conditional(
+                    prefixes, points, reaches[column], column, distances, uniforms
+                )
+                block = slice(column + 1)
+                away = (points.T - mixture.means[picks])[:, block, None]
+                squares = away * np.linalg.solve(mixture.scale_matrices[picks, block, block], away)
+                assert_allclose(picked, squares.sum(axis=(1, 2)), 1e-4, 1e-6)
                 is_near = wanted > -30
                 assert is_near.mean() > 0.9
                 assert_allclose([found[is_near], whole[column, is_near]], [wanted[is_near]] * 2, rtol=1e-5, atol=2e-4)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..layout import Doubles, Ensemble, Floats
-from ..links import Course, Head, Inputs, Prefixes
+from ..links import PADDING, Course, Distances, Head, Inputs, Lessons, Marks, Prefixes, Trial, Unfolded
 from ..seam import Device, Item, Result
 from . import heads, link_networks, prefixes
 from .device import training_stretches
@@ -38,6 +38,21 @@ class CpuLinks:
         heads.choose_states(head, outputs, states, uniforms, out)
         return out
 
+    def assess(self, trials: Sequence[Trial]) -> list[list[Marks]]:
+        return [self._assess(*trial) for trial in trials]
+
+    def _assess(
+        self, network: Ensemble, head: Head, inputs: Inputs, lessons: Lessons, gains: Sequence[float]
+    ) -> list[Marks]:
+        outputs, (targets, states) = self.outputs(network, inputs), lessons
+        return [
+            Marks(
+                self.head(head, scaled, targets) if head.shapes_number else None,
+                self.states(head, scaled, states, states) if len(head.priors) else None,
+            )
+            for scaled in (outputs if gain == 1 else np.float32(gain) * outputs for gain in gains)
+        ]
+
     def head_slopes(self, head: Head, outputs: Floats, targets: Floats, by_results: Floats) -> tuple[Floats, Floats]:
         slopes = np.empty_like(outputs), np.empty_like(targets)
         heads.head_slopes(head, outputs, targets, by_results, *slopes)
@@ -67,11 +82,15 @@ class CpuLinks:
         return out
 
     def next_conditional(
-        self, mixture: Prefixes, points: Doubles, reaches: Floats, column: int, distances: Floats, uniforms: Floats
-    ) -> tuple[Doubles, Floats]:
-        found = np.empty(len(uniforms)), np.empty_like(uniforms)
-        prefixes.next_conditional(mixture, points, reaches, column, distances, uniforms, *found)
-        return found
+        self, mixture: Prefixes, points: Doubles, reaches: Floats, column: int, distances: Distances, uniforms: Floats
+    ) -> Unfolded:
+        if distances is None:
+            distances = np.zeros((len(uniforms) // PADDING, len(mixture.base.means), PADDING), np.float32)
+        logs, found = np.empty(len(uniforms)), np.empty_like(uniforms)
+        prefixes.next_conditional(mixture, points, reaches, column, distances, uniforms, logs, found)
+        picks = found.astype(np.int64)
+        picked = np.take_along_axis(distances, picks.reshape(-1, 1, PADDING), axis=1)
+        return Unfolded(logs, picks, picked.ravel(), distances)
 
     def marginal_slopes(self, mixture: Prefixes, points: Doubles, marginals: Doubles, by_marginals: Doubles) -> Doubles:
         out = np.zeros_like(points)

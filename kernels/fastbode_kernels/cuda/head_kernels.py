@@ -10,13 +10,8 @@ from .runtime import ZERO, Array, cuda, kernel
 def evaluate_head(head: Head, outputs: Array, targets: Array, out: Array, n: int, first: int, last: int) -> None:
     has_cells = len(targets) > n
     for at in range(first + cuda.grid(1), last, cuda.gridsize(1)):
-        row, target = (outputs, at, n), Target(targets[at], targets[n + at] if has_cells else ZERO, has_cells)
-        if head.kind == KNOTS:
-            out[at], out[n + at], half = heads.knot_results(head.table, row, target)
-        else:
-            out[at], out[n + at], half = heads.gaussian_results(head, row, target)
-        if has_cells:
-            out[2 * n + at] = half
+        target = Target(targets[at], targets[n + at] if has_cells else ZERO, has_cells)
+        heads.write_results(head, (outputs, at, n), target, (out, at, n))
 
 
 @kernel

@@ -12,7 +12,7 @@ from numpy import float32
 from ..formulas import heads as parts
 from ..formulas import links as formulas
 from ..formulas.mixture import term_ratio
-from ..links import ANY_BUT_THE_LAST, N_KNOTS
+from ..links import ANY_BUT_THE_LAST, KNOTS, N_KNOTS
 from .maths import log, on_device
 from .runtime import HALF, ONE, TWO, ZERO, Array, Quad, Single, inline
 
@@ -248,6 +248,18 @@ def knot_slopes(knots: Array, row: Row, x: Single, by_log: Single, by_share: Sin
 def knot_quantile(knots: Array, row: Row, share: Single) -> Single:
     start, gap, first, last, before = _locate(knots, row, _knot_scales(knots, row), share, True)[1]
     return _stretch_quantile(share, start, gap, first, last, before)
+
+
+@inline
+def write_results(head: Head, row: Row, target: Target, out: Row) -> None:
+    if head.kind == KNOTS:
+        log_mean, middle, half = knot_results(head.table, row, target)
+    else:
+        log_mean, middle, half = gaussian_results(head, row, target)
+    _put(out, 0, log_mean)
+    _put(out, 1, middle)
+    if target.is_cell:
+        _put(out, 2, half)
 
 
 @inline

@@ -11,26 +11,20 @@ import numpy as np
 from numpy import float32
 
 from ..layout import INVERSE_DF, Doubles, Ensemble, Floats
-from ..links import PADDING, Course, Head, Inputs, Outputs, Prefixes
+from ..links import PADDING, Course, Distances, Head, Inputs, Marks, Outputs, Prefixes, Trial, Unfolded
 from ..seam import Item, Result
-from . import head_kernels, heads, link_networks, link_trainer, prefixes
+from . import head_kernels, heads, link_networks, link_scorer, link_trainer, prefixes
 from .buffers import DeviceArray
-from .link_trainer import count_weights, head_work, shared_bytes, tile_work, tiling_for
+from .link_layout import TILE_ROWS, head_work, padded_weights, share_out, shared_bytes, tile_work, tiling_for
 from .resident import Kept
 from .runtime import DEFAULT_BUDGET, Array, Budget, Grid, empty, launch, ranges, row_grid, to_device
-from .trainer import padded_places
 
-_TILE_ROWS = 128  # at most: a patch of a 32-unit layer for each of 256 threads
-_MOST_SPARE = 1 << 25  # float32s, in all the blocks' tiles
 # In float32 multiply-adds, estimated and not timed. Most GPUs have a 32nd as many float64 units, or fewer.
 _DOUBLE_WORK, _TERM_WORK, _QUANTILE_PASSES = 32, 300, 10
 
 
 class _Singles(DeviceArray):
-    dtype, __array_priority__ = np.dtype(float32), 1.0
-
-    def __rmul__(self, factor: float) -> Outputs:
-        return self if factor == 1 else factor * np.asarray(self)
+    dtype = np.dtype(float32)
 
 
 def _flat(values: Any, dtype: Any = float32) -> Array:
@@ -54,9 +48,7 @@ class _Features:
 
 
 def _place_network(network: Ensemble) -> link_networks.Network:
-    widths = network.widths.tolist()
-    weights = np.zeros(count_weights(widths), float32)
-    weights[padded_places(widths)] = network.weights
+    widths, weights = network.widths, padded_weights(network)
     return link_networks.Network(to_device(widths, np.int64), len(widths) - 1, to_device(weights, float32))
 
 
@@ -72,27 +64,28 @@ class GpuLinks:
     chunk_factor = 16  # up to 65,536 rows, or four blocks for each of those multiprocessors
 
     def __init__(self, budget: Budget = DEFAULT_BUDGET) -> None:
-        self._budget, self._kept = budget, Kept()
+        self._budget, self._kept, self._packs = budget, Kept(), Kept()
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         return [function(item) for item in items]
 
+    def _features(self, network: Ensemble, inputs: Inputs) -> Array:
+        table = inputs.features
+        return self._kept.get([table], lambda: _Features(table.size)).first(int(network.widths[0]) - 1, table)
+
     def _run_network(self, network: Ensemble, inputs: Inputs, by_outputs: Outputs | None) -> DeviceArray:
-        widths, n, budget, table = network.widths.tolist(), len(inputs.extra), self._budget, inputs.features
+        widths, n, budget = network.widths.tolist(), len(inputs.extra), self._budget
         placed = self._kept.get([network.weights, network.widths], lambda: _place_network(network))
-        features = self._kept.get([table], lambda: _Features(table.size)).first(widths[0] - 1, table)
-        tiling, threads = tiling_for(widths, 0, _TILE_ROWS, budget), budget.tile_threads
-        size, work = tiling.length * tiling.stride, tile_work(widths, tiling.length, threads)
-        most = min(budget.tile_blocks, _MOST_SPARE // size, budget.launch_work // (threads * work))
-        blocks, extra = max(1, min(most, -(-n // tiling.length))), _flat(inputs.extra)
-        n_sweeps = max(1, min(budget.tile_work, budget.launch_work // (blocks * threads)) // work)
+        features, extra = self._features(network, inputs), _flat(inputs.extra)
+        tiling, threads = tiling_for(widths, 0, TILE_ROWS, budget), budget.tile_threads
+        blocks, span = share_out([tiling], [tile_work(widths, tiling.length, threads)], n, budget)
         wants_slopes = int(by_outputs is not None)
         out = _Singles.empty(widths[0 if wants_slopes else -1], n)
         # `extra` stands in for the arrays that will not be used.
         given = _flat(by_outputs) if wants_slopes else extra
-        spare = extra if tiling.is_shared else empty(blocks * size, float32)
+        spare = extra if tiling.is_shared else empty(blocks * tiling.length * tiling.stride, float32)
         arguments = placed, tiling, features, extra, given, spare, out.flat, wants_slopes, n
-        for rows in ranges(n, n_sweeps * blocks * tiling.length):
+        for rows in ranges(n, span):
             launch(link_networks.run_network, Grid(blocks, threads, shared_bytes(tiling)), *arguments, *rows)
         return out
 
@@ -125,6 +118,12 @@ class GpuLinks:
         out = _Singles.empty(3, len(states))
         return self._for_head(head_kernels.choose_states, head, outputs, [states, uniforms], out)
 
+    def assess(self, trials: Sequence[Trial]) -> list[list[Marks]]:
+        features = [self._features(trial.network, trial.inputs) for trial in trials]
+        if len(set(map(id, features))) > 2:
+            return [self.assess([trial])[0] for trial in trials]
+        return link_scorer.score(trials, features, self._packs, self._budget) if trials else []
+
     def head_slopes(self, head: Head, outputs: Outputs, targets: Floats, by_results: Floats) -> tuple[Outputs, Floats]:
         outs = _Singles.empty(*outputs.shape), _Singles.empty(len(targets))
         return outs[0], self._for_head(head_kernels.head_slopes, head, outputs, [targets, *by_results], *outs)
@@ -145,31 +144,30 @@ class GpuLinks:
 
     def _unfold(
         self, mixture: Prefixes, wanted: int, points: Doubles, given: Any, origin: int = 0, distances: Array = None
-    ) -> Doubles:
-        """The columns from `origin` to the last of `points`."""
+    ) -> tuple[Doubles, Array]:
+        """The columns from `origin` to the last of `points`, and the distances after them."""
         placed, (end, n) = self._mixture(mixture), points.shape
         if distances is None:
             distances = empty(-(-n // PADDING) * PADDING * placed.size, float32)
-        out = DeviceArray.empty(end - origin + (wanted == prefixes.DRAWS), n)
+        out = DeviceArray.empty(end - origin + 2 * (wanted == prefixes.DRAWS), n)
         work = placed.size * (_DOUBLE_WORK * end + _TERM_WORK)
         arguments = placed, wanted, _flat(points, np.float64), _flat(given), distances, out.flat, origin
         for first, last in ranges(end - origin, self._parts_in_launch(work)):
             self._for_rows(prefixes.unfold, n, work * (last - first), *arguments, (origin + first, origin + last))
-        return np.asarray(out)
+        return np.asarray(out), distances
 
     def marginals(self, mixture: Prefixes, points: Doubles) -> Doubles:
-        return self._unfold(mixture, prefixes.MARGINALS, points, _Singles.empty(0))
+        return self._unfold(mixture, prefixes.MARGINALS, points, _Singles.empty(0))[0]
 
     def conditionals(self, mixture: Prefixes, points: Doubles, reaches: Floats) -> Doubles:
-        return self._unfold(mixture, prefixes.CONDITIONALS, points, reaches)
+        return self._unfold(mixture, prefixes.CONDITIONALS, points, reaches)[0]
 
     def next_conditional(
-        self, mixture: Prefixes, points: Doubles, reaches: Floats, column: int, distances: Floats, uniforms: Floats
-    ) -> tuple[Doubles, Floats]:
-        held, given = _flat(distances), [*reaches, uniforms]
-        logs, picks = self._unfold(mixture, prefixes.DRAWS, points[: column + 1], given, int(column), held)
-        distances[:] = held.copy_to_host().reshape(distances.shape)
-        return logs, picks.astype(float32)
+        self, mixture: Prefixes, points: Doubles, reaches: Floats, column: int, distances: Distances, uniforms: Floats
+    ) -> Unfolded:
+        so_far, given = points[: column + 1], [*reaches, uniforms]
+        (logs, picks, picked), distances = self._unfold(mixture, prefixes.DRAWS, so_far, given, int(column), distances)
+        return Unfolded(logs, picks.astype(np.int64), picked.astype(float32), distances)
 
     def marginal_slopes(self, mixture: Prefixes, points: Doubles, marginals: Doubles, by_marginals: Doubles) -> Doubles:
         placed, (dim, n), out = self._mixture(mixture), points.shape, DeviceArray.empty(*points.shape)

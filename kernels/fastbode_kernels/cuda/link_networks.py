@@ -1,4 +1,4 @@
-"""The links' networks: outputs, the slopes of the inputs, and training. No sum uses an atomic.
+"""The links' networks: outputs, scores, the slopes of the inputs, and training. No sum uses an atomic.
 
 A block takes a tile of rows through a network, as `layers` describes. The tile is in shared memory, or for a wide
 network in the block's own part of `spare`: a barrier orders a block's use of global memory just as well. Every
@@ -17,7 +17,7 @@ from ..formulas.links import lasso_factor, tamed
 from ..layout import RELU
 from ..links import KNOTS
 from . import heads
-from .heads import Head, Target
+from .heads import Head, Row, Target
 from .layers import Layer, activated, add_gradient, pass_back, weighted_sums
 from .maths import on_device
 from .network import padded
@@ -62,8 +62,25 @@ class Plan(NamedTuple):
     lessons: int  # there too, each for all rows: the extra input, the state, the target, and any half of a cell
 
 
-_TILING = len(Plan._fields)
-_WIDTHS = _TILING + len(Tiling._fields)
+class Sheet(NamedTuple):
+    """One network's scoring, with one gain. It is in a table as a `Plan` is."""
+
+    n_layers: int
+    kind: int
+    n_gaussians: int
+    n_states: int
+    has_cells: int
+    n_rows: int
+    features: int  # which of the two tables
+    # The rest are offsets into the arrays of the kernel.
+    weights: int
+    constants: int  # in `values`: the gain, the head's ends, and its table
+    lessons: int  # as in a `Plan`
+    numbers: int  # in `out`
+    states: int  # there too
+
+
+_PLAN, _SHEET, _TILING = len(Plan._fields), len(Sheet._fields), len(Tiling._fields)
 
 
 @inline
@@ -88,6 +105,17 @@ def _before(layer: Layer, n_in: int) -> Layer:
     return Layer(n_in, layer.n_in, layer.start - (n_in + 1) * layer.n_in, layer.source - n_in)
 
 
+@inline
+def _load(
+    n_inputs: int, features: Array, extra: Array, n: int, start: int, count: int, stride: int, tile: Array
+) -> None:
+    for item in range(cuda.threadIdx.x, padded(n_inputs) * count, cuda.blockDim.x):
+        i, row = split(item, count)
+        value = features[i * n + start + row] if i + 1 < n_inputs else extra[start + row]
+        tile[row * stride + i] = value if i < n_inputs else ZERO
+    cuda.syncthreads()
+
+
 @kernel
 def run_network(
     network: Network,
@@ -109,11 +137,7 @@ def run_network(
     n_inputs, n_outputs = network.widths[0], network.widths[network.n_layers]
     for start in range(first + cuda.blockIdx.x * length, last, cuda.gridDim.x * length):
         count = min(length, last - start)
-        for item in range(thread, padded(n_inputs) * count, n_threads):
-            i, row = split(item, count)
-            value = features[i * n + start + row] if i + 1 < n_inputs else extra[start + row]
-            tile[row * stride + i] = value if i < n_inputs else ZERO
-        cuda.syncthreads()
+        _load(n_inputs, features, extra, n, start, count, stride, tile)
         layer = _forward(network, network.n_layers, count, stride, tile)
         if wants_slopes:
             for item in range(thread, n_outputs * count, n_threads):
@@ -127,6 +151,51 @@ def run_network(
         for item in range(thread, (n_inputs if wants_slopes else n_outputs) * count, n_threads):
             i, row = split(item, count)
             out[i * n + start + row] = tile[row * stride + layer.source + i]
+        cuda.syncthreads()
+
+
+@inline
+def _mark(sheet: Sheet, head: Head, outputs: Row, lessons: Array, row: int, out: Array) -> None:
+    n, numbers, states = sheet.n_rows, sheet.numbers + row, sheet.states + row
+    if head.kind == KNOTS or head.n_gaussians:
+        target = Target(lessons[2 * n + row], lessons[3 * n + row] if sheet.has_cells else ZERO, sheet.has_cells != 0)
+        heads.write_results(head, outputs, target, (out, numbers, n))
+    if head.n_states:
+        state = lessons[n + row]
+        out[states], out[states + n], out[states + 2 * n] = heads.state_results(head, outputs, state, state)
+
+
+@kernel
+def score_links(
+    sheets: Array,
+    tables: tuple[Array, Array],
+    weights: Array,
+    values: Array,
+    spare: Array,
+    out: Array,
+    first: int,
+    last: int,
+) -> None:
+    """Score the rows from `first` up to `last`. The sheets share the blocks equally, and the blocks share `spare`."""
+    n_blocks = cuda.gridDim.x // sheets.shape[0]
+    which, block = split(cuda.blockIdx.x, n_blocks)
+    shared, p = cuda.shared.array(0, types.float32, QUAD_BYTES), sheets[which]
+    sheet = Sheet(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11])
+    stride, length, is_shared = p[_SHEET], p[_SHEET + 1], p[_SHEET + 2]
+    tile = shared if is_shared else spare[cuda.blockIdx.x * (len(spare) // cuda.gridDim.x) :]
+    constants, lessons, end = values[sheet.constants :], values[sheet.lessons :], min(last, sheet.n_rows)
+    network = Network(p[_SHEET + _TILING :], sheet.n_layers, weights[sheet.weights :])
+    head = Head(sheet.kind, constants[1], constants[2], sheet.n_gaussians, sheet.n_states, constants[3:])
+    features = tables[1] if sheet.features else tables[0]
+    for start in range(first + block * length, end, n_blocks * length):
+        count = min(length, end - start)
+        _load(network.widths[0], features, lessons, sheet.n_rows, start, count, stride, tile)
+        layer = _forward(network, network.n_layers, count, stride, tile)
+        for row in range(cuda.threadIdx.x, count, cuda.blockDim.x):
+            at = row * stride + layer.source
+            for i in range(at, at + layer.n_in):
+                tile[i] *= constants[0]
+            _mark(sheet, head, (tile, at, 1), lessons, start + row, out)
         cuda.syncthreads()
 
 
@@ -216,10 +285,10 @@ def train_links(
     plan = Plan(
         p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11], p[12], p[13], p[14], p[15], p[16]
     )
-    stride, length, is_shared = p[_TILING], p[_TILING + 1], p[_TILING + 2]
+    stride, length, is_shared = p[_PLAN], p[_PLAN + 1], p[_PLAN + 2]
     state, gradient, constants = states[plan.state :], spare[plan.spare :], values[plan.constants :]
     tile, lessons = shared if is_shared else gradient[plan.n_weights :], values[plan.lessons :]
-    network = Network(p[_WIDTHS:], plan.n_layers, state[2 * plan.n_weights :])
+    network = Network(p[_PLAN + _TILING :], plan.n_layers, state[2 * plan.n_weights :])
     head = Head(plan.kind, constants[4], constants[5], plan.n_gaussians, plan.n_states, constants[6:])
     for step in range(first, min(last, plan.n_steps)):
         for start in range(0, plan.batch_size, length):

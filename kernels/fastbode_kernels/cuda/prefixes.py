@@ -82,7 +82,8 @@ def unfold(
 ) -> None:
     """Add these columns to the `distances`. `out` and `given`, which holds the reaches, start at column `origin`.
 
-    DRAWS are of one column. Their uniforms follow the reaches, and their components follow the results.
+    DRAWS are of one column. Their uniforms follow the reaches, and their components and the distances from those follow
+    the results.
     """
     for at in range(first + cuda.grid(1), last, cuda.gridsize(1)):
         start = (at & -PADDING) * mixture.size + (at & (PADDING - 1))
@@ -111,7 +112,8 @@ def unfold(
                 result -= float64(old_top) + float64(log(old_total))
             out[place + at] = result
             if wanted == DRAWS:
-                out[n + at] = _pick(mixture, column + 1, distances, start, top, given[2 * n + at] * total)
+                pick = _pick(mixture, column + 1, distances, start, top, given[2 * n + at] * total)
+                out[n + at], out[2 * n + at] = pick, distances[start + pick * PADDING]
 
 
 @kernel
