@@ -18,6 +18,7 @@ from ._columns.validation import check_weights
 from ._core import checks
 from ._table import api
 from ._table.crossfit import cross_fit
+from ._table.density import TableDensity
 
 __all__ = ["Imputer", "OutlierDetector", "TableEstimator"]
 
@@ -66,6 +67,10 @@ class _Wrapper(BaseEstimator):
         """`y` is ignored. The other arguments are those of `fastbode.fit`."""
         X = _as_table(X)
         density = api.fit(X, sample_weight=sample_weight, groups=groups, validation=validation, **self._settings())
+        return self._adopt(density, X)
+
+    def _adopt(self, density: TableDensity, X: Any) -> Self:
+        """Become fitted, to a table with the columns of `X`."""
         validate_data(self, X, skip_check_array=True)
         self.density_, self._has_names = density, bool(density.columns)
         return self

@@ -23,7 +23,7 @@ from .cells import as_array, is_series, read
 from .clock import Clock
 from .field import UNSEEN, Field
 from .frames import Names
-from .kinds import KINDS, MAX_LEVELS, infer
+from .kinds import MAX_LEVELS, given_kinds, infer
 from .schema import Column, Key, Schema, read_table
 from .sheet import Sheet
 
@@ -220,22 +220,15 @@ def learn(table: Any, kinds: Mapping[Any, str] | None = None, keeps_floats: bool
         read_table(np.empty(found.shape))
     frames.warn_if_renumbered(table)
     names = None if found.keys is None else frames.distinct_names([str(key) for key in found.keys])
-    if not isinstance(kinds := {} if kinds is None else kinds, Mapping):
-        raise ValueError(f"kinds must be a dict, {{column: kind}}, not {kinds!r}")
     keys = _keys(names, found.shape[1])
-    given = {
-        place: checks.choice(f"the kind of {keys.label(place)}", kind, KINDS)
-        for place, kind in zip(keys.indices(kinds), kinds.values(), strict=True)
-    }
+    given = given_kinds(kinds, keys)
     checks.integer("the number of columns", max(keys.dim - [*given.values()].count("ignore"), 1), 1, checks.MAX_COLUMNS)
     fields: list[Field | None] = []
     for place in range(keys.dim):
         kind, where = given.get(place), f"table holds {{}}, {keys.label(place)}"
         if kind != "ignore":
             cells = read(found.column(place), where)
-            kind = kind or (
-                "real" if keeps_floats and cells.values.dtype.kind == "f" and not cells.dtype.indices else infer(cells)
-            )
+            kind = kind or infer(cells, keeps_floats)
         fields.append(None if kind == "ignore" else Field.of(cells, kind, place in given, where))
     unique = keys.label(*(place for place, field in enumerate(fields) if not field and place not in given))
     reason = (

@@ -18,9 +18,11 @@ from .schema import Schema
 from .tables import ArrayTable, Rows, Table
 from .ties import Ties, find_ties
 from .validation import check_balance, check_shape, check_spread
+from .workers import Workers
 
 _MOST_ROWS, _MOST_VALUES = 200_000, 4_000_000  # in memory at once; larger tables give each round new rows
 _HANDFUL = 50
+_SIEVE_BITS = 20  # 20,000 held-out rows mark one slot in 17
 _STRETCHES = 50  # of a chain: each is long beside the chain's memory, and ten are held out
 
 
@@ -43,9 +45,20 @@ class Stream:
             if sample := self._usable(fetch(), rng):
                 yield sample
 
+    def workers(self) -> Workers | None:
+        return self.table.workers(partial(_cleaned, self.schema, self.held_out, self.found))
+
     def _usable(self, rows: Rows, rng: "np.random.Generator") -> Sample | None:
-        rows = rows.take(~(np.isin(rows.places, self.held_out.places) | _related(rows, self.held_out, self.found)))
-        return weighted(dequantise(self.schema, rows.values, rng), rows.weights) if len(rows.places) else None
+        sample = _cleaned(self.schema, self.held_out, self.found, rows, rng)
+        return weighted(sample.rows, sample.weights) if len(sample.rows) else None
+
+
+def _cleaned(schema: Schema, held_out: Rows, found: Sequence[Repeat], rows: Rows, rng: "np.random.Generator") -> Sample:
+    """The weights stay on the table's scale."""
+    rows = rows.take(~np.isin(rows.places, held_out.places))
+    rows = rows.take(~_related(rows, held_out, found))
+    weights = np.ones(len(rows.places)) if rows.weights is None else rows.weights
+    return Sample(dequantise(schema, rows.values, rng) if len(weights) else rows.values, weights, rows.places)
 
 
 @dataclasses.dataclass
@@ -58,6 +71,27 @@ class Data:
     # The share of each rounded column's values that are not on its step.
     off_lattice: list[float] = dataclasses.field(default_factory=list)
 
+    @property
+    def workers(self) -> Workers | None:
+        return self.stream.workers() if self.stream else None
+
+
+def _sift(repeat: Repeat, rows: Doubles, originals: Doubles) -> Integers:
+    """The rows that are near some original in each column alone. This costs far less than the search for copies."""
+
+    def slots(values: Doubles, tolerance: float, shift: int) -> Integers:
+        cells = np.floor(np.clip(values / tolerance, -(2.0**62), 2.0**62)).astype(np.int64) + shift
+        return cells * 0x61C8864680B583EB >> (64 - _SIEVE_BITS)  # Fibonacci hashing
+
+    left = np.arange(len(rows))
+    for column, tolerance in zip(repeat.columns, repeat.tolerances, strict=True):
+        is_marked = np.zeros(1 << _SIEVE_BITS, bool)
+        for shift in (-1, 0, 1):
+            is_marked[slots(originals[:, column], tolerance, shift)] = True
+        if not len(left := left[is_marked[slots(rows[left, column], tolerance, 0)]]):
+            break
+    return left
+
 
 def _related(rows: Rows, others: Rows, found: Sequence[Repeat]) -> np.ndarray:
     """Whether each of `rows` shares a group or a repeat with one of `others`."""
@@ -65,7 +99,9 @@ def _related(rows: Rows, others: Rows, found: Sequence[Repeat]) -> np.ndarray:
     if rows.groups is not None and others.groups is not None:
         related |= np.isin(rows.groups, others.groups)
     for repeat in found:
-        related |= repeat.matches(rows.values, others.values)
+        if len(near := _sift(repeat, rows.values, others.values)):
+            originals = others.values[_sift(repeat, others.values, rows.values[near])]
+            related[near] |= bool(len(originals)) and repeat.matches(rows.values[near], originals)
     return related
 
 
@@ -125,7 +161,7 @@ def find_originals(
     table: Table, rows: Rows, codes: Codes, among: Sequence[int] | None = None, may_be_copied: bool = True
 ) -> Originals:
     """Repeats of some columns are sought only `among` these."""
-    is_whole = table.shape[0] <= _most_rows(table) or len(rows.places) < _most_rows(table) / 2
+    is_whole = table.shape[0] <= most_rows(table.shape[1]) or len(rows.places) < most_rows(table.shape[1]) / 2
     copies, is_chain, labellings = repeats.find_copies(codes) if may_be_copied else None, False, []
     if copies:
         is_chain, rows = _is_chain(rows, copies), _merged(rows, copies)
@@ -170,15 +206,15 @@ def _apart(rows: Rows, training: Integers, given: Rows, found: Sequence[Repeat])
     return (others if len(others) > max(len(training) // 4, _HANDFUL) else training), given
 
 
-def _most_rows(table: Table) -> int:
-    return min(_MOST_ROWS, _MOST_VALUES // table.shape[1])
+def most_rows(dim: int) -> int:
+    return min(_MOST_ROWS, _MOST_VALUES // dim)
 
 
 def gather(table: Table, may_be_counts: bool, rng: "np.random.Generator") -> tuple[Table, Rows]:
     """The table, expanded if it is one of frequencies, and as many of its rows as memory should hold."""
     if may_be_counts and isinstance(table, ArrayTable):
-        table = frequencies.expand(table, _most_rows(table), rng)
-    sampled = table.sample(_most_rows(table), rng)
+        table = frequencies.expand(table, most_rows(table.shape[1]), rng)
+    sampled = table.sample(most_rows(table.shape[1]), rng)
     if sampled.weights is not None:
         check_balance(sampled.weights, table.shape[1])
     return table, sampled
@@ -238,7 +274,7 @@ def divide(
             )
         training, withheld, held_out = split.training, rows.take(split.held_out), part(split.held_out)
     else:
-        training, given = _apart(rows, split.training, validation.sample(_most_rows(table), rng), found)
+        training, given = _apart(rows, split.training, validation.sample(most_rows(table.shape[1]), rng), found)
         withheld = given._replace(places=np.full(len(given.places), -1))
         held_out = weighted(dequantise(schema, given.values, rng), given.weights)
     has_more = len(training) < len(values) and validation is None

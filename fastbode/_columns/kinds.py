@@ -1,12 +1,14 @@
 """Tell a column's kind from its values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._core import checks
 from .cells import Cells
+from .schema import Schema
 
 KINDS = ("real", "integer", "category", "time", "ignore")
 MAX_LEVELS = 100_000
@@ -18,9 +20,19 @@ _FILLED_SHARE = 0.5  # of a range of integers, as the row numbers of a random ha
 _EXPECTED_TIES = 4  # had they been drawn from that range. So many leave no tie in under 2% of tables.
 
 
-def infer(cells: Cells) -> str:
-    """One of KINDS: "ignore" for a nearly unique column."""
+def given_kinds(kinds: Any, keys: Schema) -> dict[int, str]:
+    """A user's choices, by each column's place."""
+    if not isinstance(kinds := {} if kinds is None else kinds, Mapping):
+        raise ValueError(f"kinds must be a dict, {{column: kind}}, not {kinds!r}")
+    pairs = zip(keys.indices(kinds), kinds.values(), strict=True)
+    return {place: checks.choice(f"the kind of {keys.label(place)}", kind, KINDS) for place, kind in pairs}
+
+
+def infer(cells: Cells, keeps_floats: bool = False) -> str:
+    """One of KINDS: "ignore" for a nearly unique column. With `keeps_floats`, whole floats are real."""
     values, dtype = cells.values, cells.dtype
+    if keeps_floats and values.dtype.kind == "f" and not dtype.indices:
+        return "real"
     if values.dtype == object and not (dtype.type == "mixed" and all(type(value) is int for value in values)):
         count = np.count_nonzero(cells.codes >= 0)  # type: ignore[operator]
         is_unique = count >= _FEWEST_ROWS and len(cells.used().values) >= _DISTINCT_SHARE * count

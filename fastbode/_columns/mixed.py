@@ -1,7 +1,7 @@
 """Prepare a table with levels and gaps for the table model, which keeps every value as it was recorded."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,10 @@ from .repeats import Codes
 from .rounding import dequantise
 from .sample import Sample
 from .schema import Schema
-from .tables import ArrayTable, checked_table
+from .tables import ArrayTable, Table, checked_table
 from .ties import Ties, find_ties
 from .validation import check_shape, check_spread, check_weights, dependent_columns
+from .workers import Convert, Workers
 
 _BLOCK_VALUES = 1 << 20
 _HELD_SHARE, _MOST_HELD = 0.15, 3000  # with no mixture to refit, the held-out rows are never learnt from
@@ -30,6 +31,12 @@ class Census(NamedTuple):
     lowest: Doubles
     levels: list[Doubles]
 
+    def joined(self, other: "Census", share: float) -> "Census":
+        """Of two tables together, of which the other has this share of the weight."""
+        pairs = zip([self.gaps, *self.levels], [other.gaps, *other.levels], strict=True)
+        gaps, *levels = ((1 - share) * mine + share * theirs for mine, theirs in pairs)
+        return Census(gaps, np.minimum(self.lowest, other.lowest), levels)
+
 
 @dataclasses.dataclass
 class Mixed:
@@ -40,7 +47,12 @@ class Mixed:
     recordings: list[Recording]
     census: Census
     stream: data.Stream | None
-    restore: Callable[[Sample, "np.random.Generator"], Sample]
+    restore: Convert
+
+    @property
+    def workers(self) -> Workers | None:
+        workers = self.stream.workers() if self.stream else None
+        return workers.converted(self.restore) if workers else None
 
     def one_pass(self, rng: "np.random.Generator") -> Iterator[Sample]:
         if self.stream is None:
@@ -48,7 +60,7 @@ class Mixed:
         return (self.restore(sample, rng) for sample in self.stream.whole(rng))
 
 
-def _take_census(rows: NDArray[Any], weights: Doubles | None, n_levels: Sequence[int]) -> Census:
+def take_census(rows: NDArray[Any], weights: Doubles | None, n_levels: Sequence[int]) -> Census:
     gaps, lowest, levels = np.zeros(len(n_levels)), np.full(len(n_levels), np.inf), [np.zeros(n) for n in n_levels]
     shares, size = None if weights is None else weights / weights.max(), max(_BLOCK_VALUES // len(n_levels), 1)
     for first in range(0, len(rows), size):
@@ -88,10 +100,8 @@ def _restored(
     return sample._replace(rows=schema.wrapped(rows))
 
 
-def _filled(table: ArrayTable, fills: Doubles) -> ArrayTable:
-    if np.isnan(fills).all():
-        return table
-    return ArrayTable(np.where(np.isnan(table.rows), fills, table.rows), table.weights, table.groups)
+def _filled(table: Table, fills: Doubles) -> Table:
+    return table if np.isnan(fills).all() else table.filled(fills)
 
 
 def _recorded(cells: Doubles, ties: Ties, fill: float) -> Ties:
@@ -142,7 +152,25 @@ def prepare(
     if validation_rows is None and given.groups is not None and np.ptp(given.groups) == 0:
         raise ValueError("every row has the same label in groups, so none can be held out")
     check_shape((given.shape[0], 1))
-    census = _take_census(rows, weights, n_levels)
+    census = take_census(rows, weights, n_levels)
+    return prepare_table(
+        given, census, rows, validation_rows, schema, kinds=kinds, n_levels=n_levels, widths=widths, rng=rng
+    )
+
+
+def prepare_table(
+    given: Table,
+    census: Census,
+    rows: NDArray[Any],
+    validation_rows: NDArray[Any] | None,
+    schema: Schema,
+    *,
+    kinds: Sequence[str],
+    n_levels: Sequence[int],
+    widths: Sequence[float | None],
+    rng: "np.random.Generator",
+) -> Mixed:
+    """The same for a checked table, wherever it is kept. `rows` need only be a sample of it."""
     fills = _fill_values(rows, census, n_levels)
     validation = None if validation_rows is None else _filled(_validation_table(validation_rows, schema, census), fills)
     table, sampled = data.gather(_filled(given, fills), 0 not in widths, rng)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from fastbode_kernels.layout import Doubles, Integers
 
 from .._core import checks
+from .sample import Sample
 from .schema import Schema
 from .validation import check_groups, check_rows, check_weights
+from .workers import Workers
 
 LEVELS, _LEVELS_PER_OCTAVE = 8400, 4  # together they cover every positive float64
 # Rows lighter than this share of the median weight are thinned, which costs under 1% of the effective sample. They
@@ -33,6 +35,9 @@ class Rows(NamedTuple):
         return Rows(*(None if field is None else field[which] for field in self))  # type: ignore[arg-type]
 
 
+Clean: TypeAlias = Callable[[Rows, "np.random.Generator"], Sample]
+
+
 class Table(Protocol):
     """Rows that have passed `check_rows`, wherever they are kept."""
 
@@ -44,6 +49,12 @@ class Table(Protocol):
 
     def batches(self, most: int, rng: "np.random.Generator") -> list[Callable[[], Rows]]:
         """Ways to fetch one pass over the table, each a sample of it."""
+
+    def filled(self, fills: Doubles) -> "Table":
+        """With these values in each column's gaps."""
+
+    def workers(self, clean: Clean) -> Workers | None:
+        """Those who keep the rows, if this process does not. They pass them through `clean`."""
 
 
 def uniform_places(n_rows: int, most: int, rng: "np.random.Generator") -> Integers:
@@ -65,6 +76,13 @@ def lightest_weight(histogram: Integers, most: int) -> float:
     while counts @ np.minimum(weights / threshold, 1) > most:
         threshold *= 1.05
     return float(threshold * 2.0 ** (levels[-1] / _LEVELS_PER_OCTAVE - 1075))
+
+
+def unit_weight(histogram: Integers) -> float:
+    """About the weight that counts as one row, so that all of them count as their effective number."""
+    levels = np.flatnonzero(histogram)
+    counts, weights = histogram[levels], 2.0 ** ((levels - levels[-1] + 0.5) / _LEVELS_PER_OCTAVE)
+    return float(counts @ weights**2 / (counts @ weights) * 2.0 ** (levels[-1] / _LEVELS_PER_OCTAVE - 1075))
 
 
 def thin(weights: Doubles, threshold: float, rng: "np.random.Generator") -> tuple[Integers, Doubles]:
@@ -106,6 +124,12 @@ class ArrayTable:
 
         ends = np.linspace(0, size, math.ceil(size / most) + 1).astype(int).tolist()
         return [partial(fetch, *pair) for pair in itertools.pairwise(ends)]
+
+    def filled(self, fills: Doubles) -> "ArrayTable":
+        return ArrayTable(np.where(np.isnan(self.rows), fills, self.rows), self.weights, self.groups)
+
+    def workers(self, clean: Clean) -> None:
+        return None
 
     def _rows(self, places: Integers, weights: Doubles | None = None) -> Rows:
         groups = None if self.groups is None else self.groups[places]

@@ -12,6 +12,7 @@ from fastbode_kernels.seam import Buffer, Device
 
 from .._columns.data import Data
 from .._columns.sample import Sample
+from .._columns.workers import Pool
 from .learner import MLP, Classes, fit_input_map, train_network
 from .network import InputMap, Network
 from .plan import Plan
@@ -30,8 +31,10 @@ class Round(NamedTuple):
 class Trainer:
     """Trains each round's classifier, and keeps what lasts between rounds: rows, input maps and warm starts."""
 
-    def __init__(self, data: Data, device: Device, rng: "np.random.Generator") -> None:
+    def __init__(self, data: Data, device: Device, rng: "np.random.Generator", pool: Pool | None = None) -> None:
+        """On a worker, each round's new rows come from a `pool`."""
         self.data, self.device, self.rng = data, device, rng
+        self._pooled = pool and pool.cycle(len(data.training.rows))
         self.held_out = device.upload(data.held_out.rows)
         self._positives, self._held_positives = self._even(data.training), self._even(data.held_out)
         self._held_share = len(data.held_out.rows) / (len(data.held_out.rows) + len(data.training.rows))
@@ -42,7 +45,9 @@ class Trainer:
         return self.device.upload(sample.evened(self.rng))
 
     def train(self, learner: MLP, population: Population) -> Network:
-        if self.data.stream:
+        if self._pooled:
+            self._positives = self._even(next(self._pooled))
+        elif self.data.stream:
             self._positives = self._even(self.data.stream.sample(self.rng) or self.data.training)
         if learner.features not in self._maps:
             self._maps[learner.features] = fit_input_map(learner.features, self.data.training.rows)

@@ -14,6 +14,7 @@ from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Device
 
 from .._columns.data import Data
+from .._columns.workers import Pool
 from .._core import checks
 from .._mixture.base import fit_base
 from .._mixture.mixture import Mixture
@@ -88,19 +89,23 @@ def fit(
         # Training, drawing and the refit work side by side, so each has its own generator.
         seeds = [checks.new_seed(rng) for _ in range(2)]
 
-        def run_rounds() -> tuple[Tilted, list[Round]]:
+        def run_rounds(report: Callable[[Round], None], pool: Pool | None = None) -> tuple[Tilted, list[Round]]:
             if plan.n_rounds == 0:
                 return start, []
             for_training, for_draws = map(np.random.default_rng, seeds)
             sampler = plan.sampler(plan.n_draws, device, for_draws)
-            return boost(start, plan, Trainer(data, device, for_training), sampler, progress)
+            return boost(start, plan, Trainer(data, device, for_training, pool), sampler, report)
 
-        if plan.refits_base and data.everything is not None:
-            # The networks stay as validated. Retraining them with no rows held out overfits badly.
-            jobs: list[Callable[[], Any]] = [run_rounds, partial(refit_base, data.everything)]
-            (model, rounds), base = device.map(operator.call, jobs)
+        # The networks stay as validated. Retraining them with no rows held out overfits badly.
+        refit = refit_base if plan.refits_base and refit_base else lambda: start.base
+        if data.workers and plan.n_rounds != 0:
+            wait = data.workers.start(run_rounds, [lambda _: None], rng)
+            base, ((model, rounds),) = refit(), wait()
+            for each in rounds:
+                progress(each)
         else:
-            model, rounds = run_rounds()
+            jobs: list[Callable[[], Any]] = [partial(run_rounds, progress), refit]
+            (model, rounds), base = device.map(operator.call, jobs)
         if options.ceiling is None:
             cap = best_ceiling(model, base, data.held_out, plan.n_draws, plan.stays_on_base, device, rng)
             model = model.but(ceiling=cap)

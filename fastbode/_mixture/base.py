@@ -27,15 +27,15 @@ _LESSON_FACTOR, _LONGEST_LESSON = 20, 30_000  # draws for each row, and in all
 
 def fit_base(
     kind: str | Mixture, data: Data, device: Device, rng: "np.random.Generator"
-) -> tuple[Mixture, Callable[[Sample], Mixture]]:
-    """The base, and the way to refit it on more rows."""
+) -> tuple[Mixture, Callable[[], Mixture] | None]:
+    """The base, and the way to refit it, if that would add anything."""
     if isinstance(kind, Mixture):
-        return kind, lambda _: kind
+        return kind, None
     if kind == "gaussian":
-        return _fit_gaussian(data.training), _fit_gaussian
+        return _fit_gaussian(data.training), partial(_fit_gaussian, data.everything) if data.everything else None
     for_plain, for_warped = (np.random.default_rng(checks.new_seed(rng)) for _ in range(2))
     jobs: list[Callable[[], Any]] = [
-        partial(MixtureSearch, data.training, data.held_out, data.schema.limits, device, for_plain),
+        partial(MixtureSearch, data.training, data.held_out, data.schema.limits, device, for_plain, data.workers),
         partial(_find_teacher, data, device, for_warped),
     ]
     search, teacher = device.map(operator.call, jobs)
@@ -53,7 +53,9 @@ def fit_base(
             return search.refit(sample, teacher.lesson(sample))
         return search.refit(sample)
 
-    return search.mixture, refit
+    if data.workers:
+        return search.mixture, search.settle
+    return search.mixture, partial(refit, data.everything) if data.everything else None
 
 
 def _fit_gaussian(sample: Sample) -> Mixture:

@@ -86,6 +86,15 @@ def improve(
     return _mixture(base)
 
 
+def sums(base: Base, device: Device, rows: Buffer, weights: Doubles) -> tuple[Doubles, Doubles]:
+    """The E step. The sums of a table's parts add up."""
+    return device.expect(base, rows, weights, Shortcuts(_LOG_NEGLIGIBLE))[1:]
+
+
+def from_sums(base: Base, totals: Doubles, products: Doubles, bulk: Bulk) -> Mixture:
+    return _mixture(maximise(base, Moments(0.0, totals, products), bulk))
+
+
 class Stepwise:
     """EM on a table that comes in batches: each step maximises a running sum, in which older batches fade."""
 
@@ -99,7 +108,7 @@ class Stepwise:
 
     def step(self, device: Device, rows: Buffer, weights: Doubles, memory: float) -> None:
         """`memory` is the share of the earlier sums that is kept."""
-        base, (_, totals, products) = self._base, device.expect(self._base, rows, weights, Shortcuts(_LOG_NEGLIGIBLE))
+        base, (totals, products) = self._base, sums(self._base, device, rows, weights)
         if self._sums is not None:
             totals, products = totals + memory * self._sums.totals, products + memory * self._sums.products
         self._base = new = maximise(base, moments := Moments(0.0, totals, products), self._bulk)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._columns import frames, mixed
-from .._columns.codec import learn
+from .._columns.codec import Codec, learn
 from .._columns.memorising import warn_if_memorised
-from .._columns.schema import Bounds
+from .._columns.schema import Bounds, Schema
 from .._core import checks
 from .._core.devices import open_device, open_link_device
 from . import settings
@@ -68,8 +68,7 @@ def fit(
     >>> np.exp(model.logpdf([[1.0, 1.0]])).round(1), model.sample(3).shape
     (array([0.1]), (3, 2))
     """
-    effort, rng = checks.number("effort", effort, 0, MAX_EFFORT, ends="(]"), checks.generator(random_state)
-    devices = open_link_device(device, n_jobs), open_device(device, n_jobs)
+    effort, rng = check_options(effort, device, n_jobs), checks.generator(random_state)
     if isinstance(groups, str):
         table, groups = frames.split_off(table, groups)
     codec, rows = learn(table, kinds, keeps_floats=resolution is None)
@@ -78,9 +77,28 @@ def fit(
         rows, None if validation is None else codec.encode(validation, "validation")[0], schema, kinds=codec.kinds,
         n_levels=codec.n_levels, widths=widths, sample_weight=sample_weight, groups=groups, rng=rng,
     )  # fmt: skip
-    judged, model, reports = fit_model(
-        data, fit_margins(data, schema, codec.kinds, rng), effort, devices, rng, bool(verbose)
-    )
+    return fit_prepared(data, schema, codec, effort, device, n_jobs, rng, bool(verbose))
+
+
+def check_options(effort: Any, device: str, n_jobs: int | None) -> float:
+    """Refuse them before the table is read, and return the effort."""
+    effort = checks.number("effort", effort, 0, MAX_EFFORT, ends="(]")
+    open_link_device(device, n_jobs)
+    return effort
+
+
+def fit_prepared(
+    data: mixed.Mixed,
+    schema: Schema,
+    codec: Codec,
+    effort: float,
+    device: str,
+    n_jobs: int | None,
+    rng: "np.random.Generator",
+    verbose: bool,
+) -> TableDensity:
+    devices = open_link_device(device, n_jobs), open_device(device, n_jobs)
+    judged, model, reports = fit_model(data, fit_margins(data, schema, codec.kinds, rng), effort, devices, rng, verbose)
     model = dataclasses.replace(model, guide=fit_guide(model.margins, data.training, devices[1], rng))
     history = {name: np.array([report[name] for report in reports], kind) for name, kind in HISTORY.items()}
     calibration = calibrate(judged, devices[0], data.held_out, data.training)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from .gate import Gate, fit_gate
 from .links import Links, expert_logs
 from .margins import SCORE_VIEW, VIEWS, Margin
 from .recipe import Recipe
-from .training import Batch, Batches, Learner, train
+from .training import Batch, Batches, Learner, train, train_on_workers
 
 _SIGNIFICANCE = 1.0  # standard errors that a round must gain
 _CIRCULAR_ROUNDS = 4  # more, since a circular column starts from the uniform density
@@ -38,6 +39,20 @@ class Fitted(NamedTuple):
     judged: Links  # which has not learnt from the held-out rows
     final: Links
     reports: list[dict[str, Any]]  # for each round tried
+
+
+def _in_order(order: list[int], sample: Sample, _: Any = None) -> Sample:
+    return sample._replace(rows=sample.rows[:, order])
+
+
+def _in_view(
+    view: int, margins: Sequence[Margin], order: list[int], centres: Doubles, sample: Sample, rng: "np.random.Generator"
+) -> Sample:
+    columns = [
+        in_views(margin.read(sample.rows[:, column]), rng)[view] - centre
+        for margin, column, centre in zip(margins, order, centres, strict=False)
+    ]
+    return sample._replace(rows=np.stack(columns, axis=1))
 
 
 class _Fit:
@@ -57,6 +72,7 @@ class _Fit:
             rng,
             devices,
         )
+        self._ordered = partial(_in_order, order)
         self.margins, training = [margins[column] for column in order], self._ordered(data.training)
         self.n_mixed = len(list(itertools.takewhile(may_be_mixed, self.margins)))
         self.encoder = fit_encoder(self.margins, training.evened(rng), recipe.views, recipe.n_octaves, rng)
@@ -64,9 +80,6 @@ class _Fit:
         self.batches = Batches(
             self.encoder, lambda: map(self._ordered, data.one_pass(rng)), len(training.rows), bool(data.stream)
         )
-
-    def _ordered(self, sample: Sample) -> Sample:
-        return sample._replace(rows=sample.rows[:, self.order])
 
     def new_rng(self) -> "np.random.Generator":
         return np.random.default_rng(checks.new_seed(self.rng))
@@ -76,15 +89,10 @@ class _Fit:
     ) -> tuple[Conditionals, Conditionals] | None:
         """As the held-out rows may judge them, and once those have been learnt from too; or None, if hopeless."""
         data, margins = self.data, self.margins[: self.n_mixed]
-
-        def seen(sample: Sample) -> Sample:
-            columns = [
-                in_views(margin.read(sample.rows[:, column]), rng)[view] - centre
-                for margin, column, centre in zip(margins, self.order, self.encoder.centres[view], strict=False)
-            ]
-            return sample._replace(rows=np.stack(columns, axis=1))
-
-        search = MixtureSearch(seen(data.training), seen(data.held_out), no_limits(len(margins)), self.device, rng)
+        convert = partial(_in_view, view, margins, self.order, self.encoder.centres[view])
+        seen, workers = partial(convert, rng=rng), data.workers.converted(convert) if data.workers else None
+        limits = no_limits(len(margins))
+        search = MixtureSearch(seen(data.training), seen(data.held_out), limits, self.device, rng, workers)
         weights, stretch = self.held_out.weights, np.zeros(self.held_out.rows.n_rows)
         for cells in self.held_out.rows.cells[: len(margins)]:
             if cells.reaches is not None:
@@ -105,6 +113,11 @@ class _Fit:
         learners = [
             Learner(expert, head, self.encoder, recipe, self.new_rng(), is_blind) for expert, head, is_blind in starts
         ]
+        if learners and self.data.workers:
+            workers, held_out = self.data.workers.converted(self._ordered), self._ordered(self.data.held_out)
+            return train_on_workers(
+                learners, recipe, self.encoder, held_out, self.links_device, workers, self.rng, tick
+            )
         train(learners, recipe, self.batches, self.held_out, self.links_device, tick)
         return learners
 

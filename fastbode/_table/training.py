@@ -3,6 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,7 @@ from fastbode_kernels.links import KNOTS, N_KNOTS, PADDING, Course, Head, Inputs
 from fastbode_kernels.seam import Adam
 
 from .._columns.sample import Sample
+from .._columns.workers import Pool, Workers
 from .._core import checks
 from .._core.lazy import lazy
 from .._core.weights import dot, resample
@@ -27,6 +30,9 @@ _LASSO_STEPS = 100  # after which the lasso is half as strong, so that inputs co
 _WARM_UP_STEPS = 20
 _ALPHAS = (1.0, 0.6)  # the steps that a round tries
 _SMOOTH_WAVES = 3  # higher cosines than this learn in inverse proportion to their frequency
+# On a cluster, a row costs more to read, send and encode than to learn from, so it is learnt from several times.
+_EPOCHS, _POOL_BATCH = 4, 50_000
+_MOST_POOLS = 4  # for a stage, since each one costs a pass over the table
 
 
 class Batch:
@@ -112,9 +118,17 @@ class Learner:
         self._average: Floats | None = None
 
     @property
+    def size(self) -> int:
+        return self._state.shape[1]
+
+    @property
     def is_spent(self) -> bool:
         recent, earlier = self.merits[-_PATIENCE:], self.merits[:-_PATIENCE]
         return not self._is_blind and bool(earlier) and max(recent) <= max(earlier)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The lessons are kept by the addresses of batches, which mean nothing in another process."""
+        return vars(self) | {"_lessons": {}}
 
     def _first_weights(self) -> Doubles:
         """A round starts as no change, and the Gaussians as a row of bumps."""
@@ -196,17 +210,20 @@ def train(
     held_out: Batch,
     device: LinkDevice,
     tick: Callable[[float], None],
+    part: range | None = None,
+    epochs: int = 1,
 ) -> None:
-    """`tick` receives each part's share of the work."""
+    """Take all the recipe's steps, or a `part` of them. `tick` receives shares of the work as they are done."""
     steps = np.arange(n_steps := recipe.n_steps)
     rates = recipe.learning_rate * np.minimum((steps + 1) / _WARM_UP_STEPS, 1) * (1 - steps / n_steps)
-    done, batch, batch_end, live, size = 0, None, 0, learners[::-1], device.courses_at_once  # the longest first
-    checks_due = _check_steps(n_steps)
-    while live and done < n_steps:
+    done, last = (0, n_steps) if part is None else (part.start, part.stop)
+    batch, batch_end, live, size = None, 0, learners[::-1], device.courses_at_once  # the longest first
+    checks_due = [step for step in _check_steps(n_steps) if step > done]
+    while live and done < last:
         if batch is None or done == batch_end:
             batch = next(batches)
-            batch_end = n_steps if batches.is_whole else done + -(-len(batch.weights) // recipe.batch_size)
-        end = min(batch_end, checks_due[0])
+            batch_end = n_steps if batches.is_whole else done + -(-epochs * len(batch.weights) // recipe.batch_size)
+        end = min(batch_end, checks_due[0], last)
         is_due, checks_due = end == checks_due[0], [step for step in checks_due if step > end]
 
         def work(
@@ -223,3 +240,41 @@ def train(
         device.map(work, [live[first : first + size] for first in range(0, len(live), size)])
         done, n_live, live = end, len(live), [learner for learner in live if not learner.is_spent]
         tick((n_live - len(live)) * (1 - done / n_steps) / len(learners))
+
+
+def _train_team(
+    recipe: Recipe, encoder: Encoder, held_out: Sample, device: LinkDevice, part: range, team: list[Learner], pool: Pool
+) -> list[Learner]:
+    batches = Batches(encoder, partial(pool.batches, _POOL_BATCH), 0, True)
+    train(team, recipe, batches, Batch(encoder, held_out), device, lambda _: None, part, _EPOCHS)
+    return team
+
+
+def train_on_workers(
+    learners: Sequence[Learner],
+    recipe: Recipe,
+    encoder: Encoder,
+    held_out: Sample,
+    device: LinkDevice,
+    workers: Workers,
+    rng: "np.random.Generator",
+    tick: Callable[[float], None],
+) -> list[Learner]:
+    """Each thread takes a team, which shares the encoding of its rows. A learner's team does not affect what it learns.
+
+    Long training takes a few pools in turn, and the learners that are left are dealt out again for each.
+    """
+    learners, wanted = list(learners), recipe.n_steps * recipe.batch_size / (_EPOCHS * workers.pool_size)
+    ends = np.linspace(0, recipe.n_steps, min(math.ceil(wanted), _MOST_POOLS) + 1).astype(int).tolist()
+    for part in itertools.starmap(range, itertools.pairwise(ends)):
+        live = sorted((i for i, own in enumerate(learners) if not own.is_spent), key=lambda i: -learners[i].size)
+        teams: list[list[int]] = [[] for _ in live[: workers.n_threads]]
+        for index in live:
+            min(teams, key=lambda team: sum(learners[i].size for i in team)).append(index)
+        if teams:
+            job = partial(_train_team, recipe, encoder, held_out, device, part)
+            trained = workers.start(job, [[learners[i] for i in team] for team in teams], rng)()
+            for index, learner in zip(itertools.chain(*teams), itertools.chain(*trained), strict=True):
+                learners[index] = learner
+        tick(len(part) / recipe.n_steps)
+    return learners

@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import sys
 
@@ -7,7 +8,9 @@ from scipy import stats
 
 import fastbode.dask as fd
 from fastbode import BoostedDensity
+from fastbode._cluster import answers, partitions, tasks
 from fastbode._columns import data
+from fastbode._columns.sample import Sample
 from fastbode._columns.schema import Schema
 from tests.models import varied_density
 
@@ -18,25 +21,6 @@ distributed = pytest.importorskip("distributed")
 pd = pytest.importorskip("pandas")
 
 LENGTHS = (700, 0, 1, 250, 49, 0)
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    # `dashboard_address=None` leaves a status server, which would otherwise listen on every interface.
-    options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with (
-        distributed.LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, scheduler_kwargs=options
-        ) as local,
-        distributed.Client(local, set_as_default=False) as client,
-    ):
-        yield client
-
-
-@pytest.fixture
-def client(cluster):
-    with dask.config.set(scheduler=cluster.get):
-        yield cluster
 
 
 @pytest.fixture(scope="module")
@@ -98,19 +82,45 @@ def test_nothing_runs_until_asked_and_tasks_get_one_thread(density):
     with dask.config.set(scheduler=refuse):
         scores = fd.logpdf(density.to(n_jobs=8), fd.rvs(density.to(n_jobs=8), 10**10, 10**8))
     assert scores.shape == (10**10,)
-    assert fd._shipped(density.to(n_jobs=8)).compute(scheduler="sync")._placement == ("cpu", 1)
+    assert answers.shipped(density.to(n_jobs=8)).compute(scheduler="sync")._placement == ("cpu", 1)
 
 
-def test_only_the_chosen_rows_are_fetched(client, rows, monkeypatch):
-    table = fd._Partitions(as_array(rows).rechunk({1: -1}), Schema.plain(3))
-    assert table.shape == rows.shape
-    for picks in ([0, 699, 700, 701, 950, 951, 999], [800]):
-        monkeypatch.setattr(fd.tables, "uniform_places", lambda *_, picks=picks: np.array(picks))
-        np.testing.assert_array_equal(table.sample(7, None).values, rows[picks])
+def as_table(rows, weights=None):
+    own = tasks.Tasks(as_array(rows).rechunk({1: -1}), None if weights is None else da.from_array(weights, (LENGTHS,)))
+    counts = own.reduce("count", partitions.Counts.of, partitions.Counts.merged)
+    return partitions.Partitions(own, counts, partitions.Reader(np.asarray, Schema.plain(3)), True)
+
+
+def test_a_sample_takes_its_share_of_each_partition(rows):
+    found = as_table(rows).sample(100, np.random.default_rng(0))
+    np.testing.assert_array_equal(found.values, rows[found.places])
+    assert len(np.unique(found.places)) == 100
+    assert np.abs(np.histogram(found.places, np.cumsum([0, *LENGTHS]))[0] - np.array(LENGTHS) / 10).max() <= 1
+
+
+def test_sums_take_each_row_once_with_its_weight_on_one_scale(rows, monkeypatch):
+    monkeypatch.setattr(partitions, "_CHUNK_VALUES", 300)
+    monkeypatch.setattr(tasks, "_FAN_IN", 2)
+    weights = 1e-30 * np.arange(1000.0)
+    workers = as_table(rows, weights).workers(lambda own, _: Sample(own.values, own.weights, own.places))
+    total, moments = workers.add_up(lambda own: [own.weights.sum(), own.weights @ own.rows], np.random.default_rng(0))
+    np.testing.assert_allclose(moments / total, np.average(rows, 0, weights))
+    assert total == pytest.approx(weights.sum() ** 2 / (weights @ weights), rel=0.05)
+
+
+def test_each_batch_of_a_pool_stands_for_sorted_partitions(monkeypatch):
+    monkeypatch.setattr(partitions, "_POOL_PARTS", 2)
+    monkeypatch.setattr(tasks, "_FAN_IN", 3)
+    rows = np.arange(3000.0).reshape(-1, 3) / 3
+    workers = as_table(rows).workers(lambda own, _: Sample(own.values, np.ones(len(own.places)), own.places))
+    (batches,) = workers.start(lambda size, pool: list(pool.batches(size)), [100], np.random.default_rng(0))()
+    firsts = np.array([batch.rows[:, 0] for batch in batches])
+    np.testing.assert_array_equal(np.sort(firsts, axis=None), rows[:, 0])
+    assert ((firsts < 700).sum(axis=1) == 70).all()
 
 
 @pytest.mark.parametrize("kind", ["array", "column", "series"])
-def test_weights_reach_the_samples_of_a_collection(client, kind, monkeypatch):
+def test_weights_reach_the_samples_of_a_collection(kind, monkeypatch):
     monkeypatch.setattr(data, "_MOST_ROWS", 2000)
     x = np.sort(np.random.default_rng(0).uniform(-300, 300, 100_000))
     table = pd.DataFrame({"x": np.where(x < -200, np.nan, x), "w": stats.norm.pdf(x - 0.7)})
@@ -143,17 +153,26 @@ def test_a_fit_equals_the_local_fit_on_the_same_rows(client, rows, tmp_path):
 
 def test_sorted_unequal_partitions_fit_as_well_as_shuffled_rows(client, monkeypatch):
     monkeypatch.setattr(data, "_MOST_ROWS", 8000)  # so that each round takes new rows, as on large data
-    fetches, fetch = [], fd._Partitions.sample
-    monkeypatch.setattr(fd._Partitions, "sample", lambda *call: fetches.append((got := fetch(*call)).places) or got)
     rng = np.random.default_rng(0)
     x = rng.uniform(-3, 3, 60_000)
     shuffled, test = np.split(np.c_[x, np.sin(2 * x) + 0.3 * rng.normal(size=len(x))], [40_000])
     ordered = da.from_array(shuffled[shuffled[:, 0].argsort()], chunks=((25_000, 100, 0, 900, 14_000), 2))
-    found = fd.fit(BoostedDensity(3, n_jobs=1, random_state=0), ordered)
-    local = BoostedDensity(3, n_jobs=1, random_state=0).fit(shuffled)
+    settings = {"n_rounds": 2, "bounds": {0: (-3, 3)}, "n_jobs": 1, "random_state": 0}
+    with distributed.get_task_stream(client) as stream:
+        found = fd.fit(BoostedDensity(**settings), ordered)
+    local = BoostedDensity(**settings).fit(shuffled)
     assert abs(found.score(test) - local.score(test)) < 0.03
-    assert len(fetches) >= 3 and max(map(len, fetches)) <= 8000
-    assert len(np.unique(np.concatenate(fetches))) > 16_000
+    steps = {(dask.utils.key_split(task["key"]), task["worker"]) for task in stream.data}
+    assert {(step, worker) for step in ("search", "train", "sums") for worker in client.nthreads()} <= steps
+    with dask.config.set(scheduler="sync"):
+        alone = fd.fit(BoostedDensity(**settings), ordered)
+    np.testing.assert_array_equal(alone.score_samples(test), found.score_samples(test))
+
+
+def test_a_gpu_is_fed_with_samples(rows):
+    table, rng = dataclasses.replace(as_table(rows), is_on_cpu=False), np.random.default_rng(0)
+    assert table.workers(None) is None
+    assert [len(fetch().places) for fetch in table.batches(50, rng)] == [100] * 4
 
 
 def test_a_bad_row_is_named_by_its_partition(client, density, rows):

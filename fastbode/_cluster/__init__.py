@@ -1,0 +1,1 @@
+"""Both models on Dask: the fit's tasks, and lazy answers."""

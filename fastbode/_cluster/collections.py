@@ -1,0 +1,78 @@
+"""Check Dask collections, and handle their partitions, which are arrays or pandas frames."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._columns import frames
+
+
+def module(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ImportError('fastbode.dask needs the dask extra: pip install ".[dask]" in a checkout') from error
+
+
+def is_frame(collection: Any) -> bool:
+    if isinstance(collection, module("dask.array").Array):
+        return False
+    kinds = module("dask.dataframe")
+    if not isinstance(collection, kinds.DataFrame | kinds.Series):
+        raise TypeError(
+            f"collection must be a Dask array or data frame, not {type(collection).__name__}; "
+            "for rows in memory, call the estimator's or the density's own methods"
+        )
+    return True
+
+
+def columns_of(collection: Any, names: frames.Names) -> Any:
+    """A frame of the model's columns in its order. Dask then reads no others."""
+    frame = collection.to_frame() if collection.ndim == 1 else collection
+    given = frames.names_of(frame._meta)
+    return frame[list(frame.columns[frames.places_of(names, given)])] if names and given and names != given else frame
+
+
+def whole_rows(array: Any) -> Any:
+    if array.ndim != 2:
+        raise ValueError(
+            f"the array must be 2-D, rows by columns, but has shape {array.shape}; for one column, use X[:, None]"
+        )
+    if np.isnan(array.shape[1]):
+        raise ValueError("the array's number of columns is unknown; call its compute_chunk_sizes()")
+    return array if array.numblocks[1] == 1 else array.rechunk({1: -1})
+
+
+def matching(weights: Any, rows: Any) -> Any:
+    """The weights as an array with a chunk for each partition of `rows`."""
+    weights = weights.to_dask_array() if hasattr(weights, "to_dask_array") else module("dask.array").asarray(weights)
+    if weights.ndim != 1:
+        raise ValueError(f"sample_weight must be 1-D, but has shape {weights.shape}")
+    if not is_frame(rows) and not np.isnan(weights.shape[0] + rows.shape[0]):
+        if len(weights) != len(rows):
+            raise ValueError(f"sample_weight has {len(weights)} values, but the collection has {len(rows)} rows")
+        return weights.rechunk(rows.chunks[:1])
+    return weights
+
+
+def take(block: Any, picks: Any) -> Any:
+    return block.iloc[picks] if hasattr(block, "iloc") else block[picks]
+
+
+def join(blocks: Sequence[Any]) -> Any:
+    """A categorical column gets the levels of them all."""
+    if hasattr(blocks[0], "iloc"):
+        return module("dask.dataframe.dispatch").concat(list(blocks), ignore_index=True, ignore_order=True)
+    return (np.ma.concatenate if any(map(np.ma.isMaskedArray, blocks)) else np.concatenate)(blocks)
+
+
+@contextlib.contextmanager
+def in_partition(number: int) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"in partition {number}, {error}") from error

@@ -1,0 +1,101 @@
+"""Learn a collection's codec from a sample of its rows, and from the few rows that show what a sample could miss."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbode_kernels.layout import Integers
+
+from .._columns import data, frames
+from .._columns.cells import Cells, read
+from .._columns.clock import NANOSECONDS
+from .._columns.codec import Codec, learn
+from .._columns.field import Field
+from .._columns.kinds import given_kinds, infer
+from .._columns.schema import Schema
+from .._columns.sheet import open_sheet
+from .._columns.validation import check_shape
+from .collections import join, take
+from .partitions import Counts, Picker
+from .tasks import Partition, Tasks
+
+
+class _Some(NamedTuple):
+    places: Integers  # in the collection
+    block: Any
+
+    def take(self, picks: Integers) -> "_Some":
+        return _Some(self.places[picks], take(self.block, picks))
+
+
+def _joined(parts: Sequence[_Some]) -> _Some:
+    """In the collection's order, by which a row number is known, and with each row once."""
+    parts = [part for part in parts if len(part.places)] or parts[:1]
+    whole = _Some(np.concatenate([part.places for part in parts]), join([part.block for part in parts]))
+    return whole.take(np.unique(whole.places, return_index=True)[1])
+
+
+def _where(keys: Schema, place: int) -> str:
+    return f"table holds {{}}, {keys.label(place)}"
+
+
+def _cells(block: Any, keys: Schema, place: int) -> Cells:
+    return read(open_sheet(block, "table", True).column(place), _where(keys, place))
+
+
+def _telling(cells: Cells, kind: str, is_given: bool, where: str) -> Integers:
+    """The first row of each level; or else the extremes, and the first gap, fraction and time finer than each unit."""
+    field = Field.of(cells, kind, is_given, where)
+    x = field.encode(cells, where)
+    if kind == "category":
+        return np.unique(x, return_index=True)[1]
+    is_gap = np.isnan(x)
+    x, tick = np.where(is_gap, x[is_gap.argmin()], x), NANOSECONDS[field.clock.unit]
+    coarser = [size // tick for size in NANOSECONDS.values() if size > tick] if kind == "time" else []
+    is_off = [x != np.rint(x), *((x - x.min()) % step > 0 for step in coarser[-1:])]
+    return np.array([is_gap.argmin(), x.argmin(), x.argmax(), *(marks.argmax() for marks in (is_gap, *is_off))])
+
+
+def learn_codec(tasks: Tasks, meta: Any, kinds: Any, keeps_floats: bool) -> tuple[Codec, NDArray[Any], Counts]:
+    """The codec, the matrix of the rows that it was learnt from, and the counts. `meta` is an empty partition."""
+    keys = Schema.plain(meta.shape[1], frames.names_of(meta))
+    given = given_kinds(kinds, keys)
+    places = [place for place in range(keys.dim) if given.get(place) != "ignore"]
+
+    def count(part: Partition) -> Counts:
+        for place in places:  # so that a cell of the wrong type is refused here, where its row is known
+            _cells(part.block, keys, place)
+        return Counts.of(part)
+
+    counts = tasks.reduce("count", count, Counts.merged)
+    check_shape((counts.n_rows, 1))
+    # A generator of its own, so that a small collection gets the fit that it would in memory.
+    picker = Picker(Counts(counts.lengths, None), data.most_rows(keys.dim), np.random.default_rng(0))
+
+    def pick(part: Partition) -> _Some:
+        picks, own, _ = picker(part._replace(weights=None))
+        return _Some(own, take(part.block, picks))
+
+    sample = _joined(tasks.each("sample", pick))
+    found = {place: given.get(place) or infer(_cells(sample.block, keys, place), keeps_floats) for place in places}
+
+    def tell(some: _Some) -> _Some:
+        rows = [
+            _telling(_cells(some.block, keys, place), kind, place in given, _where(keys, place))
+            for place, kind in found.items()
+            if kind != "ignore" and len(some.places)
+        ]
+        return some.take(np.unique(np.concatenate([np.empty(0, np.intp), *rows])))
+
+    starts = np.cumsum(counts.lengths) - counts.lengths
+    telling = tasks.reduce(
+        "levels",
+        lambda part: tell(_Some(starts[part.number] + np.arange(len(part.block)), part.block)),
+        lambda parts: tell(_joined(parts)),
+    )
+    settled = {place: kind for place, kind in found.items() if kind in ("category", "ignore")}
+    if "ignore" in settled.values():
+        learn(sample.block, given, keeps_floats)  # for its notice of the columns that are left out
+    return *learn(_joined([sample, telling]).block, given | settled, keeps_floats), counts

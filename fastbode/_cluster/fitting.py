@@ -1,0 +1,86 @@
+"""Check a collection where its partitions are, and fit either model to it."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._columns import frames, mixed
+from .._columns.schema import Schema
+from .._columns.validation import check_rows
+from .._core import checks
+from .._joint.booster import Booster, fit_table
+from .._joint.plan import check_options
+from .._table import api, settings
+from .._table.density import TableDensity
+from .collections import columns_of, is_frame, matching, whole_rows
+from .columns import learn_codec
+from .partitions import Counts, Partitions, Reader, weights_of
+from .tasks import Partition, Tasks
+
+_Weighed = tuple[mixed.Census, float]
+
+
+def open_collection(collection: Any, weights: Any) -> tuple[Tasks, Any]:
+    """Its tasks, and a partition with no rows."""
+    rows = columns_of(collection, None) if is_frame(collection) else whole_rows(collection)
+    meta: Any = rows._meta if is_frame(rows) else np.empty((0, rows.shape[1]))
+    if is_frame(rows) and isinstance(weights, str):
+        checks.choice("sample_weight, as a column's name,", weights, list(rows.columns))
+        return Tasks(rows, weights), meta.drop(columns=weights)
+    return Tasks(rows, None if weights is None else matching(weights, rows)), meta
+
+
+def _real(schema: Schema, block: Any) -> NDArray[Any]:
+    return checks.real_array(block.to_numpy() if hasattr(block, "iloc") else block, label=schema.label)
+
+
+def fit_joint(estimator: Booster, tasks: Tasks, meta: Any) -> None:
+    frames.real_values(meta)  # refuses dates
+    schema = Schema.plain(meta.shape[1], frames.names_of(meta)).with_bounds(estimator.bounds)
+    check_options(estimator, schema.dim)  # before a pass over the data, which may be long
+
+    def check(part: Partition) -> Counts:
+        check_rows(_real(schema, part.block), schema, weights=weights_of(part))
+        return Counts.of(part)
+
+    counts, read = tasks.reduce("check", check, Counts.merged), Reader(functools.partial(_real, schema), schema)
+    fit_table(estimator, Partitions(tasks, counts, read, estimator.device == "cpu"), schema)
+
+
+def _merged(parts: Sequence[_Weighed | None]) -> _Weighed | None:
+    """Each census comes with the log of its rows' weight."""
+
+    def add(left: _Weighed, right: _Weighed) -> _Weighed:
+        total = float(np.logaddexp(left[1], right[1]))
+        return left[0].joined(right[0], np.exp(right[1] - total)), total
+
+    return functools.reduce(add, found) if (found := [part for part in parts if part]) else None
+
+
+def fit_links(given: Any, tasks: Tasks, meta: Any) -> TableDensity:
+    """`given` has the settings of `fastbode.fit` as attributes."""
+    effort, rng = api.check_options(given.effort, given.device, given.n_jobs), checks.generator(given.random_state)
+    codec, rows, counts = learn_codec(tasks, meta, given.kinds, given.resolution is None)
+    schema = settings.read_schema(codec, given.bounds, given.periods)
+    widths = settings.read_widths(codec, given.resolution, rows)
+
+    def encode(block: Any) -> NDArray[Any]:
+        return codec.encode(block)[0]
+
+    def check(part: Partition) -> _Weighed | None:
+        weights = weights_of(part)
+        if not len(part.block) or not (weights is None or weights.any()):
+            return None
+        check_rows(own := encode(part.block), schema, "table", weights, allows_gaps=True)
+        total = np.log(len(own)) if weights is None else np.log(weights.max()) + np.log((weights / weights.max()).sum())
+        return mixed.take_census(own, weights, codec.n_levels), total
+
+    census = tasks.reduce("check", check, _merged)[0]
+    table = Partitions(tasks, counts, Reader(encode, schema), given.device == "cpu")
+    data = mixed.prepare_table(
+        table, census, rows, None, schema, kinds=codec.kinds, n_levels=codec.n_levels, widths=widths, rng=rng
+    )
+    return api.fit_prepared(data, schema, codec, effort, given.device, given.n_jobs, rng, bool(given.verbose))

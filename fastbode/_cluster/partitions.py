@@ -1,0 +1,212 @@
+"""A Dask collection as the table of a fit. Only samples and sums leave a partition, so each pass computes it again."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbode_kernels.layout import Doubles, Integers
+from fastbode_kernels.seam import Item, Result
+
+from .._columns import tables
+from .._columns.sample import Sample
+from .._columns.schema import Schema
+from .._columns.tables import Clean, Rows
+from .._columns.validation import check_rows, check_weights
+from .._columns.workers import Convert, Pool
+from .._core import checks
+from .collections import take
+from .tasks import Partition, StaysHere, Tasks
+
+_POOL_ROWS, _POOL_VALUES = 2_000_000, 8_000_000  # each worker holds a copy
+_POOL_PARTS = 32
+_CHUNK_VALUES = 400_000  # that a pass over all rows works on at once
+_MOST_FETCHES = 4  # in each of the base's two passes, when this process trains
+_CHANGED = "the collection must give the same rows each time it is computed; persist it or write it to disk"
+
+
+def weights_of(part: Partition) -> Doubles | None:
+    if part.weights is None:
+        return None
+    weights = np.asarray(checks.real_array(part.weights, "sample_weight"), np.float64)
+    if len(weights) != len(part.block) or weights.any():
+        check_weights(weights, len(part.block))
+    return weights
+
+
+class Counts(NamedTuple):
+    lengths: Integers  # of the partitions
+    histogram: Integers | None  # of the weights
+
+    @classmethod
+    def of(cls, part: Partition) -> "Counts":
+        weights = weights_of(part)
+        return cls(np.array([len(part.block)]), None if weights is None else tables.count_levels(weights))
+
+    @classmethod
+    def merged(cls, parts: Sequence["Counts"]) -> "Counts":
+        lengths, histograms = zip(*parts, strict=True)
+        return cls(np.concatenate(lengths), None if histograms[0] is None else np.sum(histograms, axis=0))
+
+    @property
+    def n_rows(self) -> int:
+        """Those with any weight."""
+        if self.histogram is not None and not self.histogram.any():
+            raise ValueError("every sample_weight is zero, which leaves no rows")
+        return int((self.lengths if self.histogram is None else self.histogram).sum())
+
+
+class Picker:
+    """Chooses about `most` rows that stand for all, in each partition apart. None takes every row that has weight."""
+
+    def __init__(self, counts: Counts, most: int | None, rng: "np.random.Generator") -> None:
+        self._lengths, ends = counts.lengths, np.cumsum(counts.lengths)
+        self._starts, self._shares, self._threshold, self._seed = ends - counts.lengths, counts.lengths, 0.0, 0
+        if counts.histogram is not None:
+            self._unit = tables.unit_weight(counts.histogram)
+            if most is not None:
+                self._threshold, self._seed = tables.lightest_weight(counts.histogram, most), checks.new_seed(rng)
+        elif most is not None and most < ends[-1]:
+            self._shares = np.diff((ends * most + rng.integers(ends[-1])) // ends[-1], prepend=0)
+            self._seed = checks.new_seed(rng)
+
+    def __call__(self, part: Partition) -> tuple[Integers, Integers, Doubles | None]:
+        """The rows' places in the partition and in the collection, and their weights, which count as rows."""
+        length, rng = self._lengths[part.number], np.random.default_rng([self._seed, part.number])
+        if len(part.block) != length:
+            raise ValueError(f"there were {length} rows and now there are {len(part.block)}: {_CHANGED}")
+        if (weights := weights_of(part)) is None:
+            picks = tables.uniform_places(length, self._shares[part.number], rng)
+            return picks, self._starts[part.number] + picks, None
+        picks, weights = tables.thin(weights, self._threshold, rng)
+        return picks[weights > 0], self._starts[part.number] + picks[weights > 0], weights[weights > 0] / self._unit
+
+
+class Reader(NamedTuple):
+    """From some rows of a partition that has been checked, to the model's matrix."""
+
+    encode: Callable[[Any], NDArray[Any]]
+    schema: Schema
+    fills: Doubles | None = None
+
+    def __call__(self, block: Any, picks: Integers) -> Doubles:
+        if not len(picks):
+            return np.empty((0, self.schema.dim))
+        is_run = picks[-1] - picks[0] == len(picks) - 1
+        try:
+            rows = np.asarray(self.encode(take(block, slice(picks[0], picks[-1] + 1) if is_run else picks)), np.float64)
+            check_rows(rows, self.schema, allows_gaps=self.fills is not None)
+            if self.fills is not None:
+                self.schema.check_finite(rows := np.where(np.isnan(rows), self.fills, rows))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"a row that passed its check now fails it: {_CHANGED}") from error
+        return rows
+
+
+def _fetch(picker: Picker, read: Reader, part: Partition) -> Rows:
+    picks, places, weights = picker(part)
+    return Rows(places, read(part.block, picks), weights)
+
+
+def _joined(parts: Sequence[Any]) -> list[Any]:
+    return [None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True)]
+
+
+def _added(parts: Sequence[list[NDArray[Any]]]) -> list[NDArray[Any]]:
+    return [np.sum(arrays, axis=0) for arrays in zip(*filter(None, parts), strict=True)]
+
+
+def _with_pool(function: Callable[[Item, Pool], Result], item: Item, *parts: tuple[Doubles, Doubles | None]) -> Result:
+    if not (kept := [part for part in parts if part is not None]):
+        raise ValueError("no row is left to train on, since nearly all are copies of the held-out ones")
+    return function(item, Pool(kept))
+
+
+@dataclasses.dataclass
+class Partitions(StaysHere):
+    """A `tables.Table`. A fit on a GPU trains in this process, which then only fetches samples."""
+
+    tasks: Tasks
+    counts: Counts
+    read: Reader
+    is_on_cpu: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.counts.n_rows, self.read.schema.dim
+
+    def sample(self, most: int, rng: "np.random.Generator") -> Rows:
+        return Rows(*_joined(self.tasks.each("sample", partial(_fetch, Picker(self.counts, most, rng), self.read))))
+
+    def batches(self, most: int, rng: "np.random.Generator") -> list[Callable[[], Rows]]:
+        return [partial(self.sample, 2 * most, rng)] * min(-(-self.shape[0] // (2 * most)), _MOST_FETCHES)
+
+    def filled(self, fills: Doubles) -> "Partitions":
+        return dataclasses.replace(self, read=self.read._replace(fills=fills))
+
+    def workers(self, clean: Clean) -> "_Workers | None":
+        return _Workers(self, clean) if self.is_on_cpu else None
+
+
+def _then(clean: Clean, convert: Convert, rows: Rows, rng: "np.random.Generator") -> Sample:
+    sample = clean(rows, rng)
+    return convert(sample, rng) if len(sample.rows) else sample
+
+
+@dataclasses.dataclass
+class _Workers(StaysHere):
+    table: Partitions
+    clean: Clean
+
+    @property
+    def n_threads(self) -> int:
+        return self.table.tasks.n_threads
+
+    @property
+    def pool_size(self) -> int:
+        n_rows, dim = self.table.shape
+        return min(n_rows, _POOL_ROWS, _POOL_VALUES // dim)
+
+    def converted(self, convert: Convert) -> "_Workers":
+        return _Workers(self.table, partial(_then, self.clean, convert))
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        return self.table.tasks.start("search", function, items)()
+
+    def start(
+        self, function: Callable[[Item, Pool], Result], items: Sequence[Item], rng: "np.random.Generator"
+    ) -> Callable[[], list[Result]]:
+        picker, seed = Picker(self.table.counts, self.pool_size, rng), checks.new_seed(rng)
+        read, clean = self.table.read, self.clean
+
+        def draw(part: Partition) -> tuple[Doubles, Doubles | None] | None:
+            rng = np.random.default_rng([seed, part.number])
+            sample = clean(_fetch(picker, read, part), rng)
+            rows, weights, _ = sample.take(rng.permutation(len(sample.rows)))
+            return (rows, None if part.weights is None else weights) if len(rows) else None
+
+        def merge(parts: Sequence[Any]) -> Any:
+            return tuple(_joined([part for part in parts if part is not None])) or None
+
+        pool = self.table.tasks.keep("pool", draw, merge, _POOL_PARTS)
+        return self.table.tasks.start("train", partial(_with_pool, function), items, pool)
+
+    def add_up(
+        self, function: Callable[[Sample], list[NDArray[Any]]], rng: "np.random.Generator"
+    ) -> list[NDArray[Any]]:
+        picker, seed = Picker(self.table.counts, None, rng), checks.new_seed(rng)
+        read, clean, size = self.table.read, self.clean, max(_CHUNK_VALUES // self.table.shape[1], 1)
+
+        def add(part: Partition) -> list[NDArray[Any]]:
+            (picks, places, weights), rng = picker(part), np.random.default_rng([seed, part.number])
+            sums: list[NDArray[Any]] = []
+            for own in (slice(first, first + size) for first in range(0, len(picks), size)):
+                rows = Rows(places[own], read(part.block, picks[own]), None if weights is None else weights[own])
+                if len((sample := clean(rows, rng)).rows):
+                    sums = _added([sums, function(sample)])
+            return sums
+
+        return self.table.tasks.reduce("sums", add, _added)
