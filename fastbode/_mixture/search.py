@@ -159,6 +159,14 @@ class MixtureSearch:
         return self.mixture
 
     @property
+    def members(self) -> list[Mixture]:
+        return [member.mixture for member in self._members]
+
+    def keep(self, indices: Sequence[int]) -> None:
+        self._members = [self._members[index] for index in indices]
+        self._weights = [1 / len(indices) for _ in indices]
+
+    @property
     def has_pupils(self) -> bool:
         return any(member.is_pupil for member in self._members)
 

@@ -18,11 +18,11 @@ from .._core import checks
 from .._core.limits import no_limits
 from .._core.weights import dot
 from .._mixture.search import MixtureSearch
+from .choosing import choose
 from .conditionals import Conditionals, may_be_mixed
 from .encoding import fit_encoder, in_views
 from .experts import Boosted, first_head, tilt_head
-from .gate import Gate, fit_gate
-from .links import Links, expert_logs
+from .links import Links
 from .margins import SCORE_VIEW, VIEWS, Margin
 from .recipe import Recipe
 from .training import Batch, Batches, Learner, train, train_on_workers
@@ -31,8 +31,6 @@ _SIGNIFICANCE = 1.0  # standard errors that a round must gain
 _CIRCULAR_ROUNDS = 4  # more, since a circular column starts from the uniform density
 _HOPELESS = 0.25  # nats a column behind the networks, from which a first mixture is not refined
 _HUNGRY = 0.02  # nats that a network gained in the later half of its checks, from which a wider one competes
-_LEAST_GAIN = 0.005  # nats that a view's mixtures must add to a row
-_MOST_GATE_VALUES = 1_000_000  # of the held-out rows' log-densities; they judge only a few numbers a link
 
 
 class Fitted(NamedTuple):
@@ -53,6 +51,13 @@ def _in_view(
         for margin, column, centre in zip(margins, order, centres, strict=False)
     ]
     return sample._replace(rows=np.stack(columns, axis=1))
+
+
+class _Bag(NamedTuple):
+    """One view's mixtures."""
+
+    experts: list[Conditionals]  # as the held-out rows may judge them
+    finish: Callable[[list[int]], list[Conditionals]]  # some of them, once those rows have been learnt from too
 
 
 class _Fit:
@@ -84,10 +89,8 @@ class _Fit:
     def new_rng(self) -> "np.random.Generator":
         return np.random.default_rng(checks.new_seed(self.rng))
 
-    def mixtures(
-        self, view: int, rivals: Doubles, rng: "np.random.Generator"
-    ) -> tuple[Conditionals, Conditionals] | None:
-        """As the held-out rows may judge them, and once those have been learnt from too; or None, if hopeless."""
+    def mixtures(self, view: int, rivals: Doubles, rng: "np.random.Generator") -> _Bag | None:
+        """None if they are hopeless."""
         data, margins = self.data, self.margins[: self.n_mixed]
         convert = partial(_in_view, view, margins, self.order, self.encoder.centres[view])
         seen, workers = partial(convert, rng=rng), data.workers.converted(convert) if data.workers else None
@@ -104,8 +107,14 @@ class _Fit:
         search.average()
         if data.stream:
             search.absorb(lambda: map(seen, data.one_pass(rng)), data.stream.table.shape[0])
-        before = Conditionals(view, search.mixture, margins)
-        return before, Conditionals(view, search.refit(seen(data.everything)), margins) if data.everything else before
+
+        def finish(kept: list[int]) -> list[Conditionals]:
+            search.keep(kept)
+            if kept and data.everything:
+                search.refit(seen(data.everything))
+            return [Conditionals(view, mixture, margins) for mixture in search.members]
+
+        return _Bag([Conditionals(view, mixture, margins) for mixture in search.members], finish)
 
     def _train(
         self, starts: Sequence[tuple[Boosted, Head, bool]], recipe: Recipe, tick: Callable[[float], None]
@@ -168,7 +177,7 @@ class _Fit:
         active = experts if self.recipe.tilts_both_views else [max(group, key=self._merit) for _, group in by_link]
         shares = self.held_out.weights / self.held_out.weights.sum()
         units = np.unique(self.held_out.units, return_inverse=True)[1]
-        recipe = self.recipe._replace(n_steps=self.recipe.n_steps // 2)
+        recipe = self.recipe._replace(hidden=self.recipe.round_hidden, n_steps=self.recipe.n_steps // 2)
         for number in range(1, self.recipe.n_rounds + _CIRCULAR_ROUNDS + 1):
             is_circular = [self.margins[expert.link].column.is_circular for expert in active]
             starts = [
@@ -186,6 +195,7 @@ class _Fit:
                 reports.append(
                     {
                         "round": number,
+                        "view": expert.view,
                         "column": self.order[expert.link],
                         "kept": is_kept,
                         "alpha": learner.alpha,
@@ -194,26 +204,6 @@ class _Fit:
                     }
                 )
         return list(current.values()), reports
-
-    def blend(self, networks: Sequence[Boosted], mixtures: Sequence[Conditionals]) -> tuple[list[int], Gate]:
-        """The mixtures that earn their place, and the gate."""
-        rows, size = self.held_out.rows, len(self.held_out.weights)
-        results = [expert.results(self.links_device, rows, False) for expert in networks]
-        logs = expert_logs(networks, results, mixtures, self.links_device, rows)[:, :, :size]
-        few = slice(max(_MOST_GATE_VALUES // max(logs[:, :, 0].size, 1), 2000))
-        logs, weights = logs[:, :, few], self.held_out.weights[few]
-        if not logs.size:
-            return [], Gate(np.zeros((len(VIEWS), 0)), np.zeros((2, 0)))
-
-        def attempt(kept: list[int]) -> tuple[float, list[int], Gate]:
-            own = logs[[*VIEWS, *(len(VIEWS) + index for index in kept)]]
-            gate, merit = fit_gate(own, weights)
-            return merit - _LEAST_GAIN * len(kept), kept, gate
-
-        best = attempt(list(range(len(mixtures))))
-        for index in range(len(mixtures)):
-            best = max(best, attempt([other for other in best[1] if other != index]), key=lambda found: found[0])
-        return best[1:]
 
 
 def fit_order(
@@ -230,10 +220,17 @@ def fit_order(
     networks, reports = fit.boost(fit.first_networks(lambda share: tick(0.5 * share)), lambda share: tick(0.2 * share))
     rivals = fit.best_merits(networks)
     jobs = [(view, rivals, fit.new_rng()) for view in recipe.mixture_views if fit.n_mixed]
-    pairs = [pair for pair in fit.device.map(lambda job: fit.mixtures(*job), jobs) if pair]
-    tick(0.3)
-    kept, gate = fit.blend(networks, [before for before, _ in pairs])
-    judged, final = (
-        Links(order, fit.encoder, tuple(networks), tuple(pairs[index][side] for index in kept), gate) for side in (0, 1)
+    bags = [bag for bag in fit.device.map(lambda job: fit.mixtures(*job), jobs) if bag]
+    mixtures = [(bag, index) for bag in bags for index in range(len(bag.experts))]
+    chosen, kept, gate = choose(
+        networks, [bag.experts[index] for bag, index in mixtures], fit.held_out, recipe.effort, fit.links_device
     )
+    wanted = [(bag, [mixtures[place][1] for place in kept if mixtures[place][0] is bag]) for bag in bags]
+    before = [bag.experts[index] for bag, indices in wanted for index in indices]
+    after = itertools.chain(*fit.device.map(lambda job: job[0].finish(job[1]), wanted))
+    tick(0.3)
+    places = {(expert.view, order[expert.link]) for expert in chosen}
+    for report in reports:
+        report["kept"] &= (report.pop("view"), report["column"]) in places
+    judged, final = (Links(order, fit.encoder, chosen, tuple(own), gate) for own in (before, after))
     return Fitted(judged, final, reports)

@@ -64,11 +64,8 @@ class Gate(NamedTuple):
         return by_logs
 
 
-def fit_gate(logs: Doubles, weights: Doubles, n_steps: int = 12) -> tuple[Gate, float]:
-    """Newton's method on held-out rows, for all links at once, under a bound on the curvature.
-
-    Also return the rows' mean log-likelihood, less the penalty.
-    """
+def fit_gate(logs: Doubles, weights: Doubles, n_steps: int = 12) -> Gate:
+    """Newton's method on held-out rows, for all links at once, under a bound on the curvature."""
     n_experts, n_links, _ = logs.shape
     is_present, memories = np.isfinite(logs).any(axis=2), _memories(logs)
     priors, values = (
@@ -101,4 +98,4 @@ def fit_gate(logs: Doubles, weights: Doubles, n_steps: int = 12) -> tuple[Gate, 
             new_slopes[is_better],
         )
         reach = np.where(is_better, np.minimum(2 * reach, 1), reach / 3)
-    return gate(values), merits.sum() / weights.sum()
+    return gate(values)

@@ -16,8 +16,10 @@ _MANY_LEVELS, _MANY_INDICATORS = 20, 4_000_000
 
 
 class Recipe(NamedTuple):
+    effort: float
     views: tuple[int, ...]
     hidden: tuple[int, int]
+    round_hidden: tuple[int, int]
     n_octaves: int
     n_gaussians: int
     n_steps: int  # for a link's first network; a round takes half as many
@@ -37,8 +39,10 @@ def _for_numbers(n_rows: float, dim: int, effort: float) -> Recipe:
     if (is_wide and not is_large) or n_rows < _SMALL or is_quick:
         width = 32
     return Recipe(
+        effort=effort,
         views=tuple(VIEWS),
         hidden=(width, width),
+        round_hidden=(width, width) if is_large else (32, 32),
         n_octaves=0 if is_wide else 6 if is_large else 5 if n_rows >= _SMALL else 3,
         n_gaussians=16,
         n_steps=max(round(1600 * effort * math.sqrt(n_rows / 16_000)), 24),
@@ -58,6 +62,7 @@ def _for_mixed(n_rows: float, dim: int, effort: float) -> Recipe:
     narrow = base._replace(
         views=(SCORE_VIEW,),
         hidden=(32, 32),
+        round_hidden=(32, 32),
         n_octaves=5,
         n_gaussians=12,
         n_steps=2 * base.n_steps,

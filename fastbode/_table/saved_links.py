@@ -11,6 +11,7 @@ from fastbode_kernels.links import MOST_GAUSSIANS
 from .._core import checks
 from .._files.sections import Section, Sections, joined, require, take, take_counts, take_parts
 from .._mixture import saved as saved_mixture
+from .choosing import MOST_MIXTURES
 from .conditionals import Conditionals, may_be_mixed
 from .encoding import Encoder
 from .experts import Boosted, Stage, first_head, link_network, tilt_head
@@ -18,7 +19,6 @@ from .gate import Gate
 from .links import Links, blended_links
 from .margins import RAW_VIEW, SCORE_VIEW, VIEWS, Margin
 
-_MIXTURES = "raw_mixture", "score_mixture"  # each view's section
 _MOST_OCTAVES, _MOST_ROUNDS = 12, 64
 
 
@@ -34,13 +34,14 @@ def to_sections(links: Links, number: int) -> Sections:
         "n_octaves": np.array([encoder.n_octaves], "<i8"),
         "n_gaussians": np.array([max([1, *(stage.head.n_gaussians for stage in stages)])], "<i8"),
         **{name: joined([getattr(encoder, name)], "<f8") for name in ("centres", "residuals", "gains")},
+        "mixture_views": np.array([expert.view for expert in links.mixtures], "<i8"),
         "n_stages": n_stages.ravel(),
         "hidden": joined([stage.network.widths[1:-1] for stage in stages], "<i8"),
         "weights": joined([stage.network.weights for stage in stages], "<f4"),
         **{name: np.asarray(array, "<f8") for name, array in links.gate._asdict().items()},
     }
     mixtures = {
-        f"{_MIXTURES[expert.view]}_{number}": saved_mixture.to_section(expert.mixture) for expert in links.mixtures
+        f"mixture_{number}_{index}": saved_mixture.to_section(own.mixture) for index, own in enumerate(links.mixtures)
     }
     return {f"links_{number}": own, **mixtures}
 
@@ -52,10 +53,12 @@ def from_sections(sections: Sections, number: int, margins: Sequence[Margin]) ->
     require(sorted(order) == list(range(len(margins))), "its order of columns is invalid")
     encoder = _encoder(section, tuple(margins[column] for column in order))
     n_mixed = len(list(itertools.takewhile(may_be_mixed, encoder.margins)))
+    views = take_counts(section, "mixture_views", None, encoder.views[0], SCORE_VIEW)
+    titles = [f"mixture_{number}_{index}" for index in range(len(views))]
+    require(len(views) <= MOST_MIXTURES and {*titles} <= {*sections}, "its mixtures do not match their list")
     mixtures = tuple(
         Conditionals(view, saved_mixture.from_section(sections[title], n_mixed), encoder.margins)
-        for view in encoder.views
-        if (title := f"{_MIXTURES[view]}_{number}") in sections
+        for view, title in zip(views, titles, strict=True)
     )
     networks = _networks(section, encoder)
     return Links(order, encoder, networks, mixtures, _gate(section, networks, mixtures))

@@ -29,8 +29,8 @@ with np.load(FIXTURE) as file:
 
 def test_the_fixture_opens_whole():
     model = fastbode.load(FIXTURE)
-    assert_allclose(model.logpdf(ROWS), [-27.4576, -29.2813, -29.0459, -29.5832], atol=5e-4)
-    assert_allclose(model.pvalues(ROWS), [0.589, 0.325, 0.338, 0.265], atol=0.01)
+    assert_allclose(model.logpdf(ROWS), [-27.4532, -29.4277, -29.0159, -29.5402], atol=5e-4)
+    assert_allclose(model.pvalues(ROWS), [0.583, 0.311, 0.338, 0.265], atol=0.01)
     assert model.sample(2, given={"y": 1e4}).dtypes.equals(ROWS.dtypes)
     assert model.history["kept"].any()
 

@@ -1,0 +1,75 @@
+"""Choose the experts that earn their scoring time on held-out rows, and fit the gate that blends them.
+
+Each of a bag's mixtures is an expert of its own. Their plain average would weight them by Bayes' rule, which commits
+too soon: on ten real tables, half the components under the gate scored as well.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles
+from fastbode_kernels.links import LinkDevice
+
+from .conditionals import Conditionals
+from .experts import Boosted
+from .gate import Gate, fit_gate
+from .links import blended_links, expert_logs
+from .margins import RAW_VIEW, VIEWS
+from .training import Batch
+
+MOST_MIXTURES = 8
+# Nats that an expert must add to a row at an effort of 1: a mixture, each of its components, and a network's weight.
+_MIXTURE_PRICE, _COMPONENT_PRICE, _WEIGHT_PRICE = 0.001, 1.5e-5, 1.5e-7
+_MOST_VALUES, _FEWEST_ROWS = 1_000_000, 2000  # of the held-out log-densities; they judge only a few numbers a link
+
+
+class Choice(NamedTuple):
+    networks: tuple[Boosted, ...]
+    mixtures: list[int]
+    gate: Gate
+
+
+def _losses(likelihoods: Doubles, weights: Doubles) -> Doubles:
+    """[expert, link]: what a row loses without each, under the fixed weights that EM finds."""
+    shares = np.full(likelihoods.shape[:2], 1 / len(likelihoods))
+    for _ in range(15):
+        totals = np.einsum("ej,ejn->jn", shares, likelihoods)
+        shares = (shares * np.einsum("ejn,jn->ej", likelihoods, weights / totals) + 1) / (weights.sum() + len(shares))
+    parts = shares[:, :, None] * likelihoods
+    without = np.log(np.maximum(1 - parts / parts.sum(axis=0), 1e-6))
+    return np.log1p(-shares) - np.einsum("ejn,n->ej", without, weights) / weights.sum()
+
+
+def choose(
+    networks: Sequence[Boosted], mixtures: Sequence[Conditionals], held_out: Batch, effort: float, device: LinkDevice
+) -> Choice:
+    links, rows, kept = blended_links(networks, mixtures), held_out.rows, list(range(len(mixtures)))
+    logs = expert_logs(networks, [expert.results(device, rows, False) for expert in networks], mixtures, device, rows)
+    weights = held_out.weights[: max(_MOST_VALUES // max(logs[:, :, 0].size, 1), _FEWEST_ROWS)]
+    logs, sizes = logs[:, :, : len(weights)], np.array([len(expert.mixture.weights) for expert in mixtures])
+    likelihoods = np.exp(np.maximum(logs - logs.max(axis=0), -50))
+
+    def experts() -> list[int]:
+        return [*VIEWS, *(len(VIEWS) + index for index in kept)]
+
+    losses = _losses(likelihoods, weights)
+    while kept:
+        gains = losses[len(VIEWS) :].sum(axis=1)
+        worst = int(np.argmin((gains + 0.003) / (sizes[kept] + 8)))  # for its cost
+        price = (_MIXTURE_PRICE + _COMPONENT_PRICE * sizes[kept[worst]]) / effort
+        if gains[worst] > price and len(kept) <= MOST_MIXTURES:
+            break
+        del kept[worst]
+        losses = _losses(likelihoods[experts()], weights)
+
+    chosen = []
+    for expert in networks:
+        price = _WEIGHT_PRICE * sum(len(stage.network.weights) for stage in expert.stages) / effort
+        if expert.view == RAW_VIEW and losses[RAW_VIEW, place := links.index(expert.link)] < price:
+            logs[RAW_VIEW, place] = -np.inf
+        else:
+            chosen.append(expert)
+    places = [links.index(link) for link in blended_links(chosen, [mixtures[index] for index in kept])]
+    return Choice(tuple(chosen), kept, fit_gate(logs[experts()][:, places], weights))
