@@ -20,7 +20,7 @@ from fastbode import BoostedDensity
 from fastbode._cli.peers import fit_kde, fit_mixture
 
 from . import datasets
-from .flow import Flow
+from .stock_flow import Flow
 
 PEERS = {"KDE": fit_kde, "GMM": fit_mixture, "Flow": lambda rows: Flow(rows).logpdf}
 RESULTS = Path("results/accuracy")

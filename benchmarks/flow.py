@@ -1,54 +1,121 @@
-"""A neural spline flow from zuko: 4 transforms with 64 x 64 conditioners, stopped early on held-out rows."""
+"""A spline flow that is tuned to the table's shape, and spends a given CPU time. Compiling is not counted."""
 
-import copy
+import functools
+import math
 import time
 
 import numpy as np
-import torch
-import zuko
+from scipy import special
 
-TIME_LIMIT = 40.0  # seconds
-SOFTNESS = 1.5
-PATIENCE = 20  # epochs
-LONGEST_EPOCH = 50_000  # rows
-RATE = 5e-3  # it halves when progress stalls, and falls to 0 as the time runs out
+from .flow_layers import Design, first_weights, log_density
+from .tuned_jax import jax, jnp, lax
+
+import optax
+
+_SOFTNESS = 3.0  # deviations, beyond which tails are drawn in
+_FAR = 1e4
+_STEPS_PER_CHECK, _MOST_HELD, _CHUNK = 100, 2048, 512
+_AVERAGING = 0.99  # of the weights, at each step
+_PATIENCE = 15  # checks
+
+
+def design_for(n_rows: int, dim: int) -> Design:
+    return Design(4, 64, False, 0.0, 5e-3, 0.05, 256, 200)
+
+
+def _knots(column: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of a piecewise linear map, whose outer pieces reach further than any softened value."""
+    places, first = np.unique(np.quantile(column, shares), return_index=True)
+    return np.r_[-_FAR, places, _FAR], np.r_[-_FAR, special.ndtri(shares[first]), _FAR]
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _score(weights, design: Design, rows):
+    return lax.map(lambda chunk: log_density(weights, design, *chunk.transpose(1, 2, 0)), rows).ravel()
+
+
+def _optimiser(design: Design) -> optax.GradientTransformation:
+    def is_decayed(weights):
+        return {name: name != "linear" and not name.endswith("bias") for name in weights}
+
+    adam = optax.adamw(1.0, b2=0.99, weight_decay=design.weight_decay, mask=is_decayed)
+    return optax.chain(optax.clip_by_global_norm(5.0), adam)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _train(state, design: Design, batches, rates, kept):
+    def step(state, own):
+        (weights, moments, average), (batch, rate, number) = state, own
+        factors = lax.dynamic_slice_in_dim(kept, number, len(batch), 2) if design.dropout else None
+        slopes = jax.grad(lambda w: -log_density(w, design, *batch.transpose(1, 2, 0), factors).mean())(weights)
+        moves, moments = _optimiser(design).update(jax.tree.map(jnp.nan_to_num, slopes), moments, weights)
+        weights = jax.tree.map(lambda w, move: w + rate * move, weights, moves)
+        return (weights, moments, optax.incremental_update(weights, average, 1 - _AVERAGING)), None
+
+    return lax.scan(step, state, (batches, rates, jnp.arange(len(rates))))[0]
 
 
 class Flow:
-    def __init__(self, rows: np.ndarray, time_limit: float = TIME_LIMIT) -> None:
-        torch.manual_seed(0)
-        self.centre, self.scale = rows.mean(0), rows.std(0)
-        z, n_held = self._standardise(rows), min(3000, len(rows) // 5)
-        self.flow = zuko.flows.NSF(rows.shape[1], transforms=4, hidden_features=(64, 64))
-        optimiser = torch.optim.Adam(self.flow.parameters(), RATE)
-        start, losses, ceiling, best = time.perf_counter(), [], 1.0, self.flow.state_dict()
-        while time.perf_counter() - start < time_limit and len(losses) - np.argmin([*losses, np.inf]) <= PATIENCE:
-            left = 1 - (time.perf_counter() - start) / time_limit
-            ceiling *= 0.5 if losses and (len(losses) - np.argmin(losses)) % 6 == 0 else 1.0
-            optimiser.param_groups[0]["lr"] = RATE * min(ceiling, 1.5 * left)
-            for batch in z[n_held:][torch.randperm(len(z) - n_held)[:LONGEST_EPOCH]].split(
-                256 if len(z) > 5000 else 128
-            ):
-                optimiser.zero_grad()
-                (-self.flow().log_prob(batch).mean()).backward()
-                torch.nn.utils.clip_grad_norm_(self.flow.parameters(), 5.0)
-                optimiser.step()
-            with torch.no_grad():
-                losses.append(float(-self.flow().log_prob(z[:n_held]).mean()))
-            if losses[-1] == min(losses):
-                best = copy.deepcopy(self.flow.state_dict())
-        self.flow.load_state_dict(best)
+    """Time that an early stop leaves goes to more flows, with other held-out rows, and their densities are averaged."""
 
-    def _standardise(self, rows: np.ndarray) -> torch.Tensor:
-        """The splines cover only [-5, 5], so heavy tails are first drawn in."""
-        return torch.as_tensor(SOFTNESS * np.arcsinh((rows - self.centre) / self.scale / SOFTNESS), dtype=torch.float32)
+    def __init__(self, rows: np.ndarray, seconds: float, design: Design | None = None) -> None:
+        self.design, self.centre, self.scale = design or design_for(*rows.shape), rows.mean(0), rows.std(0)
+        shares = (np.arange(self.design.n_knots) + 0.5) / self.design.n_knots
+        self.knots = [_knots(column, shares) for column in self._soften(rows).T]
+        self.factor = np.linalg.cholesky(np.atleast_2d(np.cov(self._warp(rows)[0].T)))
+        self.J=self._encode(rows)[1].mean()
+        rows, rng, self.members, self.merits = self._encode(rows)[0], np.random.default_rng(0), [], []
+        self._fit(rows, 0.0, rng)  # compiles
+        start, spent = time.process_time(), 0.0
+        while not self.members or seconds - spent > 0.7 * spent / len(self.members):
+            self.members.append(self._fit(rows, seconds - spent, rng))
+            spent = time.process_time() - start
 
-    @torch.no_grad()
+    def _soften(self, rows: np.ndarray) -> np.ndarray:
+        return _SOFTNESS * np.arcsinh((rows - self.centre) / self.scale / _SOFTNESS)
+
+    def _warp(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each column by itself, and the log of the Jacobian."""
+        plain, logs = self._soften(rows), -np.log(np.hypot(self.scale, (rows - self.centre) / _SOFTNESS)).sum(1)
+        for column, (places, scores) in zip(plain.T, self.knots, strict=True):
+            logs += np.log(np.diff(scores) / np.diff(places))[np.searchsorted(places[1:-1], column)]
+            column[:] = np.interp(column, places, scores)
+        return plain, logs
+
+    def _encode(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[row, whitened or plain, column], and the log of the Jacobian."""
+        plain, logs = self._warp(rows)
+        white = plain @ np.linalg.inv(self.factor).T
+        return np.stack([white, plain], axis=1, dtype="f4"), logs - np.log(self.factor.diagonal()).sum()
+
+    def _scores(self, weights: dict, rows: np.ndarray) -> np.ndarray:
+        chunks = np.resize(rows, (-(-len(rows) // _CHUNK), _CHUNK, *rows.shape[1:]))
+        return np.asarray(_score(weights, self.design, chunks), float)[: len(rows)]
+
+    def _fit(self, rows: np.ndarray, seconds: float, rng: np.random.Generator) -> dict:
+        """The averaged weights that held-out rows like best. The rate falls to 0 as time or epochs run out."""
+        design, start = self.design, time.process_time()
+        held, used = np.split(rng.permutation(len(rows)), [min(_MOST_HELD, len(rows) // 10)])
+        weights, size = first_weights(rows.shape[2], design, rng), _STEPS_PER_CHECK * design.batch_size
+        state, queue, progress = (weights, _optimiser(design).init(weights), weights), used[:0], 0.0
+        best, best_merit, n_checks, last_gain = weights, -math.inf, 0, 0
+        while progress < 1 and n_checks - last_gain < max(_PATIENCE, n_checks // 4):
+            while len(queue) < size:
+                queue = np.r_[queue, rng.permutation(used)]
+            picks, queue = queue[:size].reshape(_STEPS_PER_CHECK, -1), queue[size:]
+            warmth = np.minimum(n_checks + np.arange(1, _STEPS_PER_CHECK + 1) / _STEPS_PER_CHECK, 1)
+            kept = rng.random((design.n_layers, design.width, sum(picks.shape)), "f4") >= design.dropout
+            rates = design.rate * warmth * min(1.5 * (1 - progress), 1)
+            state = _train(state, design, rows[picks], np.float32(rates), np.float32(kept / (1 - design.dropout)))
+            merit, n_checks = np.maximum(self._scores(state[2], rows[held]), -1e3).mean(), n_checks + 1
+            if merit > best_merit:
+                best, best_merit, last_gain = state[2], merit, n_checks
+            elapsed = time.process_time() - start
+            progress = max(elapsed / max(seconds, elapsed), n_checks * size / len(used) / design.most_epochs)
+        self.merits.append((round(best_merit+self.J, 3), last_gain, n_checks, round(elapsed, 1)))
+        return best
+
     def logpdf(self, rows: np.ndarray) -> np.ndarray:
-        parts = [self.flow().log_prob(part) for part in self._standardise(rows).split(1024)]
-        stretch = np.hypot(self.scale, (rows - self.centre) / SOFTNESS)
-        return torch.cat(parts).double().numpy() - np.log(stretch).sum(1)
-
-    @torch.no_grad()
-    def rvs(self, size: int) -> np.ndarray:
-        return SOFTNESS * np.sinh(self.flow().sample((size,)).numpy() / SOFTNESS) * self.scale + self.centre
+        encoded, logs = self._encode(rows)
+        total = np.logaddexp.reduce([self._scores(weights, encoded) for weights in self.members])
+        return total - np.log(len(self.members)) + logs

@@ -1,6 +1,6 @@
 """How time and memory grow with rows, columns and threads, and what start-up costs.
 
-python -m benchmarks.growth [rows] [columns] [threads] [start-up]
+python -m benchmarks.growth [rows] [columns] [threads] [start-up] [mixed]
 """
 
 import multiprocessing
@@ -14,27 +14,20 @@ import numpy as np
 
 from fastbode import BoostedDensity, Density
 
-from . import datasets
+from . import datasets, table_growth
 from .large import curved_rows
+from .memory import extra_mb, status_mb
 from .timing import pin_to_one_core, print_table, race, seconds
 
 
-def _status_mb(field: str) -> float:
-    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
-    return int(line.split()[1]) / 1024
-
-
 def _measure(n_rows: int, dim: int) -> list[str]:
-    """Linux only: it resets and reads the process's peak resident memory."""
-
     def timed_with_memory(function, spare_mb=0.0):
-        Path("/proc/self/clear_refs").write_text("5")
-        before, elapsed = _status_mb("VmRSS"), seconds(function)
-        return [f"{elapsed:.3g}", f"{max(_status_mb('VmHWM') - before - spare_mb, 0):.0f}"]
+        elapsed, memory = extra_mb(lambda: seconds(function))
+        return [f"{elapsed:.3g}", f"{max(memory - spare_mb, 0):.0f}"]
 
     rows, model = curved_rows(n_rows, dim), BoostedDensity(random_state=0)
     BoostedDensity(1, step_size=0.5).fit(rows[:300])  # loads the kernels
-    fit = [*timed_with_memory(lambda: model.fit(rows)), f"{_status_mb('VmHWM'):.0f}"]
+    fit = [*timed_with_memory(lambda: model.fit(rows)), f"{status_mb('VmHWM'):.0f}"]
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder) / "rows.npy", rows.astype(np.float32))
         mapped = np.load(path, mmap_mode="r")
@@ -95,6 +88,7 @@ STUDIES = {
     "columns": lambda: by_size([(20_000, 2**power) for power in range(7)]),
     "threads": by_threads,
     "start-up": start_up,
+    "mixed": table_growth.report,
 }
 
 if __name__ == "__main__":
