@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbode_kernels.layout import Doubles
+from fastbode_kernels.layout import Doubles, Integers
 from fastbode_kernels.links import LinkDevice
 
+from .._core.weights import dot
 from .conditionals import Conditionals
 from .experts import Boosted
 from .gate import Gate, fit_gate
@@ -22,6 +23,7 @@ from .training import Batch
 MOST_MIXTURES = 8
 # Nats that an expert must add to a row at an effort of 1: a mixture, each of its components, and a network's weight.
 _MIXTURE_PRICE, _COMPONENT_PRICE, _WEIGHT_PRICE = 0.001, 1.5e-5, 1.5e-7
+_NETWORK_LUCK = 2.0  # nats in all: the same rows stopped the networks and chose their rounds, and so flatter them
 _MOST_VALUES, _FEWEST_ROWS = 1_000_000, 2000  # of the held-out log-densities; they judge only a few numbers a link
 
 
@@ -42,6 +44,16 @@ def _losses(likelihoods: Doubles, weights: Doubles) -> Doubles:
     return np.log1p(-shares) - np.einsum("ejn,n->ej", without, weights) / weights.sum()
 
 
+def _as_independent(weights: Doubles, units: Integers, scores: Doubles) -> Doubles:
+    """The weights, shrunk as far as the rows of a unit score alike. Near-copies would otherwise overrule the priors."""
+    errors = weights * (scores - dot(weights, scores) / weights.sum())
+    alone, together = (
+        dot(errors, errors),
+        np.square(np.bincount(np.unique(units, return_inverse=True)[1], errors)).sum(),
+    )
+    return weights * (alone / together if together > alone else 1)
+
+
 def choose(
     networks: Sequence[Boosted], mixtures: Sequence[Conditionals], held_out: Batch, effort: float, device: LinkDevice
 ) -> Choice:
@@ -50,6 +62,7 @@ def choose(
     weights = held_out.weights[: max(_MOST_VALUES // max(logs[:, :, 0].size, 1), _FEWEST_ROWS)]
     logs, sizes = logs[:, :, : len(weights)], np.array([len(expert.mixture.weights) for expert in mixtures])
     likelihoods = np.exp(np.maximum(logs - logs.max(axis=0), -50))
+    weights = _as_independent(weights, held_out.units[: len(weights)], np.maximum(logs.max(axis=0), -1e3).sum(axis=0))
 
     def experts() -> list[int]:
         return [*VIEWS, *(len(VIEWS) + index for index in kept)]
@@ -59,7 +72,8 @@ def choose(
         gains = losses[len(VIEWS) :].sum(axis=1)
         worst = int(np.argmin((gains + 0.003) / (sizes[kept] + 8)))  # for its cost
         price = (_MIXTURE_PRICE + _COMPONENT_PRICE * sizes[kept[worst]]) / effort
-        if gains[worst] > price and len(kept) <= MOST_MIXTURES:
+        doubt = _NETWORK_LUCK / weights.sum() if len(kept) == 1 else 0
+        if gains[worst] + doubt > price and len(kept) <= MOST_MIXTURES:
             break
         del kept[worst]
         losses = _losses(likelihoods[experts()], weights)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import fastbode
 from fastbode._core.checks import frozen
 from fastbode._core.devices import open_link_device
-from fastbode._mixture import search
+from fastbode._mixture import members, search
 from fastbode._table import averaging
 from fastbode._table.experts import link_network
 from fastbode_kernels.links import PADDING, Inputs
@@ -91,7 +91,8 @@ def tiny_fit(table, device):
 
     with (
         mock.patch.object(averaging, "plan", plan),
-        mock.patch.multiple(search, _LARGEST=2, _BAG_COMPONENTS=2, _ITERATIONS=1, _POLISHING_ITERATIONS=1),
+        mock.patch.multiple(search, _LARGEST=2, _BAG_COMPONENTS=2),
+        mock.patch.multiple(members, _ITERATIONS=1, _POLISHING_ITERATIONS=1),
     ):
         return fastbode.fit(table, device=device, random_state=0)
 
