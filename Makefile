@@ -11,7 +11,7 @@ demo: $(VENV)/.demo
 	$(BIN)/fastbode demo
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -25,6 +25,7 @@ accuracy: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 ifndef ARGS
 	$(BIN)/python -m benchmarks.mixed
+	$(BIN)/python -m benchmarks.table curved all-flights --flow
 endif
 
 mixed: $(VENV)/.bench
@@ -43,7 +44,7 @@ $(VENV)/.demo: EXTRAS = plot
 $(VENV)/.test: EXTRAS = $(TEST_EXTRAS)
 $(VENV)/.bench: EXTRAS = bench
 $(VENV)/.demo $(VENV)/.test $(VENV)/.bench: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$(EXTRAS)]"
 	touch $@
 
 $(BIN)/python:

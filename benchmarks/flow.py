@@ -1,26 +1,28 @@
-"""A spline flow that is tuned to the table's shape, and spends a given CPU time. Compiling is not counted."""
+"""A spline flow that held-out rows tune to the table, and that spends a given CPU time. Compiling is not counted."""
 
 import functools
 import math
 import time
 
 import numpy as np
+import optax
 from scipy import special
 
 from .flow_layers import Design, first_weights, log_density
 from .tuned_jax import jax, jnp, lax
-
-import optax
 
 _SOFTNESS = 3.0  # deviations, beyond which tails are drawn in
 _FAR = 1e4
 _STEPS_PER_CHECK, _MOST_HELD, _CHUNK = 100, 2048, 512
 _AVERAGING = 0.99  # of the weights, at each step
 _PATIENCE = 15  # checks
-
-
-def design_for(n_rows: int, dim: int) -> Design:
-    return Design(4, 64, False, 0.0, 5e-3, 0.05, 256, 200)
+_TRIAL_SHARE = 0.2  # of the time, which each design gets on top
+DESIGNS = (
+    Design(n_layers=4, width=64, is_coupling=False, dropout=0.0, n_knots=200),
+    Design(n_layers=2, width=128, is_coupling=False, dropout=0.1, n_knots=50),
+    Design(n_layers=3, width=64, is_coupling=False, dropout=0.1, n_knots=0),
+    Design(n_layers=6, width=64, is_coupling=True, dropout=0.1, n_knots=50),
+)
 
 
 def _knots(column: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -58,13 +60,12 @@ def _train(state, design: Design, batches, rates, kept):
 class Flow:
     """Time that an early stop leaves goes to more flows, with other held-out rows, and their densities are averaged."""
 
-    def __init__(self, rows: np.ndarray, seconds: float, design: Design | None = None) -> None:
-        self.design, self.centre, self.scale = design or design_for(*rows.shape), rows.mean(0), rows.std(0)
+    def __init__(self, rows: np.ndarray, seconds: float, design: Design) -> None:
+        self.design, self.centre, self.scale = design, rows.mean(0), rows.std(0)
         shares = (np.arange(self.design.n_knots) + 0.5) / self.design.n_knots
         self.knots = [_knots(column, shares) for column in self._soften(rows).T]
         self.factor = np.linalg.cholesky(np.atleast_2d(np.cov(self._warp(rows)[0].T)))
-        self.J=self._encode(rows)[1].mean()
-        rows, rng, self.members, self.merits = self._encode(rows)[0], np.random.default_rng(0), [], []
+        rows, rng, self.members = self._encode(rows)[0], np.random.default_rng(0), []
         self._fit(rows, 0.0, rng)  # compiles
         start, spent = time.process_time(), 0.0
         while not self.members or seconds - spent > 0.7 * spent / len(self.members):
@@ -112,10 +113,17 @@ class Flow:
                 best, best_merit, last_gain = state[2], merit, n_checks
             elapsed = time.process_time() - start
             progress = max(elapsed / max(seconds, elapsed), n_checks * size / len(used) / design.most_epochs)
-        self.merits.append((round(best_merit+self.J, 3), last_gain, n_checks, round(elapsed, 1)))
         return best
 
     def logpdf(self, rows: np.ndarray) -> np.ndarray:
         encoded, logs = self._encode(rows)
         total = np.logaddexp.reduce([self._scores(weights, encoded) for weights in self.members])
         return total - np.log(len(self.members)) + logs
+
+
+def tuned_flow(rows: np.ndarray, seconds: float) -> Flow:
+    """The best of the designs in a shorter trial, which is not counted against its time."""
+    held, used = np.split(np.random.default_rng(1).permutation(rows), [min(_MOST_HELD, len(rows) // 10)])
+    merits = [Flow(used, _TRIAL_SHARE * seconds, design).logpdf(held).clip(-1e3).mean() for design in DESIGNS]
+    print("The flow's designs score", np.round(merits, 3), flush=True)
+    return Flow(rows, seconds, DESIGNS[np.nanargmax(merits)])

@@ -20,11 +20,11 @@ class Design(NamedTuple):
     width: int
     is_coupling: bool  # or else autoregressive
     dropout: float
-    rate: float
-    weight_decay: float
-    batch_size: int
-    most_epochs: int
     n_knots: int  # of each column's fixed map to normal scores; 0 for none
+    rate: float = 5e-3
+    weight_decay: float = 0.05
+    batch_size: int = 256
+    most_epochs: int = 200
 
 
 def _masks(dim: int, design: Design) -> list[np.ndarray]:
