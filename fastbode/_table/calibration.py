@@ -18,6 +18,7 @@ from .model import Model
 _MOST_ROWS, _MOST_TRAINING_ROWS = 20_000, 2000
 _SHIFT_PRIOR = 10.0  # rows
 _TAIL_SHARE = 0.05  # of the rows, whose excess sets how fast a p-value falls beyond them all
+_TAIL_INDEX = 4.0  # Pareto's. The model's own errors make surprises heavy-tailed, and few rows judge their scale.
 
 
 class _Terms(NamedTuple):
@@ -53,9 +54,10 @@ class Calibration(NamedTuple):
         """Of rows that `measure` gave these statistics."""
         known = self.statistics
         tail = known[-max(int(_TAIL_SHARE * len(known)), 5) :]
-        beyond = self.shares[-1] / 2 * np.exp(-np.clip((found - known[-1]) / max(tail.mean() - tail[0], 0.1), 0, 700))
+        excess = np.maximum(found - known[-1], 0) / max(tail.mean() - tail[0], 0.1)
+        beyond = self.shares[-1] / 2 * (1 + excess / _TAIL_INDEX) ** -_TAIL_INDEX
         places = np.searchsorted(known, found - 1e-9)
-        return np.where(places < len(known), self.shares[np.minimum(places, len(known) - 1)], beyond * (found < np.inf))
+        return np.where(places < len(known), self.shares[np.minimum(places, len(known) - 1)], beyond)
 
 
 def calibrate(model: Model, device: LinkDevice, held_out: Sample, training: Sample) -> Calibration:
