@@ -54,7 +54,7 @@ class Model:
     @lazy
     def chunk(self) -> int:
         """Rows at a time: enough to hide Python's share, and few enough for Ctrl-C and for the cache."""
-        size = 512 // len(self.margins) if self.is_smooth else 8192 // (self.orders[0].encoder.starts[-1] + 1)
+        size = 1024 // len(self.margins) if self.is_smooth else 8192 // (self.orders[0].encoder.starts[-1] + 1)
         return PADDING * int(np.clip(size, 8, 64))
 
     def truncate(self, n_rounds: int) -> "Model":
@@ -98,7 +98,8 @@ class Model:
 
     def draw(self, device: LinkDevice, size: int, seed: int, keeps_signs: bool = True) -> Doubles:
         """With `keeps_signs`, a row is drawn again if it is negative in a column that never was."""
-        out, step = np.empty((size, len(self.margins))), self.chunk * device.chunk_factor * len(self.orders)
+        # The orders and then the experts share out the rows, so a draw needs more of them to hide Python's share.
+        out, step = np.empty((size, len(self.margins))), self.chunk * device.chunk_factor * max(len(self.orders), 2)
         places, least = np.arange(size), np.array([min(margin.least, 0) for margin in self.margins])
 
         def work(attempt: int, own: Integers) -> Integers:

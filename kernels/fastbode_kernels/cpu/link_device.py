@@ -89,8 +89,8 @@ class CpuLinks:
         logs, found = np.empty(len(uniforms)), np.empty_like(uniforms)
         prefixes.next_conditional(mixture, points, reaches, column, distances, uniforms, logs, found)
         picks = found.astype(np.int64)
-        picked = np.take_along_axis(distances, picks.reshape(-1, 1, PADDING), axis=1)
-        return Unfolded(logs, picks, picked.ravel(), distances)
+        places = picks.reshape(-1, PADDING) + distances.shape[1] * np.arange(len(distances))[:, None]
+        return Unfolded(logs, picks, distances.take(PADDING * places + np.arange(PADDING)).ravel(), distances)
 
     def marginal_slopes(self, mixture: Prefixes, points: Doubles, marginals: Doubles, by_marginals: Doubles) -> Doubles:
         out = np.zeros_like(points)

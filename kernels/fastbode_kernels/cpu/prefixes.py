@@ -30,6 +30,7 @@ from ..simd import (
     scratch,
     select,
     sqrt,
+    when,
 )
 from ..simd.maths import exp2_below, log2
 from .careful import Careful
@@ -88,13 +89,13 @@ class _Marginal:
                 top.set(maximum(term, top))
         return top.get()
 
-    def sum(self, column: Value, distances: Array, at: Value) -> tuple[Value, Value]:
-        """The log-density of WIDE rows. Leave the running sums of its terms in `terms`, and return their total too."""
+    def sum(self, column: Value, distances: Array, at: Value) -> Value:
+        """The log-density of WIDE rows. Leave the running sums of its terms in `terms`."""
         top, total = self._write_terms(column, distances, at), Variable(constant(0, F32, WIDE))
         for component in loop_at_least_once(self.size):
             total.add(exp2_below(self.terms.lanes(component, at, width=WIDE) - top, constant(0, F32)))
             self.terms[component, at] = total
-        return (top.to(F64) + log2(total).to(F64)) * (1 / LOG2_E), total.get()
+        return (top.to(F64) + log2(total).to(F64)) * (1 / LOG2_E)
 
     def _cell(self, column: Value, reaches: Array, at: Value) -> Value:
         (befores, whites), total, mass = self._kept, Variable(zeros(F32)), Variable(zeros(F32))
@@ -113,14 +114,15 @@ class _Marginal:
         return select(mass > 1e-16, log2(mass / total) * (1 / LOG2_E), _NO_MASS).to(F64)
 
     def conditional(self, column: Value, distances: Array, reaches: Array, out: Array) -> None:
-        """Of PADDING rows, after `advance`."""
+        """Of PADDING rows, after `advance`. Without cells, it leaves `terms` as `sum` does."""
         before = select(column > 0, column - 1, self.dim)
         for has_cells in either(self.mixture.shapes[column, 0, 0] > 0.0):
             for at in loop_at_least_once(PADDING, step=WIDE):
                 if has_cells:
                     self._write_terms(before, self._kept[0], at)
                 else:
-                    out[at] = self.sum(column, distances, at)[0] - self.sum(before, self._kept[0], at)[0]
+                    earlier = self.sum(before, self._kept[0], at)
+                    out[at] = self.sum(column, distances, at) - earlier
             if has_cells:
                 for at in loop_at_least_once(PADDING, step=LANES):
                     out[at] = self._cell(column, reaches, at)
@@ -135,7 +137,7 @@ def marginals(mixture: Any, points: Array, out: Array) -> None:
             near[column, 0] = points.lanes(column, first, width=PADDING)
             marginal.advance(near, column, distances)
             for at in loop_at_least_once(PADDING, step=WIDE):
-                out[column, first + at] = marginal.sum(column, distances, at)[0]
+                out[column, first + at] = marginal.sum(column, distances, at)
 
 
 @kernel(PREFIXES, reads(2), reads(3, float32), writes(2))
@@ -174,7 +176,9 @@ def next_conditional(
             column, distances.row(block), reaches.columns_from(block * PADDING), out.skip(block * PADDING)
         )
         for at in loop_at_least_once(PADDING, step=WIDE):
-            total = marginal.sum(column, distances.row(block), at)[1]
+            with when(mixture.shapes[column, 0, 0] > 0.0):
+                marginal.sum(column, distances.row(block), at)
+            total = marginal.terms.lanes(marginal.size - 1, at, width=WIDE)
             target, pick = uniforms.lanes(block * PADDING + at, width=WIDE) * total, Variable(constant(0, F32, WIDE))
             for component in loop(marginal.size - 1):
                 pick.set(select(marginal.terms.lanes(component, at, width=WIDE) < target, pick + 1.0, pick))
