@@ -10,8 +10,9 @@ TEST_EXTRAS := dev$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cu12))
 demo: $(VENV)/.demo
 	$(BIN)/fastbode demo
 
+# Many tests start a new Python, which is slow without cached bytecode.
 test: $(VENV)/.test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -44,7 +45,7 @@ $(VENV)/.demo: EXTRAS = plot
 $(VENV)/.test: EXTRAS = $(TEST_EXTRAS)
 $(VENV)/.bench: EXTRAS = bench
 $(VENV)/.demo $(VENV)/.test $(VENV)/.bench: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$(EXTRAS)]"
+	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
 	touch $@
 
 $(BIN)/python:
