@@ -40,3 +40,10 @@ def varied_density(dim=3, seed=0, **options):
     networks = [random_network(rng, dim, (6, 4), activation, features) for features, activation in kinds]
     networks.append(random_network(rng, dim, (), features="hats"))
     return Density(random_mixture(rng, dim, df=[5, 30, np.inf]), networks, [0.6] * 6, random_state=seed, **options)
+
+
+def helix(n_rows, seed=0):
+    """Rows that only many components can follow."""
+    rng = np.random.default_rng(seed)
+    turn = rng.uniform(-6, 6, n_rows)
+    return np.c_[turn, np.sin(turn), np.cos(turn)] + rng.normal(0, 0.03, (n_rows, 3))

@@ -107,9 +107,10 @@ class Stepwise:
         return _mixture(self._base)
 
     def step(self, device: Device, rows: Buffer, weights: Doubles, memory: float) -> None:
-        """`memory` is the share of the earlier sums that is kept."""
+        """`memory` is the share of the earlier sums that is kept, or more, to hold a row for each parameter."""
         base, (totals, products) = self._base, sums(self._base, device, rows, weights)
         if self._sums is not None:
+            memory = max(memory, 1 - weights.sum() / (base.factors.size / 2))
             totals, products = totals + memory * self._sums.totals, products + memory * self._sums.products
         self._base = new = maximise(base, moments := Moments(0.0, totals, products), self._bulk)
         # The sums are about the means, which have just moved.

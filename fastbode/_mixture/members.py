@@ -1,6 +1,8 @@
 """Fit and improve one member of an average of mixtures. Each of these jobs can run on any worker."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from .scoring import log_base
 _ITERATIONS, _POLISHING_ITERATIONS, _TOLERANCE = 30, 8, 2e-3
 # In a first pass over a large table, old sums fade so that the components can travel. In a second they settle.
 MEMORIES = 0.5, 1.0
+_SPLIT_STEPS, _MOST_SPLITS = 8, 3
 _MIRROR_DEPTH = 1.5  # standard deviations
 
 
@@ -104,13 +107,28 @@ class Fitter(NamedTuple):
     def moved(self, member: Member, mixture: Mixture) -> Member:
         return member._replace(mixture=mixture, scores=log_base(mixture, self.device, self.held_out))
 
-    def travel(self, batch_size: int, seed: int, start: Member | int, pool: Pool) -> Member:
-        """Stepwise EM on a pool, from a member or from a new one of some size."""
-        if isinstance(start, int):
-            start = self.fit(self.arrange(next(pool.batches(2 * batch_size))), start, 1.0, np.random.default_rng(seed))
+    def upload(self, batch: Sample) -> tuple[Buffer, Doubles]:
+        rows, weights, _ = mirrored(batch, self.limits, self.bulk.scale)
+        return self.device.upload(rows), weights
+
+    def grow(self, mixture: Mixture, size: int, batches: Iterator[Sample], rng: "np.random.Generator") -> Member:
+        """Split a mixture's components, and let the halves part. In many columns, most of a fresh start would die."""
+        for _ in range(_MOST_SPLITS):
+            if len(mixture.weights) > 0.9 * size:
+                break
+            fit = em.Stepwise(seeding.split(mixture, size, rng), self.bulk)
+            for batch in itertools.islice(batches, _SPLIT_STEPS):
+                fit.step(self.device, *self.upload(batch), MEMORIES[0])
+            mixture = fit.mixture
+        return Member(mixture, 1.0, log_base(mixture, self.device, self.held_out))
+
+    def travel(self, batch_size: int, seed: int, job: tuple[Member, int], pool: Pool) -> Member:
+        """Stepwise EM on a pool, from a member that first grows to some size, unless that is 0."""
+        start, size = job
+        if size:
+            start = self.grow(start.mixture, size, pool.cycle(batch_size), np.random.default_rng(seed))
         fit = em.Stepwise(start.mixture, self.bulk)
         for memory in MEMORIES:
             for batch in pool.batches(batch_size):
-                rows, weights, _ = mirrored(batch, self.limits, self.bulk.scale)
-                fit.step(self.device, self.device.upload(rows), weights, memory)
+                fit.step(self.device, *self.upload(batch), memory)
         return self.moved(start, fit.mixture)

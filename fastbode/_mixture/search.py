@@ -1,5 +1,6 @@
 """Search for the size of a Student-t mixture, and average several."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -113,8 +114,9 @@ class MixtureSearch:
         """
         count, dim = len(self._members), len(self._fitter.bulk.scale)
         size = min(_GROWTH * self._largest, n_rows // max(_ROWS_PER_COMPONENT, dim * dim))
-        is_full = max(len(member.mixture.weights) for member in self._members) > 0.75 * self._largest
-        grown = [size] * (is_full and size >= _LEAST_GROWTH * self._largest)
+        parent = max(self._members, key=lambda member: len(member.mixture.weights))
+        is_full = len(parent.mixture.weights) > 0.75 * self._largest
+        grown = [(parent, size)] * (is_full and size >= _LEAST_GROWTH * self._largest)
         self._members = members = self._spread(self._workers, grown) if self._workers else self._stream(one_pass, grown)
         if grown:
             groups = [members[:count], members[count:]]
@@ -123,22 +125,19 @@ class MixtureSearch:
         if self._workers:
             self.settle()
 
-    def _stream(self, one_pass: Callable[[], Iterable[Sample]], grown: list[int]) -> list[Member]:
-        fitter = self._fitter
-        members = self._members + [fitter.fit(fitter.arrange(self._training), size, 1.0, self._rng) for size in grown]
+    def _stream(self, one_pass: Callable[[], Iterable[Sample]], grown: list[tuple[Member, int]]) -> list[Member]:
+        fitter, batches = self._fitter, (batch for _ in itertools.count() for batch in one_pass())
+        members = self._members + [fitter.grow(parent.mixture, size, batches, self._rng) for parent, size in grown]
         fits = [em.Stepwise(member.mixture, fitter.bulk) for member in members]
         for memory in MEMORIES:
             for batch in one_pass():
-                rows, weights, _ = mirrored(batch, fitter.limits, fitter.bulk.scale)
-                buffer = self._device.upload(rows)
-                self._device.map(operator.methodcaller("step", self._device, buffer, weights, memory), fits)
+                self._device.map(operator.methodcaller("step", self._device, *fitter.upload(batch), memory), fits)
         return [fitter.moved(member, fit.mixture) for member, fit in zip(members, fits, strict=True)]
 
-    def _spread(self, workers: Workers, grown: list[int]) -> list[Member]:
+    def _spread(self, workers: Workers, grown: list[tuple[Member, int]]) -> list[Member]:
         """Partitions may be sorted, so a step on one would mislead. The many small steps are taken on a pool."""
         travel = partial(self._fitter.travel, -(-len(self._training.rows) // 2), checks.new_seed(self._rng))
-        starts: list[Member | int] = [*grown, *self._members]
-        found = workers.start(travel, starts, self._rng)()
+        found = workers.start(travel, [*grown, *((member, 0) for member in self._members)], self._rng)()
         return found[len(grown) :] + found[: len(grown)]
 
     def settle(self) -> Mixture:

@@ -1,4 +1,4 @@
-"""Where EM starts: small components on well-spread rows, and one broad one behind them."""
+"""Where EM starts: small components on well-spread rows and a broad one behind them, or a smaller fit split up."""
 
 import numpy as np
 
@@ -13,6 +13,8 @@ BACKGROUND_DF = 2.0  # heavier than any other component, so that it is the one t
 _START_ROWS = 4000  # to choose among: 15 for each component of the largest mixture
 _MOST_CLUSTERS = 16  # a mixture this small looks for separate modes, whose gaps ranks would hide
 _START_WIDTH = 0.2  # in normal scores; EM widens a narrow start far sooner than it separates wide ones
+# How far the halves of a component differ: in place, in size and in shape. Which of them matters depends on the data.
+_SPLIT_SHIFT, _SPLIT_SIZE, _SPLIT_SHAPE = 0.5, 0.3, 0.3
 
 
 def _seeds(z: Doubles, size: int, rng: "np.random.Generator") -> Integers:
@@ -56,3 +58,20 @@ def start(rows: Doubles, weights: Doubles, size: int, bulk: Bulk, rng: "np.rando
     variances = np.maximum(widths, 1e-6 * bulk.scale) ** 2  # tied values leave no width
     small = Mixture(np.ones(size), means, [np.diag(row) for row in variances], 15.0)
     return blend([small, Mixture([1], [bulk.centre], [2 * bulk.covariance], BACKGROUND_DF)], [1, 1e-30])
+
+
+def split(mixture: Mixture, size: int, rng: "np.random.Generator") -> Mixture:
+    """Halve the heaviest components, each once at most, towards `size` of them before the background."""
+    weights, dim = mixture.weights.copy(), mixture.dim
+    halved = np.argsort(-weights[:-1], kind="stable")[: size - len(weights) + 1]
+    factors, noise = np.linalg.cholesky(mixture.scale_matrices[halved]), rng.normal(size=(len(halved), dim, dim + 1))
+    ways, shapes = noise[:, :, -1], noise[:, :, :-1] + noise[:, :, :-1].transpose(0, 2, 1)
+    shifts = _SPLIT_SHIFT * np.einsum("kij,kj->ki", factors, ways / np.linalg.norm(ways, axis=1, keepdims=True))
+    shapes *= _SPLIT_SHAPE / np.linalg.norm(shapes, 2, axis=(1, 2), keepdims=True)
+    changes = factors @ (shapes + _SPLIT_SIZE * np.eye(dim)) @ factors.transpose(0, 2, 1)
+    means, scales = mixture.means.copy(), mixture.scale_matrices.copy()
+    weights[halved] /= 2
+    twins = weights[halved], means[halved] - shifts, scales[halved] - changes, mixture.df[halved]
+    means[halved] += shifts
+    scales[halved] += changes
+    return Mixture(*map(np.concatenate, zip(twins, (weights, means, scales, mixture.df), strict=True)))

@@ -12,7 +12,7 @@ from fastbode._cluster import answers, partitions, tasks
 from fastbode._columns import data
 from fastbode._columns.sample import Sample
 from fastbode._columns.schema import Schema
-from tests.models import varied_density
+from tests.models import helix, varied_density
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -167,6 +167,15 @@ def test_sorted_unequal_partitions_fit_as_well_as_shuffled_rows(client, monkeypa
     with dask.config.set(scheduler="sync"):
         alone = fd.fit(BoostedDensity(**settings), ordered)
     np.testing.assert_array_equal(alone.score_samples(test), found.score_samples(test))
+
+
+def test_a_full_mixture_grows_on_a_pool(monkeypatch):
+    monkeypatch.setattr(data, "_MOST_ROWS", 4000)
+    monkeypatch.setattr("fastbode._mixture.search._LARGEST", 4)
+    fresh, rows = helix(5000, 1), helix(40_000)
+    with dask.config.set(scheduler="sync"):
+        every = fd.fit(BoostedDensity(0, random_state=0), da.from_array(rows, chunks=(10_000, 3)))
+    assert every.score(fresh) > BoostedDensity(0, random_state=0).fit(rows[:4000]).score(fresh) + 0.5
 
 
 def test_a_gpu_is_fed_with_samples(rows):
