@@ -4,15 +4,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The CUDA kernels are simulated and compiled without a GPU, but NVIDIA's packages exist only for some systems.
 TEST_EXTRAS := dev$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cu12))
+# Bytecode is cached on first import, since installing it for every module takes longer than most jobs.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench accuracy mixed table growth paper
 
 demo: $(VENV)/.demo
 	$(BIN)/fastbode demo
 
-# Many tests start a new Python, which is slow without cached bytecode.
 test: $(VENV)/.test
-	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -45,7 +46,7 @@ $(VENV)/.demo: EXTRAS = plot
 $(VENV)/.test: EXTRAS = $(TEST_EXTRAS)
 $(VENV)/.bench: EXTRAS = bench
 $(VENV)/.demo $(VENV)/.test $(VENV)/.bench: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$(EXTRAS)]"
 	touch $@
 
 $(BIN)/python:
