@@ -1,8 +1,10 @@
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastbode_kernels.cpu import device as cpu
 from fastbode_kernels.cpu.signatures import reads, writes
 from fastbode_kernels.seam import LOG_DENSITY, Adam, Moves
-from fastbode_kernels.simd import F32, F64, LANES, kernel, loop, maths
+from fastbode_kernels.simd import F32, F64, LANES, kernel, loop, maths, scratch
 
 from .. import reference
 from ..models import random_model, random_network
@@ -53,6 +55,23 @@ def test_elementary_functions():
     assert_allclose(out[5], 2 ** (x - np.round(np.abs(x) / 4 + 9)), rtol=3e-6)
     assert_allclose(out[6], np.log2(np.abs(x)), rtol=3e-7)
     assert_allclose(out[7], np.log(positive), rtol=1e-14)
+
+
+@kernel(numba.float64, numba.int64, writes(1))
+def square(x, room, out):
+    spare = scratch(F64, room)
+    spare[0] = x * x
+    out[0] = spare[0]
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 is switched")
+def test_underflow_is_flushed_inside_a_kernel_and_nowhere_else():
+    tiny, out = 1e-160, np.empty(1)
+    square(tiny, 1, out)
+    assert out[0] == 0 and tiny * tiny > 0
+    with pytest.raises(MemoryError):
+        square(tiny, 2**57, out)
+    assert tiny * tiny > 0
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])

@@ -104,6 +104,15 @@ def test_a_warmup_is_as_long_as_asked(proposal, warmup, monkeypatch):
     assert sum(lengths) == warmup + 300
 
 
+def test_the_function_keeps_its_denormals():
+    def by_way_of_tiny(x):
+        return math.log(1e-310 * math.exp(-min(x[0] ** 2, 40) / 2)) if abs(x[0]) < 6 else -math.inf
+
+    assert fastbode.metropolis(by_way_of_tiny, 0, 1000, proposal=None, random_state=0).draws.std() == pytest.approx(
+        1, 0.1
+    )
+
+
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_stops_a_long_run(n_jobs):
     calls, is_over = np.zeros(1), threading.Event()

@@ -31,7 +31,7 @@ from .network import Network, measure
 from .optimiser import Optimiser
 from .products import product
 from .signatures import ADAM, ENSEMBLE, HEAD, INPUTS, LESSONS, reads, writes
-from .tiles import each_vector, tile
+from .tiles import clear, each_vector, tile
 
 _TILE = PADDING
 _STEEPEST = 30.0  # of one row's slope in one output: that of a row 5 deviations from its Gaussian
@@ -100,6 +100,7 @@ def train_head(
     optimiser = Optimiser(state, adam, _TILE)
     passes, gaussians, knots = _Passes(ensemble, optimiser.weights), Gaussians(head), Knots(head)
     states, (targets, labels) = States(head), lessons
+    clear(*passes.deltas)
     wanted, halves, wanted_states = (scratch(F32, _TILE) for _ in range(3))
     heights, by_heights = tile(F32, N_KNOTS, _TILE), tile(F32, N_KNOTS, _TILE)
     count, by_outputs, by_log = passes.count, passes.deltas[0], (-1.0 / picks.shape[1].to(F32)).spread()

@@ -37,11 +37,6 @@ def _power(base: Value, exponent: Value) -> Value:
     return result.get()
 
 
-def _flush(x: Value) -> Value:
-    """Dead units' moments and weights decay into denormals, which are slow."""
-    return select(abs(x) < 1e-30, 0.0, x)
-
-
 class Optimiser:
     """Works on a copy of the state that is padded to whole vectors."""
 
@@ -82,14 +77,14 @@ class Optimiser:
         """Apply the gradient and clear it."""
         adam = self.adam
         for faded, beta in zip(self._faded, (adam.beta1, adam.beta2), strict=True):
-            faded.set(_flush(faded * beta))
+            faded.set(faded * beta)
         stride, correction = (rate / (1.0 - self._faded[0])).to(F32), (1.0 / (1.0 - self._faded[1])).to(F32)
         decay = (1.0 - rate * adam.weight_decay).to(F32)
         blend = [value.to(F32) for value in (adam.beta1, adam.beta2, 1.0 - adam.beta1, 1.0 - adam.beta2)]
         for at in each_vector(self.size):
             mean, square = adam_moments(self.gradient.lanes(at), self._mean.lanes(at), self._square.lanes(at), *blend)
-            self.weights[at] = _flush(adam_weight(self.weights.lanes(at), mean, square, stride, correction, decay))
-            self._mean[at], self._square[at] = _flush(mean), _flush(square)
+            self.weights[at] = adam_weight(self.weights.lanes(at), mean, square, stride, correction, decay)
+            self._mean[at], self._square[at] = mean, square
             self.gradient[at] = constant(0, F32, LANES)
 
     def shorten(self, n_rows: Value, width: Value, amount: Value) -> None:

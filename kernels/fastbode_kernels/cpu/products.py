@@ -70,7 +70,7 @@ def add_outer_products(
 ) -> None:
     """`add_dot_products` with `right` transposed into `spare` first, so that no sum runs across the lanes.
 
-    `right` must have readable rows, and `out` spare elements, up to a whole WIDE. `spare` is [count, WIDE].
+    `right` must have cleared rows, and `out` spare elements, up to a whole WIDE. `spare` is [count, WIDE].
     """
     n_left, n_right = shape
     done = Variable(0)

@@ -247,7 +247,7 @@ class _WithSupplied(_Subject):
         self._split(turn, points)
 
 
-@kernel(_TARGET, reads(2), writes(1), writes(2))
+@kernel(_TARGET, reads(2), writes(1), writes(2), calls_user=True)
 def evaluate(target: Any, rows: Array, out: Array, records: Array) -> None:
     function = _Function(target, records)
     points, values = tile(F64, function.dim), strip(F64)
@@ -257,7 +257,7 @@ def evaluate(target: Any, rows: Array, out: Array, records: Array) -> None:
         store_values(values, count, out.skip(first))
 
 
-@kernel(BASE, _TARGET, *_CHAINS)
+@kernel(BASE, _TARGET, *_CHAINS, calls_user=True)
 def with_mixture(
     base: Any, target: Any, sizes: Array, moves: Any, first_chain: Value, done: Value, *chains: Array
 ) -> None:
@@ -266,7 +266,7 @@ def with_mixture(
     take_steps(_WithMixture(base, target, sizes, records), states, moves, first_chain, done, draws, counts)
 
 
-@kernel(_SUPPLIED, _TARGET, *_CHAINS)
+@kernel(_SUPPLIED, _TARGET, *_CHAINS, calls_user=True)
 def with_supplied(
     supplied: Any, target: Any, sizes: Array, moves: Any, first_chain: Value, done: Value, *chains: Array
 ) -> None:

@@ -57,6 +57,13 @@ def fill(values: Array, count: Value, value: float) -> None:
         values[at] = constant(value, values.dtype, LANES)
 
 
+def clear(*tiles: Array) -> None:
+    """For tiles whose spare rows enter products. Stale memory often reads as denormals, which slow those fivefold."""
+    for each in tiles:
+        for row in loop(each.shape[0]):
+            fill(each.row(row), each.shape[1] - _SKEW, 0.0)
+
+
 def padded(count: Value) -> Value:
     """The products take WIDE rows at a time, so the rows up to here must hold numbers."""
     return (count + (WIDE - 1)) & -WIDE

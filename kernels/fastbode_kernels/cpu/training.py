@@ -26,7 +26,7 @@ from .network import Network, measure
 from .optimiser import Optimiser
 from .random import Streams
 from .signatures import ADAM, ENSEMBLE, reads, writes
-from .tiles import each_tile, each_vector, gather, padded, tile
+from .tiles import clear, each_tile, each_vector, gather, padded, tile
 
 _TILE = 64  # so that two layers of 64 units, their weights and their gradients share the first-level cache
 
@@ -63,6 +63,7 @@ def train(ensemble: Any, state: Array, positives: Array, negatives: Array, adam:
         tile(F32, sizes.stack, _TILE),
         (tile(F32, sizes.widest + WIDE, _TILE), tile(F32, sizes.widest + WIDE, _TILE)),
     )
+    clear(*deltas)
     network.set_bias_rows(stack, constant(_TILE, I64))
     n_samples = 2 * adam.batch_size
 
@@ -74,8 +75,7 @@ def train(ensemble: Any, state: Array, positives: Array, negatives: Array, adam:
             sample, logit = lane_numbers().to(I32) + (first + at).to(I32), outputs.lanes(at)
             error = loss_slope(logit, sample < adam.batch_size.to(I32))
             slope = error * squash_slope(logit, network.bound) * (1.0 / n_samples.to(F32))
-            # Dropping errors too small to matter keeps denormals out of the backward pass.
-            deltas[0][0, at] = select((sample >= n_samples.to(I32)) | (abs(slope) < 1e-15), 0.0, slope)
+            deltas[0][0, at] = select(sample >= n_samples.to(I32), 0.0, slope)
         network.backward(stack, deltas, count, partial(optimiser.add_gradient, count))
 
     for step in loop(rates.shape[0]):

@@ -9,6 +9,7 @@ from numba.extending import intrinsic
 
 from ..compiling import Kernel
 from .ir_memory import Array, item_size
+from .ir_underflow import flush_to_zero
 from .ir_values import I64, Operand, Value, constant, current
 
 
@@ -17,9 +18,13 @@ def scratch(dtype: Any, *shape: Operand) -> Array:
     size = constant(item_size(dtype), I64)
     for length in shape:
         size = size * length
-    allocation = current.context.nrt.meminfo_alloc_aligned(current.builder, size.ir, 64)
+    context, builder = current.context, current.builder
+    allocation = context.nrt.meminfo_alloc_aligned_unchecked(builder, size.ir, 64)
+    with cgutils.if_unlikely(builder, cgutils.is_null(builder, allocation)):
+        current.restore_mode()
+        context.call_conv.return_user_exc(builder, MemoryError, ("a kernel's working memory could not be allocated",))
     current.allocations.append(allocation)
-    return Array(current.context.nrt.meminfo_data(current.builder, allocation), dtype, shape)
+    return Array(context.nrt.meminfo_data(builder, allocation), dtype, shape)
 
 
 def _wrap(kind: Any, value: Any) -> Any:
@@ -34,13 +39,18 @@ def _wrap(kind: Any, value: Any) -> Any:
     return Value(value)
 
 
-def kernel(*signature: Any) -> Callable[[Callable[..., Value | None]], Kernel]:
-    """Declare a kernel and its Numba argument types. It may return one integer."""
+def kernel(*signature: Any, calls_user: bool = False) -> Callable[[Callable[..., Value | None]], Kernel]:
+    """Declare a kernel and its Numba argument types. It may return one integer.
+
+    Its results underflow straight to zero, unless it calls a user's function, whose arithmetic must not change.
+    """
 
     def declare(function: Callable[..., Value | None]) -> Kernel:
         def emit(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
             current.context, current.builder, current.allocations = context, builder, []
+            current.restore_mode = (lambda: None) if calls_user else flush_to_zero()
             result = function(*_wrap(call.args[0], arguments[0]))
+            current.restore_mode()
             for allocation in current.allocations:
                 context.nrt.decref(builder, numba.types.MemInfoPointer(numba.types.voidptr), allocation)
             return I64(0) if result is None else result.ir

@@ -13,7 +13,7 @@ from numba.core import cgutils, codegen, config
 F32, F64, I32, I64 = ir.FloatType(), ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 
 # The kernel being emitted. Numba's compiler lock keeps this to one at a time.
-current = types.SimpleNamespace(builder=None, context=None, allocations=[])
+current = types.SimpleNamespace(builder=None, context=None, allocations=[], restore_mode=None)
 
 
 def _register_width() -> int:

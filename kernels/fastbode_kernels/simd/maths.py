@@ -38,7 +38,7 @@ def _split_exp(x: Value) -> tuple[Value, Value]:
 
 def exp(x: Value) -> Value:
     power, rest = _split_exp(x)
-    return power * rest + power
+    return power * (rest + 1.0)
 
 
 def expm1(x: Value) -> Value:
