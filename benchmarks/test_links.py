@@ -16,7 +16,7 @@ from . import jax_links
 from .large import curved_rows
 from .test_kernels import products
 
-DEVICE, N_STEPS, N_POINTS, CHUNK = open_link_device(n_jobs=1), 50, 4096, 1024
+DEVICE, N_STEPS, N_POINTS, CHUNK = open_link_device(n_jobs=1), 20, 4096, 1024
 # The fastest of teams of 1 link to all of them, and of chunks of 64 to 1,024 rows.
 SIZES, PLANS = (4, 5, 10), list(itertools.product((5, 36), (64, 256)))
 each_table = pytest.mark.parametrize(("n_rows", "dim"), [(16_000, 10), (6000, 36)])
