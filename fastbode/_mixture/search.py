@@ -30,6 +30,7 @@ _SIGNIFICANCE = 1.0  # standard errors by which the best of several sizes must b
 _PRICE = 5e-7  # nats that a member must gain for each multiply-add that it adds to scoring a row
 # One mixture is rougher than an average, and leaves the rounds less to find. Twice the size lost 0.06 nats in all.
 _LEAST_GROWTH, _GROWTH, _ROWS_PER_COMPONENT = 3, 4, 2000
+_CLEAR_LEAD = 1.0  # nats, from which the smaller members are not worth their passes over the table
 
 
 def _largest(sample: Sample) -> int:
@@ -112,22 +113,26 @@ class MixtureSearch:
 
         Where the members are as large as the search allowed, so many rows may bear a larger one, which competes.
         """
-        count, dim = len(self._members), len(self._fitter.bulk.scale)
+        dim = len(self._fitter.bulk.scale)
         size = min(_GROWTH * self._largest, n_rows // max(_ROWS_PER_COMPONENT, dim * dim))
         parent = max(self._members, key=lambda member: len(member.mixture.weights))
         is_full = len(parent.mixture.weights) > 0.75 * self._largest
         grown = [(parent, size)] * (is_full and size >= _LEAST_GROWTH * self._largest)
         self._members = members = self._spread(self._workers, grown) if self._workers else self._stream(one_pass, grown)
         if grown:
-            groups = [members[:count], members[count:]]
-            groups.sort(key=lambda group: _stack([group], self._held_weights)[1], reverse=True)
+            groups = sorted(filter(None, [members[:-1], members[-1:]]), key=self._likelihood, reverse=True)
             self._members, self._weights = _choose(groups, self._held_weights)
         if self._workers:
             self.settle()
 
+    def _likelihood(self, group: list[Member]) -> float:
+        return _stack([group], self._held_weights)[1]
+
     def _stream(self, one_pass: Callable[[], Iterable[Sample]], grown: list[tuple[Member, int]]) -> list[Member]:
         fitter, batches = self._fitter, (batch for _ in itertools.count() for batch in one_pass())
-        members = self._members + [fitter.grow(parent.mixture, size, batches, self._rng) for parent, size in grown]
+        members = [fitter.grow(parent.mixture, size, batches, self._rng) for parent, size in grown]
+        if not members or self._likelihood(members) < self._likelihood(self._members) + _CLEAR_LEAD:
+            members = self._members + members
         fits = [em.Stepwise(member.mixture, fitter.bulk) for member in members]
         for memory in MEMORIES:
             for batch in one_pass():
