@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,6 +31,9 @@ _SIGNIFICANCE = 1.0  # standard errors that a round must gain
 _CIRCULAR_ROUNDS = 4  # more, since a circular column starts from the uniform density
 _HOPELESS = 0.25  # nats a column behind the networks, from which a first mixture is not refined
 _HUNGRY = 0.02  # nats that a network gained in the later half of its checks, from which a wider one competes
+_TRIAL_SHARE, _OUTRUN = 0.1, 0.01  # of the steps, and the nats behind a link's other view at which a network stops
+
+_Start: TypeAlias = tuple[Boosted, Head, bool]  # the last says whether the network is blind
 
 
 class Fitted(NamedTuple):
@@ -116,9 +119,7 @@ class _Fit:
 
         return _Bag([Conditionals(view, mixture, margins) for mixture in search.members], finish)
 
-    def _train(
-        self, starts: Sequence[tuple[Boosted, Head, bool]], recipe: Recipe, tick: Callable[[float], None]
-    ) -> list[Learner]:
+    def _train(self, starts: Sequence[_Start], recipe: Recipe, tick: Callable[[float], None]) -> list[Learner]:
         learners = [
             Learner(expert, head, self.encoder, recipe, self.new_rng(), is_blind) for expert, head, is_blind in starts
         ]
@@ -144,6 +145,14 @@ class _Fit:
                 merits[expert.view, expert.link] = self._merit(expert)
         return merits.max(axis=0)
 
+    def _try(self, starts: list[_Start]) -> tuple[list[Learner], list[_Start]]:
+        """Briefly trained networks, and the starts that are worth all the steps."""
+        brief = self.recipe._replace(n_steps=math.ceil(_TRIAL_SHARE * self.recipe.n_steps))
+        trials, best = self._train(starts, brief, lambda _: None), np.full(len(self.margins), -np.inf)
+        links, merits = [own.expert.link for own in trials], [self._merit(own.expert.then(own.best)) for own in trials]
+        np.maximum.at(best, links, merits)
+        return trials, list(itertools.compress(starts, merits >= best[links] - _OUTRUN))
+
     def first_networks(self, tick: Callable[[float], None]) -> list[Boosted]:
         """With no mixture to fall back on, a bounded link also tries blind networks, which cannot learn noise."""
         starts, bare = [], []
@@ -154,6 +163,7 @@ class _Fit:
             elif view == SCORE_VIEW or margin.has_raw_view:
                 may_be_blind = link > 0 and margin.is_smooth and not margin.column.is_free
                 starts += [(expert, head, is_blind) for is_blind in (False, True)[: 1 + may_be_blind]]
+        trials, starts = self._try(starts) if self.recipe.has_trials else ([], starts)
         learners = self._train(starts, self.recipe, tick)
         if self.recipe.wider:
             least = _HUNGRY * self.held_out.weights.sum()
@@ -163,7 +173,7 @@ class _Fit:
             learners += self._train(
                 [(own.expert, own.head, False) for own in hungry], self.recipe.wider, lambda _: None
             )
-        learners.sort(key=lambda learner: (learner.expert.link, learner.expert.view))
+        learners = sorted(learners + trials, key=lambda learner: (learner.expert.link, learner.expert.view))
         rivals = itertools.groupby(learners, lambda learner: learner.expert)
         return [expert.then(max(group, key=lambda learner: learner.merit).best) for expert, group in rivals] + bare
 

@@ -30,11 +30,13 @@ class Recipe(NamedTuple):
     n_rounds: int
     tilts_both_views: bool
     mixture_views: tuple[int, ...]
+    has_trials: bool  # short ones, which choose the views that get all the steps
     wider: Any = None  # the Recipe for a second try at the links that were still learning, if any
 
 
 def _for_numbers(n_rows: float, dim: int, effort: float) -> Recipe:
     is_wide, is_large, is_quick = dim >= _WIDE, n_rows >= _LARGE, effort < _QUICK
+    is_vast = is_wide and is_large
     width = 128 if is_large and effort >= _RECORD else 64
     if (is_wide and not is_large) or n_rows < _SMALL or is_quick:
         width = 32
@@ -45,14 +47,15 @@ def _for_numbers(n_rows: float, dim: int, effort: float) -> Recipe:
         round_hidden=(width, width) if is_large else (32, 32),
         n_octaves=0 if is_wide else 6 if is_large else 5 if n_rows >= _SMALL else 3,
         n_gaussians=16,
-        n_steps=max(round(1600 * effort * math.sqrt(n_rows / 16_000)), 24),
+        n_steps=max(round((1300 if is_vast else 1600) * effort * math.sqrt(n_rows / 16_000)), 24),
         batch_size=256 if is_large else 128,
-        learning_rate=4e-3 if is_large and is_wide else 1e-2,
+        learning_rate=4e-3 if is_vast else 1e-2,
         weight_decay=0.02 if is_large else 0.05,
         lasso=0.5 if is_large and not is_wide else 2.0,
         n_rounds=1 + (effort >= _THOROUGH),
         tilts_both_views=effort >= _THOROUGH or not (is_large or is_quick),
         mixture_views=(SCORE_VIEW,) if is_quick else tuple(VIEWS),
+        has_trials=is_vast,
     )
 
 
@@ -68,6 +71,7 @@ def _for_mixed(n_rows: float, dim: int, effort: float) -> Recipe:
         n_steps=2 * base.n_steps,
         tilts_both_views=False,
         mixture_views=(),
+        has_trials=False,
     )
     width = max(base.hidden[0], 64)
     return narrow._replace(wider=effort >= _QUICK and narrow._replace(hidden=(width, width), n_steps=4 * base.n_steps))
