@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The CUDA kernels are simulated and compiled without a GPU, but NVIDIA's packages exist only for some systems.
 TEST_EXTRAS := dev$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cu12))
-# Bytecode is cached on first import, since installing it for every module takes longer than most jobs.
+# Bytecode is cached on first import, so that only the modules in use are compiled.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench accuracy mixed table growth paper

@@ -112,7 +112,7 @@ class Fitter(NamedTuple):
         return self.device.upload(rows), weights
 
     def grow(self, mixture: Mixture, size: int, batches: Iterator[Sample], rng: "np.random.Generator") -> Member:
-        """Split a mixture's components, and let the halves part. In many columns, most of a fresh start would die."""
+        """Split a mixture's components, and let the halves part. In many columns, much of a fresh start would die."""
         for _ in range(_MOST_SPLITS):
             if len(mixture.weights) > 0.9 * size:
                 break

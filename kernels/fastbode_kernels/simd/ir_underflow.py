@@ -1,7 +1,7 @@
 """Round results too small for a normal float to zero, for as long as a kernel runs.
 
-Far components' shares and dead units' moments pass through that range all the time, and an Intel core takes a hundred
-times as long over each one. Only x86 is switched. Inputs are still read exactly.
+Far components' shares and dead units' moments pass through that range all the time, and an Intel core is very slow
+over each one. Only x86 is switched. Inputs are still read exactly.
 """
 
 from collections.abc import Callable
