@@ -10,6 +10,7 @@ import pytest
 
 from ..kernels.contract import contract
 from ..table.contract import contract as link_contract
+from .barriers import sleeping
 from .checks import ROUTES, Checks, CutSmall, check_e_steps, check_training, densities, device_with  # noqa: F401
 from .link_checks import LINK_ROUTES, LinkChecks, check_links, links_with
 from .races import watching
@@ -38,8 +39,8 @@ def _simulator():
         self._dynshared[:] = -1  # NaN at any width
 
     interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)  # the simulator polls its barriers, and quick switches also expose races
-    with pytest.MonkeyPatch.context() as patch:
+    sys.setswitchinterval(1e-5)  # quick switches expose races
+    with pytest.MonkeyPatch.context() as patch, sleeping():
         interface = property(lambda array: array._ary.__array_interface__)
         patch.setattr(FakeCUDAArray, "__cuda_array_interface__", interface, raising=False)
         patch.setattr(cuda, "from_cuda_array_interface", view, raising=False)

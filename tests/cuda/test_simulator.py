@@ -12,10 +12,17 @@ pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("numba_cuda") is None, reason="needs numba-cuda, from the cu12 or cu13 extra"
 )
 
+BENCHMARK = """
+import runpy
+from tests.cuda.barriers import sleeping
+with sleeping():
+    runpy.run_module("benchmarks.gpu", run_name="__main__")
+"""
+
 
 def simulate(*arguments):
     finished = subprocess.run(
-        [sys.executable, "-m", *arguments],
+        [sys.executable, *arguments],
         cwd=pathlib.Path(__file__).parents[2],
         env={**os.environ, "NUMBA_ENABLE_CUDASIM": "1", "PYTEST_ADDOPTS": ""},
         capture_output=True,
@@ -27,12 +34,12 @@ def simulate(*arguments):
 
 
 def test_the_contract_and_the_interface():
-    summary = simulate("pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "tests/cuda/simulated.py")
+    summary = simulate("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "tests/cuda/simulated.py")
     assert " passed" in summary and " skipped" not in summary
 
 
 def test_the_benchmark_checks_and_reports_every_workload():
-    table = simulate("benchmarks.gpu", "--tiny")
+    table = simulate("-c", BENCHMARK, "--tiny")
     assert "simulator" in table and "out of time" not in table
     for workload in ("EVAL", "MH", "TRAIN", "LINKS", "TABLE-EVAL", "TABLE-DRAW", "FIT"):
         assert f"\n{workload}" in table
