@@ -157,6 +157,8 @@ def base_draws(base, seed, items, step):
     shape = np.where(pending, base.df[component], 2) / 2
     shifted = shape + (shape < 1) - 1 / 3
     for attempt in range(50):
+        if not pending.any():
+            break
         words = philox((items, 0, step, 2**16 + attempt), seed)
         normal = _normals(words)[:, 0]
         cube = np.maximum(1 + normal / np.sqrt(9 * shifted), 1e-30) ** 3

@@ -19,23 +19,26 @@ def outputs(widths, weights, inputs):
 
 def _gaussians(head, outputs):
     logits, means, log_deviations = np.split(outputs[: 3 * head.n_gaussians], 3)
-    return logits, stats.norm(np.clip(means, head.low, head.high), np.exp(np.clip(log_deviations, *LOG_DEVIATIONS)))
+    return logits, np.clip(means, head.low, head.high), np.exp(np.clip(log_deviations, *LOG_DEVIATIONS))
+
+
+def _mass_below(x, logits, means, deviations):
+    return (np.exp(logits) * special.ndtr((x - means) / deviations)).sum(axis=0)
 
 
 def at_points(head, outputs, targets):
     """The log-density and the distribution function."""
     outputs, targets = np.asarray(outputs, float), np.asarray(targets, float)
     if head.kind == GAUSSIANS:
-        logits, parts = _gaussians(head, outputs)
-        below, share, top = ((np.exp(logits) * parts.cdf(x)).sum(axis=0) for x in (head.low, targets, head.high))
-        logs = special.logsumexp(logits + parts.logpdf(targets), axis=0) - np.log(top - below)
+        logits, means, deviations = parts = _gaussians(head, outputs)
+        below, share, top = (_mass_below(x, *parts) for x in (head.low, targets, head.high))
+        terms = logits - ((targets - means) / deviations) ** 2 / 2 - np.log(np.sqrt(2 * np.pi) * deviations)
+        logs = np.logaddexp.reduce(terms) - np.log(top - below)
         return np.stack([logs, (share - below) / (top - below)])
-    knots, results = head.knots.astype(float), []
-    for heights, x in zip(np.exp(outputs.T), targets, strict=True):
-        places, total = np.r_[knots[knots < x], x], np.trapezoid(heights, knots)
-        along = np.interp(places, knots, heights)
-        results.append([np.log(along[-1] / total), np.trapezoid(along, places) / total])
-    return np.transpose(results)
+    knots, heights = head.knots.astype(float), np.exp(outputs.T)
+    places, total = np.minimum(knots, targets[:, None]), np.trapezoid(heights, knots)
+    along = np.array([np.interp(own, knots, row) for own, row in zip(places, heights, strict=True)])
+    return np.stack([np.log(along[:, -1] / total), np.trapezoid(along, places) / total])
 
 
 def results(head, outputs, targets):
@@ -46,10 +49,10 @@ def results(head, outputs, targets):
     below, above = (at_points(head, outputs, x)[1] for x in (middle - half, middle + half))
     logs = np.log(np.maximum(above - below, 1e-300))
     if head.kind == GAUSSIANS:  # again, in a way that holds in the far tails
-        logits, parts = _gaussians(head, outputs)
-        inner, outer = (special.log_ndtr((side * half - abs(middle - parts.mean())) / parts.std()) for side in (1, -1))
-        total = (np.exp(logits) * (parts.cdf(head.high) - parts.cdf(head.low))).sum(axis=0)
-        logs = special.logsumexp(logits + inner + np.log(-np.expm1(outer - inner)), axis=0) - np.log(total)
+        logits, means, deviations = parts = _gaussians(head, outputs)
+        inner, outer = (special.log_ndtr((side * half - abs(middle - means)) / deviations) for side in (1, -1))
+        total = _mass_below(head.high, *parts) - _mass_below(head.low, *parts)
+        logs = np.logaddexp.reduce(logits + inner + np.log(-np.expm1(outer - inner))) - np.log(total)
     return np.stack([logs - np.log(2 * half), (below + above) / 2, (above - below) / 2])
 
 

@@ -1,5 +1,6 @@
 """Generators that build rounds meeting each result's preconditions, and the two comparisons."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -71,10 +72,12 @@ def log_between(low, high):
     return between(math.log(low), math.log(high)).map(lambda x: min(max(math.exp(x), low), high))
 
 
+@functools.cache  # Hypothesis takes longer to validate a new strategy than to draw from it
 def vectors(elements, size):
     return st.lists(elements, min_size=size, max_size=size).map(np.array)
 
 
+@functools.cache
 def distributions(size):
     return vectors(st.floats(-6, 0), size).map(lambda x: np.exp(x) / np.exp(x).sum())
 
