@@ -28,6 +28,7 @@ _MOST_FEATURES = 12_000_000  # values in a batch, or half those of a table that 
 _FIRST_CHECK, _CHECK_GROWTH, _FEWEST_CHECKS, _PATIENCE = 20, 0.25, 12, 4
 _LASSO_STEPS = 100  # after which the lasso is half as strong, so that inputs come in as they prove useful
 _WARM_UP_STEPS = 20
+_SHORTEST_PASS = 500  # rows. Copies of a smaller table are shuffled together, or shuffling would outlast training.
 _ALPHAS = (1.0, 0.6)  # the steps that a round tries
 _SMOOTH_WAVES = 3  # higher cosines than this learn in inverse proportion to their frequency
 # On a cluster, a row costs more to read, send and encode than to learn from, so it is learnt from several times.
@@ -53,7 +54,7 @@ class Batch:
 
     def picks(self, size: int, rng: "np.random.Generator") -> NDArray[np.int32]:
         """Rows in random order, each as often as its weight says."""
-        count = len(self.weights)
+        count = len(self.weights) * -(-_SHORTEST_PASS // len(self.weights))
         passes = [rng.permutation(resample(self.weights, count, rng)) for _ in range(-(-size // count))]
         return np.concatenate(passes, dtype=np.int32)[:size]
 
