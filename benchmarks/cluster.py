@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -27,6 +28,8 @@ MODELS = {"joint": BoostedDensity, "table": TableEstimator}
 COLUMNS, NOISE, HALF_RANGE = list("abcd"), 0.3, 3.0
 FILE_ROWS = 250_000  # on average
 SMALL_ROWS, TEST_ROWS = 200_000, 500_000
+# Dask's own profiler and its 20 ms timer take a fifth of a core from an idle cluster of two workers.
+QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
 
 
 def make_rows(first_column: Any, rng: np.random.Generator) -> pd.DataFrame:
@@ -80,6 +83,7 @@ class Run(NamedTuple):
 
 def run(model: str, rows: Any, n_workers: int, limit: int) -> Run:
     with (
+        dask.config.set(QUIET),
         LocalCluster(
             n_workers=n_workers, threads_per_worker=1, memory_limit=limit * 10**6, host="127.0.0.1",
             dashboard_address=None, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},

@@ -1,5 +1,6 @@
 """Run a fit's tasks on Dask's current scheduler. Each is a pure function, so a lost one can be done again."""
 
+import collections
 import io
 import itertools
 import operator
@@ -74,6 +75,7 @@ class Tasks(StaysHere):
         self._get = module("dask.base").get_scheduler(collections=[collection])
         owner = getattr(self._get, "__self__", None)
         self._client: Any = owner if hasattr(owner, "nthreads") else None
+        self._starts = itertools.count()
         self._graph, blocks = _blocks(collection)
         self._inputs, self._column = [blocks], weights if isinstance(weights, str) else None
         if weights is not None and self._column is None:
@@ -140,7 +142,7 @@ class Tasks(StaysHere):
         if not self._client:
             graph = {(name, index): (job, packed, *inputs) for index, job in enumerate(jobs)}
             return lambda: list(map(pickle.loads, self._get(graph, list(graph))))
-        shared = self._client.submit(bytes, packed, key=_name("function"))
+        shared, turn = self._client.submit(bytes, packed, key=_name("function")), next(self._starts)
         futures, places, running = (
             list[Any](),
             dict[Any, Any](),
@@ -149,7 +151,8 @@ class Tasks(StaysHere):
 
         # Dask would queue long jobs where their inputs are, so each thread is handed the next as it finishes one.
         def hand_out() -> None:
-            free: list[Any] = self._slots()
+            free = collections.deque[Any](self._slots())
+            free.rotate(turn)  # so that calls which overlap put their longest jobs on different workers
             for address in places.values():
                 if address in free:
                     free.remove(address)

@@ -55,8 +55,9 @@ class Stream:
 
 def _cleaned(schema: Schema, held_out: Rows, found: Sequence[Repeat], rows: Rows, rng: "np.random.Generator") -> Sample:
     """The weights stay on the table's scale."""
-    rows = rows.take(~np.isin(rows.places, held_out.places))
-    rows = rows.take(~_related(rows, held_out, found))
+    places = held_out.places  # only those among a partition's, which spares NumPy a sort
+    places = places[(places >= rows.places.min(initial=2**62)) & (places <= rows.places.max(initial=-1))]
+    rows = rows.take(~(np.isin(rows.places, places) | _related(rows, held_out, found)))
     weights = np.ones(len(rows.places)) if rows.weights is None else rows.weights
     return Sample(dequantise(schema, rows.values, rng) if len(weights) else rows.values, weights, rows.places)
 

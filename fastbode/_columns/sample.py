@@ -1,5 +1,6 @@
 """Weighted rows, as a fit works on them."""
 
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,11 @@ class Sample(NamedTuple):
         if np.ptp(self.weights) == 0:
             return self.rows
         return self.rows[resample(self.weights, max(2 * len(self.rows), 20_000), rng)]
+
+
+def endless(one_pass: Callable[[], Iterable[Sample]]) -> Iterator[Sample]:
+    while True:
+        yield from one_pass()
 
 
 def weighted(rows: Doubles, weights: Doubles | None = None, units: Integers | None = None) -> Sample:

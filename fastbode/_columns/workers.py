@@ -35,10 +35,6 @@ class Pool(NamedTuple):
             )
             yield weighted(np.concatenate(rows), np.concatenate(weights) if weights else None)
 
-    def cycle(self, most: int) -> Iterator[Sample]:
-        while True:
-            yield from self.batches(most)
-
 
 class Workers(Protocol):
     """Their rows are a table's, less the held-out ones."""

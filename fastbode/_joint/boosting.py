@@ -11,7 +11,7 @@ from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Buffer, Device
 
 from .._columns.data import Data
-from .._columns.sample import Sample
+from .._columns.sample import Sample, endless
 from .._columns.workers import Pool
 from .learner import MLP, Classes, fit_input_map, train_network
 from .network import InputMap, Network
@@ -34,7 +34,7 @@ class Trainer:
     def __init__(self, data: Data, device: Device, rng: "np.random.Generator", pool: Pool | None = None) -> None:
         """On a worker, each round's new rows come from a `pool`."""
         self.data, self.device, self.rng = data, device, rng
-        self._pooled = pool and pool.cycle(len(data.training.rows))
+        self._pooled = pool and endless(partial(pool.batches, len(data.training.rows)))
         self.held_out = device.upload(data.held_out.rows)
         self._positives, self._held_positives = self._even(data.training), self._even(data.held_out)
         self._held_share = len(data.held_out.rows) / (len(data.held_out.rows) + len(data.training.rows))

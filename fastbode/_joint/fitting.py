@@ -85,6 +85,8 @@ def fit(
     plan = make_plan(options, n_rows, dim)
     with _progress(options) as progress:
         base, refit_base = fit_base(options.base, data, device, rng)
+        if data.workers and refit_base and not plan.refits_base:
+            base = refit_base()  # its only pass over all the rows
         start = _start(base, data.schema.limits, options, plan)
         # Training, drawing and the refit work side by side, so each has its own generator.
         seeds = [checks.new_seed(rng) for _ in range(2)]

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from fastbode_kernels.layout import Doubles, Integers
 from fastbode_kernels.seam import RUN, Buffer, Device
 
 from .._columns.bulk import Bulk
-from .._columns.sample import Sample
+from .._columns.sample import Sample, endless
 from .._columns.workers import Pool
 from . import em, seeding
 from .mixture import Mixture
@@ -111,24 +112,27 @@ class Fitter(NamedTuple):
         rows, weights, _ = mirrored(batch, self.limits, self.bulk.scale)
         return self.device.upload(rows), weights
 
-    def grow(self, mixture: Mixture, size: int, batches: Iterator[Sample], rng: "np.random.Generator") -> Member:
+    def _stepped(self, mixture: Mixture, steps: Iterable[tuple[Sample, float]]) -> Mixture:
+        """Each step is a batch, and the memory to take it with."""
+        fit = em.Stepwise(mixture, self.bulk)
+        for batch, memory in steps:
+            fit.step(self.device, *self.upload(batch), memory)
+        return fit.mixture
+
+    def grow(self, parent: Member, size: int, batches: Iterator[Sample], rng: "np.random.Generator") -> Member:
         """Split a mixture's components, and let the halves part. In many columns, much of a fresh start would die."""
+        mixture = parent.mixture
         for _ in range(_MOST_SPLITS):
             if len(mixture.weights) > 0.9 * size:
                 break
-            fit = em.Stepwise(seeding.split(mixture, size, rng), self.bulk)
-            for batch in itertools.islice(batches, _SPLIT_STEPS):
-                fit.step(self.device, *self.upload(batch), MEMORIES[0])
-            mixture = fit.mixture
+            steps = ((batch, MEMORIES[0]) for batch in itertools.islice(batches, _SPLIT_STEPS))
+            mixture = self._stepped(seeding.split(mixture, size, rng), steps)
         return Member(mixture, 1.0, log_base(mixture, self.device, self.held_out))
 
     def travel(self, batch_size: int, seed: int, job: tuple[Member, int], pool: Pool) -> Member:
         """Stepwise EM on a pool, from a member that first grows to some size, unless that is 0."""
-        start, size = job
+        (start, size), one_pass = job, partial(pool.batches, batch_size)
         if size:
-            start = self.grow(start.mixture, size, pool.cycle(batch_size), np.random.default_rng(seed))
-        fit = em.Stepwise(start.mixture, self.bulk)
-        for memory in MEMORIES:
-            for batch in pool.batches(batch_size):
-                fit.step(self.device, *self.upload(batch), memory)
-        return self.moved(start, fit.mixture)
+            start = self.grow(start, size, endless(one_pass), np.random.default_rng(seed))
+        steps = ((batch, memory) for memory in MEMORIES for batch in one_pass())
+        return self.moved(start, self._stepped(start.mixture, steps))

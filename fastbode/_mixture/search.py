@@ -1,10 +1,10 @@
 """Search for the size of a Student-t mixture, and average several."""
 
-import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fastbode_kernels.layout import Doubles, base_cost
 from fastbode_kernels.seam import Device
 
 from .._columns.bulk import find_bulk
-from .._columns.sample import Sample
+from .._columns.sample import Sample, endless
 from .._columns.workers import Workers
 from .._core import checks
 from .._core.weights import dot
@@ -31,6 +31,8 @@ _PRICE = 5e-7  # nats that a member must gain for each multiply-add that it adds
 # One mixture is rougher than an average, and leaves the rounds less to find. Twice the size lost 0.06 nats in all.
 _LEAST_GROWTH, _GROWTH, _ROWS_PER_COMPONENT = 3, 4, 2000
 _CLEAR_LEAD = 1.0  # nats, from which the smaller members are not worth their passes over the table
+
+_Growth: TypeAlias = tuple[Member, int]  # a parent, and the size that it is split to
 
 
 def _largest(sample: Sample) -> int:
@@ -117,20 +119,19 @@ class MixtureSearch:
         size = min(_GROWTH * self._largest, n_rows // max(_ROWS_PER_COMPONENT, dim * dim))
         parent = max(self._members, key=lambda member: len(member.mixture.weights))
         is_full = len(parent.mixture.weights) > 0.75 * self._largest
-        grown = [(parent, size)] * (is_full and size >= _LEAST_GROWTH * self._largest)
-        self._members = members = self._spread(self._workers, grown) if self._workers else self._stream(one_pass, grown)
-        if grown:
+        growth = (parent, size) if is_full and size >= _LEAST_GROWTH * self._largest else None
+        members = self._spread(self._workers, growth) if self._workers else self._stream(one_pass, growth)
+        self._members = members
+        if growth:
             groups = sorted(filter(None, [members[:-1], members[-1:]]), key=self._likelihood, reverse=True)
             self._members, self._weights = _choose(groups, self._held_weights)
-        if self._workers:
-            self.settle()
 
     def _likelihood(self, group: list[Member]) -> float:
         return _stack([group], self._held_weights)[1]
 
-    def _stream(self, one_pass: Callable[[], Iterable[Sample]], grown: list[tuple[Member, int]]) -> list[Member]:
-        fitter, batches = self._fitter, (batch for _ in itertools.count() for batch in one_pass())
-        members = [fitter.grow(parent.mixture, size, batches, self._rng) for parent, size in grown]
+    def _stream(self, one_pass: Callable[[], Iterable[Sample]], growth: _Growth | None) -> list[Member]:
+        fitter = self._fitter
+        members = [fitter.grow(*growth, endless(one_pass), self._rng)] if growth else []
         if not members or self._likelihood(members) < self._likelihood(self._members) + _CLEAR_LEAD:
             members = self._members + members
         fits = [em.Stepwise(member.mixture, fitter.bulk) for member in members]
@@ -139,11 +140,12 @@ class MixtureSearch:
                 self._device.map(operator.methodcaller("step", self._device, *fitter.upload(batch), memory), fits)
         return [fitter.moved(member, fit.mixture) for member, fit in zip(members, fits, strict=True)]
 
-    def _spread(self, workers: Workers, grown: list[tuple[Member, int]]) -> list[Member]:
+    def _spread(self, workers: Workers, growth: _Growth | None) -> list[Member]:
         """Partitions may be sorted, so a step on one would mislead. The many small steps are taken on a pool."""
         travel = partial(self._fitter.travel, -(-len(self._training.rows) // 2), checks.new_seed(self._rng))
-        found = workers.start(travel, [*grown, *((member, 0) for member in self._members)], self._rng)()
-        return found[len(grown) :] + found[: len(grown)]
+        jobs = [(member, 0) for member in self._members]
+        found = workers.start(travel, [growth, *jobs] if growth else jobs, self._rng)()  # the longest first
+        return found[1:] + found[:1] if growth else found
 
     def settle(self) -> Mixture:
         """One exact step of EM, whose sums the workers take over all their rows."""

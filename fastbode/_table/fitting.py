@@ -115,6 +115,8 @@ class _Fit:
             search.keep(kept)
             if kept and data.everything:
                 search.refit(seen(data.everything))
+            if kept and workers:
+                search.settle()
             return [Conditionals(view, mixture, margins) for mixture in search.members]
 
         return _Bag([Conditionals(view, mixture, margins) for mixture in search.members], finish)
@@ -187,7 +189,7 @@ class _Fit:
         active = experts if self.recipe.tilts_both_views else [max(group, key=self._merit) for _, group in by_link]
         shares = self.held_out.weights / self.held_out.weights.sum()
         units = np.unique(self.held_out.units, return_inverse=True)[1]
-        recipe = self.recipe._replace(hidden=self.recipe.round_hidden, n_steps=self.recipe.n_steps // 2)
+        recipe = self.recipe._replace(hidden=self.recipe.round_hidden, n_steps=self.recipe.n_steps // 2, least_steps=0)
         for number in range(1, self.recipe.n_rounds + _CIRCULAR_ROUNDS + 1):
             is_circular = [self.margins[expert.link].column.is_circular for expert in active]
             starts = [

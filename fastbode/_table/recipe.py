@@ -30,6 +30,9 @@ class Recipe(NamedTuple):
     n_rounds: int
     tilts_both_views: bool
     mixture_views: tuple[int, ...]
+    # On a large table, a network stalls from the noise of its steps, and cannot overfit rows that it has yet to see.
+    least_steps: int  # before which none stops
+    cools: bool  # its rate falls to 0 before it stops
     has_trials: bool  # short ones, which choose the views that get all the steps
     wider: Any = None  # the Recipe for a second try at the links that were still learning, if any
 
@@ -55,6 +58,8 @@ def _for_numbers(n_rows: float, dim: int, effort: float) -> Recipe:
         n_rounds=1 + (effort >= _THOROUGH),
         tilts_both_views=effort >= _THOROUGH or not (is_large or is_quick),
         mixture_views=(SCORE_VIEW,) if is_quick else tuple(VIEWS),
+        least_steps=int(n_rows) // 256 if is_large else 0,
+        cools=is_large,
         has_trials=is_vast,
     )
 

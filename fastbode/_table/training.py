@@ -13,7 +13,7 @@ from fastbode_kernels.layout import Doubles, Floats
 from fastbode_kernels.links import KNOTS, N_KNOTS, PADDING, Course, Head, Inputs, Lessons, LinkDevice, Marks, Trial
 from fastbode_kernels.seam import Adam
 
-from .._columns.sample import Sample
+from .._columns.sample import Sample, endless
 from .._columns.workers import Pool, Workers
 from .._core import checks
 from .._core.lazy import lazy
@@ -75,12 +75,11 @@ class Batches:
         self._source = self._cycle()
 
     def _cycle(self) -> Iterator[Batch]:
-        while True:
-            for sample in self._one_pass():
-                count = 1 if self.is_whole else -(-len(sample.rows) // self._most)
-                for first in range(count):
-                    batch = Batch(self._encoder, sample.take(slice(first, None, count)))
-                    yield from itertools.repeat(batch) if self.is_whole else [batch]
+        for sample in endless(self._one_pass):
+            count = 1 if self.is_whole else -(-len(sample.rows) // self._most)
+            for first in range(count):
+                batch = Batch(self._encoder, sample.take(slice(first, None, count)))
+                yield from itertools.repeat(batch) if self.is_whole else [batch]
 
     def __next__(self) -> Batch:
         return next(self._source)
@@ -117,15 +116,11 @@ class Learner:
         self.best, self.logs, self.alpha, self.merit = Stage(self._network, head), np.zeros(0), 1.0, -math.inf
         self.merits: list[float] = []  # at each check
         self._average: Floats | None = None
+        self.is_cooling = self.is_spent = False
 
     @property
     def size(self) -> int:
         return self._state.shape[1]
-
-    @property
-    def is_spent(self) -> bool:
-        recent, earlier = self.merits[-_PATIENCE:], self.merits[:-_PATIENCE]
-        return not self._is_blind and bool(earlier) and max(recent) <= max(earlier)
 
     def __getstate__(self) -> dict[str, Any]:
         """The lessons are kept by the addresses of batches, which mean nothing in another process."""
@@ -169,7 +164,8 @@ class Learner:
 
     def trial(self, device: LinkDevice, held_out: Batch) -> Trial:
         # Weights from before the learning rate has fallen are noisy, and an average of several is not.
-        self._average = self._state[0].copy() if self._average is None else (self._state[0] + self._average) / 2
+        latest = self._state[0].copy()
+        self._average = latest if self._average is None or self.is_cooling else (latest + self._average) / 2
         weights, (n_in, n_out) = self._average.copy(), self._widths[-2:]
         if self.head.kind == KNOTS:
             last = weights[-(n_in + 1) * n_out :].reshape(n_in + 1, n_out)
@@ -178,7 +174,7 @@ class Learner:
         alphas = _ALPHAS if self.head.kind == KNOTS else (1.0,)
         return Trial(link_network(self._widths, weights), self.head, inputs, lessons, alphas)
 
-    def check(self, trial: Trial, marks: Sequence[Marks], held_out: Batch) -> None:
+    def check(self, trial: Trial, marks: Sequence[Marks], held_out: Batch, n_steps: int) -> None:
         """Keep the weights if the held-out rows like them best so far. A blind network's last are its steadiest."""
         (n_in, n_out), states = self._widths[-2:], trial.lessons.states
         for alpha, found in zip(trial.gains, marks, strict=True):
@@ -194,6 +190,11 @@ class Learner:
                 weights[-(n_in + 1) * n_out :] *= alpha
                 self.best, self.logs, self.alpha, self.merit = self._stage(weights), logs, alpha, merit
         self.merits.append(self.merit)
+        recent, earlier = self.merits[-_PATIENCE:], self.merits[:-_PATIENCE]
+        may_stop = not self._is_blind and bool(earlier) and n_steps >= self._recipe.least_steps
+        has_stalled = may_stop and max(recent) <= max(earlier)
+        self.is_spent = self.is_cooling if self._recipe.cools else has_stalled
+        self.is_cooling = has_stalled
 
 
 def _check_steps(n_steps: int) -> list[int]:
@@ -202,6 +203,13 @@ def _check_steps(n_steps: int) -> list[int]:
         gap = max(min(ends[-1] * _CHECK_GROWTH, n_steps / _FEWEST_CHECKS), _FIRST_CHECK)
         ends.append(min(ends[-1] + int(gap), n_steps))
     return ends[1:]
+
+
+def _rates(recipe: Recipe) -> tuple[Doubles, Doubles]:
+    """Each step's learning rate, and that of a learner that is cooling, which falls to 0 by the next check."""
+    steps, ends = np.arange(recipe.n_steps), [0, *_check_steps(recipe.n_steps)]
+    rates = recipe.learning_rate * np.minimum((steps + 1) / _WARM_UP_STEPS, 1) * (1 - steps / recipe.n_steps)
+    return rates, rates * (1 - np.interp(steps, ends, np.arange(len(ends))) % 1)
 
 
 def train(
@@ -215,8 +223,7 @@ def train(
     epochs: int = 1,
 ) -> None:
     """Take all the recipe's steps, or a `part` of them. `tick` receives shares of the work as they are done."""
-    steps = np.arange(n_steps := recipe.n_steps)
-    rates = recipe.learning_rate * np.minimum((steps + 1) / _WARM_UP_STEPS, 1) * (1 - steps / n_steps)
+    n_steps, rates = recipe.n_steps, _rates(recipe)
     done, last = (0, n_steps) if part is None else (part.start, part.stop)
     batch, batch_end, live, size = None, 0, learners[::-1], device.courses_at_once  # the longest first
     checks_due = [step for step in _check_steps(n_steps) if step > done]
@@ -230,11 +237,13 @@ def train(
         def work(
             team: Sequence[Learner], batch: Batch = batch, span: slice = slice(done, end), is_due: bool = is_due
         ) -> None:
-            device.train_heads([each.course(device, batch, batches.is_whole, span.start, rates[span]) for each in team])
+            device.train_heads(
+                [own.course(device, batch, batches.is_whole, span.start, rates[own.is_cooling][span]) for own in team]
+            )
             if is_due:
                 trials = [learner.trial(device, held_out) for learner in team]
                 for learner, trial, marks in zip(team, trials, device.assess(trials), strict=True):
-                    learner.check(trial, marks, held_out)
+                    learner.check(trial, marks, held_out, span.stop)
             tick(len(team) * (span.stop - span.start) / n_steps / len(learners))
 
         batch.by_rows  # noqa: B018  # made once, before the threads ask for it
