@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --no-compile
 # The CUDA kernels are simulated and compiled without a GPU, but NVIDIA's packages exist only for some systems.
 TEST_EXTRAS := dev$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cu12))
 # Bytecode is cached on first import, so that only the modules in use are compiled.
@@ -46,7 +47,7 @@ $(VENV)/.demo: EXTRAS = plot
 $(VENV)/.test: EXTRAS = $(TEST_EXTRAS)
 $(VENV)/.bench: EXTRAS = bench
 $(VENV)/.demo $(VENV)/.test $(VENV)/.bench: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$(EXTRAS)]"
+	$(INSTALL) --quiet --editable ".[$(EXTRAS)]"
 	touch $@
 
 $(BIN)/python:

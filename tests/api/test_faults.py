@@ -95,8 +95,7 @@ def stops_on_ctrl_c(delay=0.2):
             pressed.append(time.clock_gettime(clock))
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    # A shell's background jobs start with the signal ignored.
-    previous, over = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Event()
+    over = threading.Event()
     gc.disable()  # Hypothesis has a callback in the collector, and Python drops an interrupt that lands there
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -105,7 +104,6 @@ def stops_on_ctrl_c(delay=0.2):
     finally:
         over.set()
         gc.enable()
-        signal.signal(signal.SIGINT, previous)
     assert time.clock_gettime(clock) - pressed[0] < 1
 
 

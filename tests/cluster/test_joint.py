@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import fastbode.dask as fd
-from fastbode import BoostedDensity
+from fastbode import MLP, BoostedDensity
 from fastbode._cluster import answers, partitions, tasks
 from fastbode._columns import data
 from fastbode._columns.sample import Sample
@@ -176,6 +176,14 @@ def test_a_full_mixture_grows_on_a_pool(monkeypatch):
     with dask.config.set(scheduler="sync"):
         every = fd.fit(BoostedDensity(0, random_state=0), da.from_array(rows, chunks=(10_000, 3)))
     assert every.score(fresh) > BoostedDensity(0, random_state=0).fit(rows[:4000]).score(fresh) + 0.5
+
+
+@pytest.mark.parametrize("settings", [{}, {"learner": MLP((4,))}])
+def test_the_base_takes_one_exact_step(monkeypatch, passes, settings):
+    monkeypatch.setattr(data, "_MOST_ROWS", 500)
+    with dask.config.set(scheduler="sync"):
+        fd.fit(BoostedDensity(0, **settings, random_state=0), da.from_array(helix(2000), chunks=(1000, 3)))
+    assert passes == ["check", "sums"]
 
 
 def test_a_gpu_is_fed_with_samples(rows):

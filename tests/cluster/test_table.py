@@ -73,6 +73,15 @@ def test_a_fit_learns_from_every_partition(fitted, table):
     assert (draws["shop"] == "north").mean() == pytest.approx(0.16, abs=0.025)
 
 
+@pytest.mark.parametrize("n_clusters", [1, 12])
+def test_only_mixtures_that_are_kept_pass_over_all_the_rows(passes, n_clusters):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(4000, 2)) + 9 * rng.normal(size=(n_clusters, 2))[rng.integers(n_clusters, size=4000)]
+    with dask.config.set(scheduler="sync"):
+        (links,) = fd.fit(estimator(effort=0.05), da.from_array(rows, (2000, 2))).density_._model.orders
+    assert bool(links.mixtures) == ("sums" in passes) == (n_clusters > 1)
+
+
 def test_two_workers_give_the_same_model_though_one_dies_while_the_links_train(client, fitted, table, tmp_path):
     class Killer(distributed.WorkerPlugin):
         def transition(self, key, start, finish, **_):

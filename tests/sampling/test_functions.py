@@ -2,7 +2,6 @@
 
 import _thread
 import math
-import signal
 import sys
 import threading
 from typing import NamedTuple
@@ -122,12 +121,10 @@ def test_ctrl_c_stops_a_long_run(n_jobs):
             if calls[0] > 1e6:
                 return _thread.interrupt_main()
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
     threading.Thread(target=interrupt).start()
     try:
         with pytest.raises(KeyboardInterrupt):
             fastbode.metropolis(counted, 0, 10**8, args=(calls,), proposal=None, thin=10**6, n_jobs=n_jobs)
     finally:
         is_over.set()
-        signal.signal(signal.SIGINT, previous)
     assert calls[0] < 1e8  # of 3.2e9
