@@ -2,6 +2,7 @@
 
 The rows are sorted by their first column, and written to unequal Parquet files in a temporary folder. Each fit gets a
 new cluster, whose workers have one thread and have loaded the kernels. The scheduler runs in the calling process.
+Two workers are timed before one and after it, and count with their mean, since a shared machine's pace drifts.
 The fits are compared on new rows with a fit in memory on 200,000 of the rows, and with the true density.
 """
 
@@ -121,13 +122,13 @@ def main() -> None:
         print(f"data   {size}; workers of {arguments.limit} MB; true NLL {true_nll(test.to_numpy()):.4f}", flush=True)
         for model in arguments.models:
             small, runs = MODELS[model](random_state=0).fit(few).score_samples(test), []
-            for n_workers in (1, 2):
+            for n_workers in (2, 1, 2):
                 runs.append(run(model, rows, n_workers, arguments.limit))
                 print(f"{model}  {n_workers} worker(s) {runs[-1].report}", flush=True)
-            one, two = (own.estimator.density_.to(n_jobs=-1).logpdf(test) for own in runs)
-            gains = two - small
+            one, two = (own.estimator.density_.to(n_jobs=-1).logpdf(test) for own in runs[1:])
+            gains, speed_up = two - small, 2 * runs[1].seconds / (runs[0].seconds + runs[2].seconds)
             print(
-                f"{model}  {runs[0].seconds / runs[1].seconds:.2f} times as fast; the models "
+                f"{model}  {speed_up:.2f} times as fast; the models "
                 f"{'are equal' if np.array_equal(one, two) else 'DIFFER'}; NLL {-two.mean():.4f}, and "
                 f"{-small.mean():.4f} from {len(few):,} rows: a gain of {gains.mean():.4f} +- {stats.sem(gains):.4f}",
                 flush=True,

@@ -48,6 +48,15 @@ def checked(
     return rows, (rows < low) | (rows > high)
 
 
+def check_whole(codec: Codec, given: Doubles) -> None:
+    """A draw repeats its conditions, and an integer column could hold a fraction only by rounding it."""
+    if (is_fraction := (given % 1 > 0) & (np.array(codec.kinds) == "integer")).any():
+        row, column = np.argwhere(is_fraction)[0].tolist()
+        raise ValueError(
+            f"given holds {given[row, column]} at row {row}, {codec.label(column)}, which has whole numbers"
+        )
+
+
 def question(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], seed: int | None = None) -> Question:
     """A gap is a state where the column had any, and otherwise unknown. With no seed, draws follow a row's contents."""
     is_unknown = is_unknown | (np.isnan(rows) & ~model.has_gaps)

@@ -160,6 +160,7 @@ class TableDensity:
             return self._codec.decode(self._model.draw(self._device, n, checks.new_seed(rng)))
         question, rows = asking.conditions(self._model, self._codec, given, "given", checks.new_seed(rng))
         checks.result_fits(n, *rows.shape)
+        asking.check_whole(self._codec, rows)
         if not n * len(rows):
             return self._codec.decode(rows[:0])
         with Asker(self._model, self._device) as asker:

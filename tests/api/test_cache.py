@@ -62,11 +62,15 @@ def install(tmp_path):
 
 
 def test_eight_processes_share_a_cold_cache(install):
-    racers = [install.start(SCORE) for _ in range(8)]
-    said = [racer.communicate(timeout=600)[0].split() for racer in racers] + [install.run(SCORE).split()]
-    assert {len(words) for words in said} == {2}, said
-    np.testing.assert_allclose([float(score) for score, _ in said], EXPECTED["logpdf"][0], atol=1e-4)
-    assert ["compiled"] in (words[1:] for words in said) and said[-1][1] == "cached"
+    racers = [install.start(USE_TINY) for _ in range(8)]
+    said = {racer.communicate(timeout=600)[0].strip() for racer in racers}
+    assert said - {"2 cached"} == {"2 compiled"} and install.run() == "2 cached"
+
+
+def test_a_second_process_scores_from_the_cache(install):
+    scores, origins = zip(*(install.run(SCORE).split() for _ in range(2)), strict=True)
+    np.testing.assert_allclose(np.array(scores, float), EXPECTED["logpdf"][0], atol=1e-4)
+    assert origins == ("compiled", "cached")
 
 
 def test_stale_and_damaged_entries_are_compiled_again(install):

@@ -144,14 +144,14 @@ def device_function_ptx(function):
         return cuda.compile_ptx(function.py_func, signature, cc=ARCHITECTURES[-1], device=True)[0]
 
 
-def kernel_ptx(launch, target=None, **settings):
+def kernel_ptx(launch, **settings):
     """Compile and launch as the device does, and check what reaches the driver against the kernel."""
     from fastbode_kernels.cuda.runtime import Grid, prepare
 
     with without_driver(**settings) as driver_launch:
         prepare(launch.kernel, Grid(*launch.grid), *launch.arguments)(*launch.arguments)
         (compiled,) = launch.kernel.specialize(*launch.arguments).overloads.values()
-        ptx = compiled.library.get_asm_str(target)
+        ptx = compiled.library.get_asm_str()
     _, configuration, _, *values = driver_launch.call_args.args
     assert (configuration.grid[0], configuration.block[0], configuration.shmem_size or 0) == launch.grid
     passed = [8 * ctypes.sizeof(value) if not isinstance(value, int) else 64 for value in values]
@@ -164,11 +164,12 @@ _built = {}
 
 
 def build(launch, cc):
+    """Both architectures assemble the older one's PTX. That for the newer differs only in its `.target` line."""
     from cuda.core import Linker, LinkerOptions, ObjectCode
 
     key = (launch.kernel, signature_of(launch), cc)
     if key not in _built:
-        ptx = kernel_ptx(launch, cc)
+        ptx = kernel_ptx(launch)
         options = LinkerOptions(arch="sm_{}{}".format(*cc), verbose=True, no_cache=True)
         linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
         code, log = linker.link("cubin").code, linker.get_info_log()

@@ -165,6 +165,7 @@ def test_explain_is_each_cells_conditional_surprise(shop, rows):
     [
         (lambda model, rows: model.sample(given={"aeg": 3}), "no column 'aeg'"),
         (lambda model, rows: model.sample(given={"age": "old"}), "where the model has numbers"),
+        (lambda model, rows: model.sample(given={"age": 30.5}), "30.5 at row 0, column 'age', which has whole"),
         (lambda model, rows: model.predict(rows, "aeg"), "no column 'aeg'"),
         (lambda model, rows: model.predict(rows.assign(score=np.inf), "age"), "inf at row 0, column 'score'"),
         (lambda model, rows: model.predict(rows, "age").ppf([0.1, 0.9]), "give them as a column"),
