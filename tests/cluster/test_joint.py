@@ -47,6 +47,10 @@ def named(rows):
     return pd.DataFrame(rows, columns=["a", "b", "c"], index=np.arange(len(rows))[::-1])
 
 
+def workers_of(stream, step):
+    return {task["worker"] for task in stream.data if dask.utils.key_split(task["key"]) == step}
+
+
 def test_scores_of_arrays_equal_the_local_ones(client, density, rows):
     array, expected = as_array(rows), density.logpdf(rows)
     assert fd.logpdf(density, array).chunks == (LENGTHS,)
@@ -162,11 +166,18 @@ def test_sorted_unequal_partitions_fit_as_well_as_shuffled_rows(client, monkeypa
         found = fd.fit(BoostedDensity(**settings), ordered)
     local = BoostedDensity(**settings).fit(shuffled)
     assert abs(found.score(test) - local.score(test)) < 0.03
-    steps = {(dask.utils.key_split(task["key"]), task["worker"]) for task in stream.data}
-    assert {(step, worker) for step in ("search", "train", "sums") for worker in client.nthreads()} <= steps
+    assert workers_of(stream, "search") == workers_of(stream, "train") == set(client.nthreads())
+    assert workers_of(stream, "sums")  # one worker may take them all, while the other runs the rounds
     with dask.config.set(scheduler="sync"):
         alone = fd.fit(BoostedDensity(**settings), ordered)
     np.testing.assert_array_equal(alone.score_samples(test), found.score_samples(test))
+
+
+def test_idle_workers_share_the_sums(client, monkeypatch):
+    monkeypatch.setattr(data, "_MOST_ROWS", 500)
+    with distributed.get_task_stream(client) as stream:
+        fd.fit(BoostedDensity(0, n_jobs=1, random_state=0), da.from_array(helix(4000), chunks=(250, 3)))
+    assert workers_of(stream, "sums") == set(client.nthreads())
 
 
 def test_a_full_mixture_grows_on_a_pool(monkeypatch):
