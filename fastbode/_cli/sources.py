@@ -130,7 +130,7 @@ def _extra(module: str, what: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise ImportError(f"reading {what} needs the `files` extra: pip install 'fastbode[files]'") from None
+        raise ImportError(f'reading {what} needs the `files` extra: pip install ".[files]" in a checkout') from None
 
 
 class _Utf8(io.BufferedIOBase):

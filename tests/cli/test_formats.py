@@ -83,7 +83,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "arff", None)
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     for content in ARFF, workbook(tmp_path / "book", one=[[1]]).read_bytes():
-        with pytest.raises(ValueError, match=r"fastbode\[files\]"):
+        with pytest.raises(ValueError, match=r"\.\[files\]"):
             read(tmp_path / "a", content)
 
 
