@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ from .output import note
 from .sources import Table
 from .times import is_time, proven_order, read_iso, read_times
 
-_CODE = r"""^\s*(=?["'])?(0\d+|\d{17,})"?\s*$"""  # A number would lose its first zeros or its last digits.
+_LONG = r"-?(9\d{15}|\d{17,})"  # Float64 holds every whole number up to 2**53, which is just over 9e15.
+_CODE = rf"""^\s*(=?["'])?(0\d+|{_LONG})"?\s*$"""  # A number would lose its first zeros or its last digits.
 _TRUTHS = {"true": True, "false": False}
 _SYNONYMS = {"True": ("yes", "y", "t", 1.0), "False": ("no", "n", "f", 0.0)}
 
@@ -44,7 +46,7 @@ def _gist(label: str) -> str:
 
 def _keys(label: str) -> tuple[Any, ...]:
     """What a level answers to, from the most exact."""
-    number = parse_number(label, ".") if len(label) < 17 or not label.isdecimal() else None
+    number = None if re.fullmatch(_LONG, label) else parse_number(label, ".")
     return label, _gist(label), parse_number(label, ",") if number is None and "," in label else number
 
 
@@ -154,6 +156,10 @@ class Values:
             if j in self.convert.doubts:
                 raise ValueError(self.convert.doubts[j])
             array, known = pa.array(numbers, from_pandas=True), numbers[is_number]
+            if kind != "real" and (np.abs(known) >= 2**53).any():
+                with suppress(pa.ArrowInvalid):  # With its last digits, for the model to keep or to refuse.
+                    digits = pc.if_else(is_number, pc.utf8_trim_whitespace(cells), None)
+                    return digits.cast(pa.uint64() if known.max() >= 2**63 else pa.int64())
             is_whole = kind != "real" and (np.abs(known) < 2**63).all() and not (known % 1).any()
             return array.cast(pa.int64(), safe=False) if is_whole else array
         labels, codes = _labels(cells)

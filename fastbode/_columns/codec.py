@@ -95,6 +95,12 @@ class Codec:
     def levels(self, column: int) -> NDArray[Any]:
         return self._fields[column].levels
 
+    def has_true_zero(self, column: int) -> bool:
+        """Whether the matrix's sign is the value's. A date's only tells its side of the clock's origin."""
+        field = self._fields[column]
+        is_span = field.dtype.type.startswith(("duration", "time32", "time64"))
+        return field.kind != "time" or (is_span and not field.clock.seconds and not field.clock.nanoseconds)
+
     def numbers(self, column: int, values: Any, name: str) -> Doubles:
         """A user's values as the matrix's numbers, in the same shape."""
         values = values if is_series(values) else as_array(values)
@@ -120,6 +126,10 @@ class Codec:
         """The inverse of `numbers`, unrounded. A zone's times come in UTC."""
         numbers = np.asarray(numbers, np.float64)
         return self._fields[column].values(numbers.reshape(-1)).reshape(numbers.shape)
+
+    def answers(self, column: int, numbers: Doubles) -> NDArray[Any]:
+        """As `cells`, but a zone's times keep it."""
+        return self._fields[column].answers(numbers.reshape(-1)).reshape(numbers.shape)
 
     def _open(self, table: Any, name: str, partial: bool) -> tuple[Sheet, list[int | None]]:
         """The table, and the place in it of each modelled column."""

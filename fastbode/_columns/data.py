@@ -159,15 +159,25 @@ class Originals(NamedTuple):
 
 
 def find_originals(
-    table: Table, rows: Rows, codes: Codes, among: Sequence[int] | None = None, may_be_copied: bool = True
+    table: Table,
+    rows: Rows,
+    codes: Codes,
+    among: Sequence[int] | None = None,
+    may_be_copied: bool = True,
+    categories: Sequence[int] = (),
 ) -> Originals:
-    """Repeats of some columns are sought only `among` these."""
+    """Repeats of some columns are sought only `among` these, and do not count if one of `categories` is their key."""
     is_whole = table.shape[0] <= most_rows(table.shape[1]) or len(rows.places) < most_rows(table.shape[1]) / 2
     copies, is_chain, labellings = repeats.find_copies(codes) if may_be_copied else None, False, []
     if copies:
         is_chain, rows = _is_chain(rows, copies), _merged(rows, copies)
         codes = Codes(rows.values)
-    shared = repeats.find_shared(codes, among)
+    keys = categories if rows.groups is None else ()  # with groups, the user says what a fresh row is
+    shared = [
+        repeat
+        for repeat in repeats.find_shared(codes, among)
+        if not any(repeats.is_key(codes.ties[column], repeat) for column in keys)
+    ]
     if rows.groups is not None:
         labellings.append(np.unique(rows.groups, return_inverse=True)[1])
     elif is_chain or _is_numbered_chain(rows, shared):

@@ -82,7 +82,9 @@ class Field:
         if values.dtype.kind == "f" and self.levels.dtype.kind == "f":
             values = values.astype(self.levels.dtype)
         keys = writing.to_objects(cells._replace(codes=None)) if cells.dtype.is_time else values.tolist()
-        found = [codes[key] if key in codes else codes.get(str(key), UNSEEN) for key in keys]
+        found = [
+            codes[key] if key in codes else codes.get(str(key), codes.get(_whole_text(key), UNSEEN)) for key in keys
+        ]
         return cells.spread(np.array(found, np.float64))
 
     def values(self, numbers: Doubles) -> NDArray[Any]:
@@ -93,6 +95,13 @@ class Field:
         if self.kind == "time":
             return self.clock.times(numbers, self.dtype, self.dtype.unit.replace("D", "s"))
         return numbers
+
+    def answers(self, numbers: Doubles) -> NDArray[Any]:
+        """As `values`, but a zone's times are Python's, since NumPy's would be taken for the wall clock's."""
+        if not self.dtype.zone:
+            return self.values(numbers)
+        dtype = self.dtype._replace(type="timestamp[us]", indices="")
+        return writing.to_objects(Cells(self.values(numbers).astype("M8[us]"), None, dtype))
 
     def decode(self, numbers: Doubles) -> Cells:
         """The nearest values that the dtype holds. An unseen level has no value, and becomes a gap."""
@@ -122,6 +131,11 @@ def _rounded(numbers: Doubles, dtype: Dtype) -> Cells:
     cells = Cells(numbers, None, dtype).only(numbers == numbers)
     whole = np.clip(np.rint(cells.values), low, high if high < 2**53 else np.nextafter(float(high), 0))
     return cells._replace(values=whole.astype(held))
+
+
+def _whole_text(key: Any) -> str:
+    """pandas makes floats of a column of codes that has a gap."""
+    return str(int(key) if isinstance(key, float) and key.is_integer() else key)
 
 
 def _rank(level: Any) -> tuple[Any, ...]:

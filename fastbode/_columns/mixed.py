@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles
 
+from .._core import checks
 from . import data
 from .recording import Recording, find_step, with_point_masses
 from .repeats import Codes
@@ -21,6 +22,7 @@ from .validation import check_shape, check_spread, check_weights, dependent_colu
 from .workers import Convert, Workers
 
 _BLOCK_VALUES = 1 << 20
+_LOST_ROWS = 10  # of one level, which chance alone would not all hold out
 _HELD_SHARE, _MOST_HELD = 0.15, 3000  # with no mixture to refit, the held-out rows are never learnt from
 
 
@@ -126,6 +128,20 @@ def _check_real_columns(rows: Doubles, schema: Schema, recordings: Sequence[Reco
         del columns[culprits[-1]]
 
 
+def _warn_of_lost_levels(training: Sample, held_out: Sample, schema: Schema, categories: Sequence[int]) -> None:
+    lost = []
+    for column in categories:
+        levels, codes = np.unique(held_out.rows[:, column], return_inverse=True)
+        is_common = (np.bincount(codes, held_out.weights) >= _LOST_ROWS) & ~np.isnan(levels)
+        if not np.isin(levels[is_common], training.rows[:, column]).all():
+            lost.append(column)
+    if lost:
+        checks.warn(
+            f"{schema.label(*lost)}: some levels occur only in the held-out rows, since groups and copies stay "
+            "together. The model will seldom draw or predict those; leave such a column out, or give a validation table"
+        )
+
+
 def _validation_table(rows: NDArray[Any], schema: Schema, census: Census) -> ArrayTable:
     table = checked_table(rows, schema, "validation", None, "", allows_gaps=True)
     if not len(usable := table.rows[~np.isnan(rows[:, census.gaps == 0]).any(axis=1)]):
@@ -187,7 +203,9 @@ def prepare_table(
     check_shape((len(sampled.values), max(len(real), 1)))
     _check_real_columns(sampled.values, schema, recordings, fills)
     # A tie among cells or levels is honest, since its probability is bounded and fresh rows will have it too.
-    originals = data.find_originals(table, sampled, codes, real, any(found.has_number for found in recordings))
+    categories = [column for column, kind in enumerate(kinds) if kind == "category"]
+    has_numbers = any(found.has_number for found in recordings)
+    originals = data.find_originals(table, sampled, codes, real, has_numbers, categories)
     recordings = [
         with_point_masses(found, _recorded(*pair, fill), column, width != 0)
         for found, pair, fill, column, width in zip(
@@ -203,6 +221,8 @@ def prepare_table(
         return _restored(sample, schema, recordings, fills, rng)
 
     training, held_out = (restore(sample, rng) for sample in (found.training, found.held_out))
+    if validation is None:
+        _warn_of_lost_levels(training, held_out, schema, categories)
     n_rows = float(training.weights.sum())
     if found.stream:
         n_rows *= max(table.shape[0] / (len(training.rows) + len(held_out.rows)), 1)

@@ -9,15 +9,18 @@ import numpy as np
 
 from fastbode_kernels.layout import Doubles
 
+from .gulfs import FEW_STEPS, range_within_gulfs
 from .rounding import TIED, detect_width, lattice_width, point_masses, share_off_lattice
 from .schema import Column
 from .ties import Ties, is_single
 
 FEW_VALUES = 12  # up to this many, each value is a state of its own, as a level is
 MOST_POINT_MASSES = 128
+ON_STEP = 0.05  # of a step: as far as printing may move a value from the middle of its cell
 _PLAIN_DIGITS, _MOST_DIGITS = 4, 9  # more decimals than the first are only printing, unless values tie
 _FINEST = 1e-10  # of the range. Float64 cannot tell a finer cell's ends apart.
 _MOST_STRAYS = 3  # values off the step, such as a mean that was put in the gaps
+_MOST_CODES = 4  # at either end of a column, such as 998 and 999 for ages that were refused or unknown
 _NONE = np.empty(0)
 
 
@@ -27,6 +30,7 @@ class Recording(NamedTuple):
     masses: Doubles = _NONE  # ascending
     has_number: bool = True  # besides the point masses
     blur: float = 0.0  # a real column's ties are spread over this width in training, and so get no spike
+    strays: Doubles = _NONE  # the masses that are off the step
 
 
 def _decimal_step(values: Doubles, most_digits: int, is_coarsest: bool) -> tuple[float, float, Doubles]:
@@ -56,7 +60,8 @@ def find_step(ties: Ties, column: Column, width: float | None, kind: str) -> Rec
     step, origin, strays = 0.0, 0.0, _NONE
     if width and len(values):
         step, origin = width, float(values[counts.argmax()] - width * np.rint(values[counts.argmax()] / width))
-        origin *= abs(origin) > 1e-6 * width
+        is_on = np.abs((values - origin) / width - np.rint((values - origin) / width)) < ON_STEP
+        origin *= abs(origin) > 1e-6 * width and bool(counts[is_on].sum() > counts.sum() / 2)
     elif width is None and len(values):
         digits = 0 if kind == "integer" else _MOST_DIGITS if is_tied else _PLAIN_DIGITS
         # A handful of values may share a factor by chance.
@@ -70,7 +75,7 @@ def find_step(ties: Ties, column: Column, width: float | None, kind: str) -> Rec
     if step and column.is_circular:
         n_cells = (column.high - column.low) / step
         step, strays = step * (abs(n_cells - round(n_cells)) < 1e-6 * n_cells and not len(strays)), _NONE
-    return Recording(step, origin, strays) if step > _FINEST * np.ptp(values) else Recording()
+    return Recording(step, origin, strays, strays=strays) if step > _FINEST * np.ptp(values) else Recording()
 
 
 def with_point_masses(recording: Recording, ties: Ties, column: Column, is_allowed: bool) -> Recording:
@@ -78,10 +83,13 @@ def with_point_masses(recording: Recording, ties: Ties, column: Column, is_allow
     values, counts = ties.values, ties.counts
     if not recording.has_number or (recording.step and column.is_circular):
         return recording
+    is_common = counts >= max(10, counts.sum() / 100)
     if recording.step:
+        low, high = range_within_gulfs(values, _MOST_CODES, FEW_STEPS * recording.step)
+        codes = values[is_common & ((values < low) | (values > high))]
         found = values[point_masses(values, counts, recording.step)]
-        return recording._replace(masses=np.union1d(recording.masses, found))
-    is_mass = is_allowed & (counts >= max(10, counts.sum() / 100))
+        return recording._replace(masses=np.unique(np.r_[recording.masses, found, codes]))
+    is_mass = is_allowed & is_common
     if is_mass.any() and (~is_mass).sum() <= FEW_VALUES:
         return recording._replace(masses=values, has_number=False)
     return recording._replace(masses=values[is_mass], blur=detect_width(values[~is_mass], counts[~is_mass]))

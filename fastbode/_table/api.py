@@ -98,7 +98,7 @@ def fit_prepared(
     verbose: bool,
 ) -> TableDensity:
     devices = open_link_device(device, n_jobs), open_device(device, n_jobs)
-    judged, model, reports = fit_model(data, fit_margins(data, schema, codec.kinds, rng), effort, devices, rng, verbose)
+    judged, model, reports = fit_model(data, fit_margins(data, schema, codec, rng), effort, devices, rng, verbose)
     model = dataclasses.replace(model, guide=fit_guide(model.margins, data.training, devices[1], rng))
     history = {name: np.array([report[name] for report in reports], kind) for name, kind in HISTORY.items()}
     calibration = calibrate(judged, devices[0], data.held_out, data.training)

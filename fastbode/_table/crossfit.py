@@ -10,6 +10,7 @@ from fastbode_kernels.layout import Doubles
 
 from .._columns import frames
 from .._columns.codec import learn
+from .._columns.gulfs import FEW_STEPS, range_within_gulfs
 from .._columns.schema import Schema
 from .._columns.validation import check_weights
 from .._core import checks
@@ -18,7 +19,6 @@ from .density import TableDensity, parts_of
 
 _N_FOLDS, _FEWEST_ROWS = 3, 10
 _FEWEST_SUSPECTS, _MOST_SUSPECT_SHARE = 20, 0.1  # rows that may share one error
-_FEW_STEPS = 3.0  # of a count, which are no gulf
 _COMMON_COPIES = 0.25  # of the rows. Where more have a copy, repeating is how the table is.
 
 
@@ -26,16 +26,6 @@ def _keys(rows: NDArray[Any], salt: int) -> noise.Keys:
     """From the rows' contents in 32 bits, so that a row keeps its fold in either precision."""
     with np.errstate(over="ignore"):
         return noise.children(noise.keys_of(rows.astype(np.float32).astype(np.float64)), salt)
-
-
-def _last_before_a_gulf(ordered: Doubles, most: int, unit: float) -> float:
-    """The greatest value, but for up to `most` that pass the others by over half of their range, and by over `unit`."""
-    most = min(most, len(ordered) // 4)
-    top = ordered[-most - 1 :]
-    ranges = top[:-1] - ordered[most]
-    # Above a constant, as with an amount that is seldom paid, the values' own range is the only scale.
-    is_gulf = np.diff(top) > np.maximum(np.where(ranges > 0, ranges, top[-1] - top[1:]) / 2, unit)
-    return float(top[np.r_[is_gulf, True].argmax()])
 
 
 class _Ranges(NamedTuple):
@@ -52,8 +42,8 @@ class _Ranges(NamedTuple):
         found = {}
         for column, (kind, values) in enumerate(zip(kinds, rows.T, strict=True)):
             if kind != "category" and not schema.columns[column].is_circular and np.isfinite(values).any():
-                ordered, unit = np.sort(values[np.isfinite(values)]), _FEW_STEPS * (kind != "real")
-                low, high = -_last_before_a_gulf(-ordered[::-1], most, unit), _last_before_a_gulf(ordered, most, unit)
+                ordered, unit = np.sort(values[np.isfinite(values)]), FEW_STEPS * (kind != "real")
+                low, high = range_within_gulfs(ordered, most, unit)
                 found[column] = low, high, max((high - low) / 2, unit, 1e-6 * abs(high), 1e-300), len(ordered)
         return cls([*found], *np.reshape([*found.values()], (-1, 4)).T)
 

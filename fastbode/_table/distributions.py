@@ -1,5 +1,6 @@
 """One column's distribution in each of many rows, given that it is not a gap."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -83,10 +84,16 @@ class Distributions(NamedTuple):
         counts = np.searchsorted(values - 2e-7 * np.abs(values) * (values % 1 != 0), y, "right")
         return np.minimum(self._number_below(y) + np.take_along_axis(below, counts, axis=1), 1)
 
+    def _drawn_numbers(self, scores: Doubles) -> Doubles:
+        return self.margin.reflected(self.margin.number_at(SCORE_VIEW, scores))
+
     def ppf(self, q: Doubles) -> Doubles:
+        return self._invert(q, self._numbers)
+
+    def _invert(self, q: Doubles, numbers: Callable[[Doubles], Doubles]) -> Doubles:
         values, row, q = self.margin.listed.values, np.arange(len(q))[:, None], np.clip(q, 1e-12, 1 - 1e-12)
         if not len(values):
-            return self._numbers(interpolate(q, self.totals, self.edges))
+            return numbers(interpolate(q, self.totals, self.edges))
         before = np.cumsum(np.c_[np.zeros(len(q)), self.listed], axis=1)
         tops = before[:, 1:] + self._number_below(np.broadcast_to(values, self.listed.shape))
         passed = np.array([np.searchsorted(own, each) for own, each in zip(tops, q, strict=True)]).reshape(q.shape)
@@ -95,7 +102,7 @@ class Distributions(NamedTuple):
             return values[index]
         is_listed = (passed < len(values)) & (q > (tops - self.listed)[row, index])
         return np.where(
-            is_listed, values[index], self._numbers(interpolate(q - before[row, passed], self.totals, self.edges))
+            is_listed, values[index], numbers(interpolate(q - before[row, passed], self.totals, self.edges))
         )
 
     def mean(self) -> Doubles:
@@ -127,4 +134,5 @@ class Distributions(NamedTuple):
 
     def draw(self, uniforms: Doubles) -> Doubles:
         seen = self.listed * (self.margin.listed.shares > 0)
-        return self._replace(listed=seen).ppf(uniforms * (1 - (self.listed - seen).sum(axis=1, keepdims=True)))
+        shares = uniforms * (1 - (self.listed - seen).sum(axis=1, keepdims=True))
+        return self._replace(listed=seen)._invert(shares, self._drawn_numbers)

@@ -279,7 +279,9 @@ def fit_encoder(
                 used = free[free <= slot] if slot in free else [slot]
                 whitener[slot, used], shift = _regression(z[used], is_number)
                 centre[slot], z[slot] = centre[slot] + shift * bulk.scale[slot], (z[slot] - shift) * ~is_gap[slot]
-            errors = np.einsum("i,in->n", whitener[slot], z)[is_number if is_number.sum() > 2 else slice(None)]
+                if is_number.sum() <= 2:  # too few for a width, so the link starts from the scores as they are
+                    continue
+            errors = np.einsum("i,in->n", whitener[slot], z)[is_number]
             # The asinh is linear within about a deviation and a half, which a skewed column's tail must not set.
             width = max(2.25 * np.median(np.abs(errors - np.median(errors))), 0.05)
             residuals[view, link, links] = whitener[slot] / bulk.scale / width

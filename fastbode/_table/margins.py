@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from fastbode_kernels.layout import Doubles, Integers
 from fastbode_kernels.links import PADDING
 
+from .._columns.recording import ON_STEP
 from .._columns.schema import Column
 from .._columns.scores import Scores, count_edges
 from .._core.lazy import lazy
@@ -103,7 +104,9 @@ class Margin:
     def tolerances(self) -> Doubles:
         """A value this near to a listed one is that one."""
         values, step = self.listed.values, self.column.step
-        is_on_step = np.abs(self._snapped(values) - values) < 0.05 * step
+        is_on_step = np.abs(self._snapped(values) - values) < ON_STEP * step
+        if self.has_cells:  # a stray value, such as a mean that was put in the gaps, leaves its cell to the number
+            is_on_step &= np.isin(self.cell_of(values), self.heaps[0, self.heaps[1] == 0])
         noise = np.minimum(2e-7 * np.abs(values), np.diff(values).min(initial=np.inf) / 4)
         return np.where(is_on_step, step / 2, noise + 1e-14 * np.abs(values).max(initial=0))
 
@@ -135,6 +138,14 @@ class Margin:
         first, last = np.ceil((low - self.origin) / step - 1e-6), np.floor((high - self.origin) / step + 1e-6)
         last = first + round((high - low) / step) - 1 if self.column.is_circular else last
         ends = np.clip(self._snapped(self.origin + step * np.array([max(first, self.floor), last])), low, high)
+        return float(ends[0]), float(ends[1])
+
+    @lazy
+    def _number_limits(self) -> tuple[float, float]:
+        """`limits`, without the cells at either end that point masses have taken."""
+        ends, taken = np.array(self.limits), self.heaps[0, self.heaps[1] == 0]
+        while len(taken) and (is_taken := np.isin(self.cell_of(ends), taken)).any():
+            ends = np.where(is_taken, self._snapped(ends + self.column.step * np.array([1, -1])), ends)
         return float(ends[0]), float(ends[1])
 
     def positions(self, cells: Doubles) -> Doubles:
@@ -249,7 +260,7 @@ class Margin:
     def number_at(self, view: int, x: Doubles, lowest: float = -math.inf) -> Doubles:
         """The recorded number at each point of a view."""
         assert self.scores is not None
-        step, (low, high) = self.column.step, self.limits
+        step, (low, high) = self.column.step, self._number_limits
         if view == SCORE_VIEW:
             x = self.scores.undo(x)
             x = self.origin + step * self._cell_at(x) if step else x

@@ -85,7 +85,7 @@ class Model:
         wanted: NDArray[np.int8],
         keys: noise.Keys,
         chosen: Integers,
-        reflects: bool = True,
+        reflects: bool,
     ) -> Doubles:
         """The rows, with the `wanted` cells drawn as each one's chosen order would."""
         rows = np.clip(rows, -_FURTHEST, _FURTHEST)

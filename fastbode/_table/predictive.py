@@ -56,14 +56,14 @@ class Predictive:
 
     def mean(self) -> NDArray[Any]:
         """For a circular column, the mean direction."""
-        return self._codec.cells(self._column, self._ordered("mean").mean())
+        return self._codec.answers(self._column, self._ordered("mean").mean())
 
     def ppf(self, q: ArrayLike) -> NDArray[Any]:
         """Quantiles, which are values that the column can hold."""
         shares = np.asarray(checks.real_array(q, "q"), np.float64)
         if not ((shares >= 0) & (shares <= 1)).all():
             raise ValueError(f"q must be from 0 to 1, not {q!r}")
-        return self._codec.cells(self._column, self._each(self._ordered("quantiles").ppf, shares, "q"))
+        return self._codec.answers(self._column, self._each(self._ordered("quantiles").ppf, shares, "q"))
 
     def interval(self, confidence: float) -> tuple[NDArray[Any], NDArray[Any]]:
         """With equal tails. For a column of few values, it holds more than `confidence`."""
@@ -87,7 +87,7 @@ class Predictive:
         """Draws, of shape (size, rows)."""
         checks.result_fits(size := checks.integer("size", size, 0), len(self))
         uniforms = checks.generator(random_state).random((size, len(self)))
-        return self._codec.cells(self._column, self._each(self._own.draw, uniforms, "size"))
+        return self._codec.answers(self._column, self._each(self._own.draw, uniforms, "size"))
 
     def _listed(self) -> slice:
         if self._own.margin.has_number:
@@ -97,7 +97,7 @@ class Predictive:
     @property
     def levels(self) -> NDArray[Any]:
         """Those of a category, or the values of a column that has only a few."""
-        return self._codec.cells(self._column, self._own.margin.listed.values[self._listed()])
+        return self._codec.answers(self._column, self._own.margin.listed.values[self._listed()])
 
     @property
     def probabilities(self) -> Doubles:

@@ -7,8 +7,9 @@ import numpy as np
 
 from fastbode_kernels.layout import Doubles
 
+from .._columns.codec import Codec
 from .._columns.mixed import Mixed
-from .._columns.recording import Recording
+from .._columns.recording import ON_STEP, Recording
 from .._columns.sample import Sample
 from .._columns.schema import Column, Schema
 from .._columns.scores import fit_scores
@@ -72,8 +73,13 @@ def _without_scores(
         masses = masses[np.unique(np.rint((masses - recording.origin) / recording.step), return_index=True)[1]]
     states, zeros = np.arange(len(masses)) + recording.has_number, np.zeros(len(masses))
     least = max(column.low, 0) if lowest >= 0 and column.low < 0 else -math.inf
+    heaps = _NO_HEAPS
+    if recording.step:
+        steps = (np.setdiff1d(masses, recording.strays) - recording.origin) / recording.step
+        taken = np.unique(np.rint(steps[np.abs(steps - np.rint(steps)) < ON_STEP]))
+        heaps = np.array([taken, 0 * taken])
     fields = column, recording.origin, False
-    margin = Margin(*fields, Listed(masses, states, zeros, zeros), 1.0, gap_share, None, _NO_HEAPS, -math.inf, least)
+    margin = Margin(*fields, Listed(masses, states, zeros, zeros), 1.0, gap_share, None, heaps, -math.inf, least)
     counts = zeros
     if len(masses):
         index, is_listed = margin.nearest_listed(x)
@@ -85,7 +91,8 @@ def _without_scores(
         spares = spares + _PSEUDO_COUNT / counts * (is_open & (counts > 0.5) & (counts < _THIN))
     listed = Listed(masses, states, counts / (n_rows or 1), spares / (n_rows or 1))
     number_share = recording.has_number * max(1 - gap_share - listed.shares.sum(), UNHEARD_OF)
-    return Margin(*fields, listed, number_share, gap_share, None, _NO_HEAPS, -math.inf, least)
+    heaps = heaps if recording.has_number else _NO_HEAPS
+    return dataclasses.replace(margin, listed=listed, number_share=number_share, heaps=heaps)
 
 
 def _with_number(
@@ -94,9 +101,7 @@ def _with_number(
     """The arguments are the column's numbers. Those of `training` have these weights, and the others equal ones."""
     column, sample = margin.column, Sample(training, weights, np.arange(len(training)))
     if column.step:
-        masses = margin.listed.values
-        taken = margin.cell_of(masses[np.abs((masses - margin.origin) / column.step - margin.cell_of(masses)) < 0.05])
-        cells = margin.cell_of(training)
+        taken, cells = margin.heaps[0], margin.cell_of(training)
         heaps = _NO_HEAPS if column.is_circular else _find_heaps(cells, weights, taken)
         zero = np.ceil(-margin.origin / column.step - 1e-6)
         margin = dataclasses.replace(margin, heaps=heaps)
@@ -120,19 +125,19 @@ def spread(margin: Margin, x: Doubles, rng: "np.random.Generator") -> Doubles:
     return low + (high - low) * rng.random(len(x))
 
 
-def fit_margins(mixed: Mixed, schema: Schema, kinds: tuple[str, ...], rng: "np.random.Generator") -> tuple[Margin, ...]:
+def fit_margins(mixed: Mixed, schema: Schema, codec: Codec, rng: "np.random.Generator") -> tuple[Margin, ...]:
     margins, census = [], mixed.census
     every = mixed.training.followed_by(mixed.held_out) if mixed.stream else mixed.everything or mixed.training
     held_out = mixed.held_out.evened(rng)
     n_rows = mixed.n_rows * every.weights.sum() / mixed.training.weights.sum()
     for index, (column, recording) in enumerate(zip(schema.columns, mixed.recordings, strict=True)):
         column, gap_share = column.but(step=recording.step), float(census.gaps[index])
-        if kinds[index] == "category":
+        if codec.kinds[index] == "category":
             listed = _levels(census.levels[index], n_rows)
             margins.append(Margin(column, 0.0, True, listed, 0.0, gap_share, None, _NO_HEAPS, -math.inf, -math.inf))
             continue
         x, weights = every.rows[:, index], every.weights
-        least = census.lowest[index] if kinds[index] != "time" else -math.inf
+        least = census.lowest[index] if codec.has_true_zero(index) else -math.inf
         margin = _without_scores(column, recording, x[x == x], weights[x == x], gap_share, least)
         if margin.has_number:
             training, checks = mixed.training.rows[:, index], held_out[:, index]

@@ -77,7 +77,7 @@ def _propose(
         guide, own = model.guide, np.s_[:, :n_guided]
         drawn, known = _guided(model, question, rows[own], keys[own])
         wanted[:, :n_guided, guide.columns] = 0
-    rows = model.walk(device, rows.reshape(-1, dim), wanted.reshape(-1, dim), keys.ravel(), chosen.ravel())
+    rows = model.walk(device, rows.reshape(-1, dim), wanted.reshape(-1, dim), keys.ravel(), chosen.ravel(), False)
     logs = model.logs(device, rows)
     weights = model.average([cells.sum(axis=0) for cells, _ in logs])
     parts = [np.where(is_unknown, cells - present * has_value, 0) for cells, present in logs]
@@ -98,6 +98,8 @@ def _propose(
             ahead + np.log(share) + np.delete(part, guide.columns, axis=0).sum(axis=0)
             for share, part in zip(shares, parts, strict=True)
         ]
+    for margin, values, is_drawn in zip(model.margins, rows.T, is_unknown, strict=True):
+        values[is_drawn] = margin.reflected(values[is_drawn])  # only now, so that the weights are exact
     return rows.reshape(n_rows, count, dim), (weights - log_sum(np.array(proposals))).reshape(n_rows, count)
 
 

@@ -154,3 +154,14 @@ def test_a_word_takes_its_commonest_spelling(column, capsys):
 def test_a_table_of_text_alone_is_found_under_its_title(tmp_path):
     (tmp_path / "t").write_text("Staff list\n\ncity;role\nNew York;cook\nOslo;\n;head cook\n")
     assert learnt(tmp_path / "t") == {"city": ["New York", "Oslo", None], "role": ["cook", None, "head cook"]}
+
+
+@pytest.mark.parametrize("first", [9_100_000_000_000_001, -(2**60) - 1, 2**63 + 1])
+def test_long_integers_keep_their_last_digits(column, tmp_path, first):
+    numbers = [first, first + 2]
+    assert column(*numbers) == list(map(str, numbers))
+    assert column(*numbers, kind="integer") == numbers
+    pq.write_table(
+        pa.table({"a": pa.array([*numbers, None], "uint64" if first > 0 else "int64")}), tmp_path / "t.parquet"
+    )
+    assert learnt(tmp_path / "t.parquet")["a"][:2] == numbers

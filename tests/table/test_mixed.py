@@ -135,6 +135,54 @@ def test_rare_levels_keep_their_share_and_unseen_ones_are_never_drawn():
         assert set(model.sample(50, given={"name": "new"}, random_state=0).x) == {0, 1, 2}
 
 
+def test_a_whole_float_names_a_level_of_text():
+    model = fit({"code": np.array(["1", "2", "3"] * 50, object)}, effort=0.1)
+    assert_allclose(np.exp(model.logpdf({"code": [2.0, 3.0, 2.5]})), [1 / 3, 1 / 3, 0], atol=0.05)
+
+
+def test_a_code_far_from_the_other_values_is_a_point_mass():
+    rng = np.random.default_rng(0)
+    ages = np.where(rng.random(2000) < 0.06, rng.choice([-99, 998, 999], 2000), rng.integers(18, 80, 2000))
+    draws = fit(ages[:, None]).sample(20_000, random_state=0)
+    is_code = np.isin(draws, [-99, 998, 999])
+    assert is_code.mean() == pytest.approx(0.06, abs=0.015)
+    assert (np.abs(draws[~is_code] - 50) < 70).all()
+
+
+def test_a_mean_in_the_gaps_leaves_the_nearest_cell_its_rows():
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random(2000) < 0.2, 28.03, rng.normal(28, 5, 2000).round())
+    draws = fit(x[:, None]).sample(20_000, random_state=0)
+    assert_allclose([(draws == 28).mean(), (draws == 28.03).mean()], [0.064, 0.2], atol=0.025)
+
+
+@pytest.mark.parametrize(("values", "origin"), [(lambda x: x, 0), (lambda x: x.round() + 0.25, 0.25)])
+def test_a_given_step_starts_from_zero_unless_the_values_lie_on_another(values, origin):
+    x = values(np.random.default_rng(0).normal(0, 5, (300, 1)))
+    assert (fit(x, resolution={0: 1}, effort=0.1).sample(100, random_state=0) % 1 == origin).all()
+
+
+def test_two_values_among_gaps_give_a_wide_column():
+    table = pd.DataFrame({"x": [60.96, 31.58, *[np.nan] * 498], "z": np.random.default_rng(0).normal(size=500)})
+    low, high = fit(table, effort=0.25).predict(table[2:3], "x").interval(0.95)
+    assert low < 31.58 and 60.96 < high < 200
+
+
+def test_durations_are_not_drawn_negative():
+    waits = pd.DataFrame({"wait": pd.to_timedelta(np.random.default_rng(0).exponential(100, 1000).round(), "s")})
+    assert fit(waits, effort=0.25).sample(20_000, random_state=0).wait.min() == pd.Timedelta(0)
+
+
+def test_the_levels_of_a_joins_key_keep_their_shares():
+    rng = np.random.default_rng(0)
+    shops, areas = rng.integers(40, size=2000), rng.lognormal(6, 0.5, 40)
+    table = pd.DataFrame({"shop": shops.astype(str), "area": areas[shops], "sales": rng.poisson(areas[shops] / 10)})
+    shares = fit(table, effort=0.25).sample(40_000, random_state=0).shop.value_counts(normalize=True)
+    assert (shares / table.shop.value_counts(normalize=True)).min(skipna=False) > 0.6
+    with pytest.warns(UserWarning, match="column 'shop': some levels occur only in the held-out rows"):
+        fit(table, groups=shops, effort=0.05)
+
+
 def test_rules_among_discrete_columns_are_learnt():
     rng = np.random.default_rng(0)
     a, b, town = rng.poisson(20, 4000), rng.poisson(30, 4000), rng.integers(200, size=4000)

@@ -64,6 +64,38 @@ def test_predict_a_category_a_point_mass_and_a_time(shop, rows):
     assert 0.85 < ((low <= rows.joined) & (rows.joined <= high)).mean() < 0.95
 
 
+@pytest.mark.parametrize("end", [0, 60])
+def test_a_point_mass_on_a_bound_counts_once(end):
+    z, noise = np.random.default_rng(0).normal(size=(2, 1500))
+    table = pd.DataFrame({"z": z, "x": np.clip((30 + 30 * z + 7 * noise).round(), 0, 60)})
+    model = fastbode.fit(table, bounds={"x": (0, 60)}, effort=0.25, random_state=0)
+    assert end in model._model.margins[1].listed.values
+    row, grid = pd.DataFrame({"z": [(end - 30) / 30], "x": np.nan}), np.arange(61)
+    logs = along(model, row, x=grid)
+    assert_allclose(model.predict(row, "x").cdf(grid[:, None])[:, 0], special.softmax(logs).cumsum(), atol=0.005)
+    assert_allclose(model.logpdf(row, missing="marginalise"), special.logsumexp(logs), atol=0.005)
+
+
+def test_conditional_draws_of_an_amount_are_positive():
+    x, noise, w = np.random.default_rng(0).normal(size=(3, 1000))
+    table = pd.DataFrame({"x": 10 * np.abs(x), "y": 10 * np.abs(x) + 3 * noise, "w": w})
+    model, row = fastbode.fit(table, effort=0.25, random_state=0), {"y": -3.0, "w": 0.0}
+    assert model.predict(row, "x").cdf(0) > 0.005  # the density does leave mass below zero
+    assert model.sample(2000, given={"y": -3.0}, random_state=0).x.min() > 0
+    assert model.predict(row, "x").rvs(2000, random_state=0).min() > 0
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_predicted_times_keep_their_zone(unit):
+    z, noise = np.random.default_rng(0).normal(size=(2, 600))
+    times = pd.Series(pd.Timestamp("2020", tz="Asia/Tokyo") + pd.to_timedelta((100 * z).round(), "min"))
+    table = pd.DataFrame({"at": times.dt.as_unit(unit), "z": z + noise / 2})
+    found = fastbode.fit(table, effort=0.25, random_state=0).predict(table[:200], "at")
+    assert 0.8 < table["at"][:200].between(*found.interval(0.9)).mean() < 0.97
+    assert str(pd.Series(found.mean()).dt.tz) == "Asia/Tokyo"
+    assert_allclose(found.cdf(pd.Series(found.ppf(0.5))), 0.525, atol=0.025)  # the median's own cell counts
+
+
 def test_absent_columns_are_summed_out(shop, rows):
     grids = {name: GRIDS[name] for name in ("age", "is_new", "children")}
     logs = np.array([along(shop, rows[i : i + 1], **grids) for i in range(6)])
