@@ -1,6 +1,7 @@
 """Score, draw and impute lazily, a partition at a time."""
 
 import dataclasses
+import zlib
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -80,6 +81,21 @@ def _drawing_pandas(density: TableDensity) -> TableDensity:
     return TableDensity(saved._replace(codec=dataclasses.replace(saved.codec, library="pandas")), density._placement[0])
 
 
+def _filled_meta(density: TableDensity, meta: Any) -> Any:
+    """A partition gains the levels that it is filled with, so a categorical that lacks some is no longer known."""
+    clear, codec = module("dask.dataframe.utils").clear_known_categories, parts_of(density).codec
+    if meta.ndim == 1 or not codec.names:
+        return clear(meta, index=False)
+    dtypes = {key: dtype for key, dtype in meta.dtypes.items() if dtype == "category" and key in codec.names}
+    lacking = [
+        key
+        for key, dtype in dtypes.items()
+        if codec.kinds[column := codec.index(key)] != "category"
+        or {*map(str, codec.levels(column))} - {*map(str, dtype.categories)}
+    ]
+    return clear(meta, lacking, index=False)
+
+
 def impute(density: TableDensity, collection: Any, draw: bool, seed: int | None) -> Any:
     shared = shipped(density), draw, seed
     if not isinstance(density, TableDensity):
@@ -87,11 +103,10 @@ def impute(density: TableDensity, collection: Any, draw: bool, seed: int | None)
     rows = collection if is_frame(collection) else _rows_of(collection, density)
     parts_of(density).codec.encode(_no_rows(rows), partial=True)  # refuses a wrong width
     if is_frame(rows):
-        # A partition may gain a level that it did not have.
-        meta = module("dask.dataframe.utils").clear_known_categories(rows._meta, index=False)
-        return rows.map_partitions(_on_frame, _impute, *shared, meta=meta, enforce_metadata=False)
+        meta = _filled_meta(density, rows._meta)
+        return rows.map_partitions(_on_frame, _impute_frame, *shared, meta=meta, enforce_metadata=False)
     filled = _per_chunk(_on_chunk, "ij", rows, _numbers(rows.numblocks[0]), shared=(_impute, *shared), dtype=rows.dtype)
-    return filled.reshape(-1) if collection.ndim == 1 else filled
+    return filled[:, 0] if collection.ndim == 1 else filled
 
 
 # What the workers run. For arrays, `number` and `length` arrive as chunks that hold one value.
@@ -117,6 +132,15 @@ def _score_frame(frame: Any, number: int, density: Model) -> Any:
 def _impute(block: Any, number: int, density: TableDensity, draw: bool, seed: int | None) -> Any:
     rng = None if seed is None else np.random.default_rng([seed, number])
     return density.impute(block, draw=draw, random_state=rng) if len(block) else block
+
+
+def _impute_frame(frame: Any, number: int, density: TableDensity, draw: bool, seed: int | None) -> Any:
+    """Dask numbers a selection of partitions from 0 again, so the rows and their index go into the seed too."""
+    if seed is not None:
+        labels = module("pandas.util").hash_pandas_object(frame.index).to_numpy()
+        cells = parts_of(density).codec.encode(frame, partial=True)[0]
+        seed = (seed << 32) + zlib.crc32(labels.tobytes() + cells.tobytes())
+    return _impute(frame, number, density, draw, seed)
 
 
 def _draw(number: int, length: int, density: Model, seed: int) -> Any:

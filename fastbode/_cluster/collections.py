@@ -63,9 +63,11 @@ def take(block: Any, picks: Any) -> Any:
 
 
 def join(blocks: Sequence[Any]) -> Any:
-    """A categorical column gets the levels of them all."""
+    """A categorical column gets the levels of them all, and keeps an order that they all share."""
     if hasattr(blocks[0], "iloc"):
-        return module("dask.dataframe.dispatch").concat(list(blocks), ignore_index=True, ignore_order=True)
+        whole = module("dask.dataframe.dispatch").concat(list(blocks), ignore_index=True, ignore_order=True)
+        ordered = {key: dtype for key, dtype in blocks[0].dtypes.items() if getattr(dtype, "ordered", False)}
+        return whole.astype({key: own for key, own in ordered.items() if all(b[key].dtype == own for b in blocks)})
     return (np.ma.concatenate if any(map(np.ma.isMaskedArray, blocks)) else np.concatenate)(blocks)
 
 

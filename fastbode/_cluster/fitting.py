@@ -15,12 +15,21 @@ from .._joint.booster import Booster, fit_table
 from .._joint.plan import check_options
 from .._table import api, settings
 from .._table.density import TableDensity
-from .collections import columns_of, is_frame, matching, whole_rows
+from .collections import columns_of, is_frame, matching, module, whole_rows
 from .columns import learn_codec
 from .partitions import Counts, Partitions, Reader, weights_of
 from .tasks import Partition, Tasks
 
 _Weighed = tuple[mixed.Census, float]
+_WEIGHTS = "__fastbode_weights__"
+
+
+def _weighted(block: Any, weights: Any) -> Any:
+    if len(weights) != len(block):
+        raise ValueError(
+            f"a partition of sample_weight has {len(weights)} values, but the collection's has {len(block)} rows"
+        )
+    return block.assign(**{_WEIGHTS: weights.array})
 
 
 def open_collection(collection: Any, weights: Any) -> tuple[Tasks, Any]:
@@ -30,6 +39,13 @@ def open_collection(collection: Any, weights: Any) -> tuple[Tasks, Any]:
     if is_frame(rows) and isinstance(weights, str):
         checks.choice("sample_weight, as a column's name,", weights, list(rows.columns))
         return Tasks(rows, weights), meta.drop(columns=weights)
+    if (
+        is_frame(rows)
+        and isinstance(weights, module("dask.dataframe").Series)
+        and weights.npartitions == rows.npartitions
+    ):
+        # As one frame, since Dask would merge the small files of two in different ways.
+        return Tasks(rows.map_partitions(_weighted, weights, meta=_weighted(meta, weights._meta)), _WEIGHTS), meta
     return Tasks(rows, None if weights is None else matching(weights, rows)), meta
 
 
@@ -47,7 +63,7 @@ def fit_joint(estimator: Booster, tasks: Tasks, meta: Any) -> None:
         return Counts.of(part)
 
     counts, read = tasks.reduce("check", check, Counts.merged), Reader(functools.partial(_real, schema), schema)
-    fit_table(estimator, Partitions(tasks, counts, read, estimator.device == "cpu"), schema)
+    fit_table(estimator, Partitions(tasks, counts, read, estimator.device == "cpu").local_if_small(), schema)
 
 
 def _merged(parts: Sequence[_Weighed | None]) -> _Weighed | None:
@@ -79,7 +95,7 @@ def fit_links(given: Any, tasks: Tasks, meta: Any) -> TableDensity:
         return mixed.take_census(own, weights, codec.n_levels), total
 
     census = tasks.reduce("check", check, _merged)[0]
-    table = Partitions(tasks, counts, Reader(encode, schema), given.device == "cpu")
+    table = Partitions(tasks, counts, Reader(encode, schema, allows_gaps=True), given.device == "cpu").local_if_small()
     data = mixed.prepare_table(
         table, census, rows, None, schema, kinds=codec.kinds, n_levels=codec.n_levels, widths=widths, rng=rng
     )

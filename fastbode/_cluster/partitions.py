@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from fastbode_kernels.layout import Doubles, Integers
 from fastbode_kernels.seam import Item, Result
 
-from .._columns import tables
+from .._columns import data, tables
 from .._columns.sample import Sample
 from .._columns.schema import Schema
-from .._columns.tables import Clean, Rows
+from .._columns.tables import ArrayTable, Clean, Rows
 from .._columns.validation import check_rows, check_weights
 from .._columns.workers import Convert, Pool
 from .._core import checks
@@ -90,6 +90,7 @@ class Reader(NamedTuple):
 
     encode: Callable[[Any], NDArray[Any]]
     schema: Schema
+    allows_gaps: bool = False
     fills: Doubles | None = None
 
     def __call__(self, block: Any, picks: Integers) -> Doubles:
@@ -98,7 +99,7 @@ class Reader(NamedTuple):
         is_run = picks[-1] - picks[0] == len(picks) - 1
         try:
             rows = np.asarray(self.encode(take(block, slice(picks[0], picks[-1] + 1) if is_run else picks)), np.float64)
-            check_rows(rows, self.schema, allows_gaps=self.fills is not None)
+            check_rows(rows, self.schema, allows_gaps=self.allows_gaps)
             if self.fills is not None:
                 self.schema.check_finite(rows := np.where(np.isnan(rows), self.fills, rows))
         except (TypeError, ValueError) as error:
@@ -143,6 +144,18 @@ class Partitions(StaysHere):
 
     def batches(self, most: int, rng: "np.random.Generator") -> list[Callable[[], Rows]]:
         return [partial(self.sample, 2 * most, rng)] * min(-(-self.shape[0] // (2 * most)), _MOST_FETCHES)
+
+    def local_if_small(self) -> "Partitions | ArrayTable":
+        """In memory it keeps its weights' own scale, by which a table of frequencies is known."""
+        if self.shape[0] > data.most_rows(self.shape[1]):
+            return self
+        picker, read = Picker(self.counts, None, np.random.default_rng(0)), self.read
+
+        def fetch(part: Partition) -> tuple[Doubles, Doubles | None]:
+            picks, weights = picker(part)[0], weights_of(part)
+            return read(part.block, picks), None if weights is None else weights[picks]
+
+        return ArrayTable(*_joined(self.tasks.each("sample", fetch)))
 
     def filled(self, fills: Doubles) -> "Partitions":
         return dataclasses.replace(self, read=self.read._replace(fills=fills))

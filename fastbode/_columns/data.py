@@ -164,20 +164,15 @@ def find_originals(
     codes: Codes,
     among: Sequence[int] | None = None,
     may_be_copied: bool = True,
-    categories: Sequence[int] = (),
+    is_honest: Callable[[Codes, Repeat], bool] = lambda *_: False,
 ) -> Originals:
-    """Repeats of some columns are sought only `among` these, and do not count if one of `categories` is their key."""
+    """Repeats of some columns are sought only `among` these, and without groups, honest ones do not count."""
     is_whole = table.shape[0] <= most_rows(table.shape[1]) or len(rows.places) < most_rows(table.shape[1]) / 2
     copies, is_chain, labellings = repeats.find_copies(codes) if may_be_copied else None, False, []
     if copies:
         is_chain, rows = _is_chain(rows, copies), _merged(rows, copies)
         codes = Codes(rows.values)
-    keys = categories if rows.groups is None else ()  # with groups, the user says what a fresh row is
-    shared = [
-        repeat
-        for repeat in repeats.find_shared(codes, among)
-        if not any(repeats.is_key(codes.ties[column], repeat) for column in keys)
-    ]
+    shared = [own for own in repeats.find_shared(codes, among) if rows.groups is not None or not is_honest(codes, own)]
     if rows.groups is not None:
         labellings.append(np.unique(rows.groups, return_inverse=True)[1])
     elif is_chain or _is_numbered_chain(rows, shared):

@@ -41,7 +41,7 @@ def infer(cells: Cells, keeps_floats: bool = False) -> str:
         return "category"
     if dtype.is_time:
         return "time"
-    if dtype.type == "decimal" or (values.dtype.kind == "f" and not _are_whole(values)):
+    if dtype.type == "decimal" or (values.dtype.kind == "f" and not are_whole(values)):
         return "real"
     return "ignore" if _is_identifier(cells) else "integer"
 
@@ -57,7 +57,7 @@ def _blocks(values: NDArray[Any], codes: NDArray[Any] | None = None) -> Iterator
             yield block
 
 
-def _are_whole(values: NDArray[Any]) -> bool:
+def are_whole(values: NDArray[Any]) -> bool:
     """Past the width of its mantissa every float is whole, which says nothing."""
     most, is_whole = 2.0 ** (min(np.finfo(values.dtype).nmant, 52) + 1), False
     for block in _blocks(values):

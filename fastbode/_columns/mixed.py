@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from fastbode_kernels.layout import Doubles
 
 from .._core import checks
 from . import data
-from .recording import Recording, find_step, with_point_masses
-from .repeats import Codes
+from .recording import Recording, are_common, find_step, with_point_masses
+from .repeats import Codes, Repeat, first_rows
 from .rounding import dequantise
 from .sample import Sample
 from .schema import Schema
@@ -128,6 +129,24 @@ def _check_real_columns(rows: Doubles, schema: Schema, recordings: Sequence[Reco
         del columns[culprits[-1]]
 
 
+def _is_honest(categories: Sequence[int], codes: Codes, repeat: Repeat) -> bool:
+    """Whether fresh rows will share these values too, so that holding their parents out would only lose them.
+
+    That is so if most rows have values that are common enough for point masses, as ratios of small counts do, or have a
+    level that names their parent, as a shop's name does its floor area.
+    """
+
+    def are_most(ties: Ties, is_chosen: NDArray[np.bool_]) -> bool:
+        return bool(ties.counts[is_chosen].sum() > len(ties.codes) / 2)
+
+    def is_key(levels: Ties) -> bool:
+        is_other = repeat.labels != repeat.labels[first_rows(levels.codes)][levels.codes]
+        return are_most(levels, (np.bincount(levels.codes, is_other) == 0) & (levels.counts >= 3))
+
+    shared, keys = ([codes.ties[column] for column in columns] for columns in (repeat.columns, categories))
+    return all(are_most(ties, are_common(ties.counts)) for ties in shared) or any(map(is_key, keys))
+
+
 def _warn_of_lost_levels(training: Sample, held_out: Sample, schema: Schema, categories: Sequence[int]) -> None:
     lost = []
     for column in categories:
@@ -205,7 +224,7 @@ def prepare_table(
     # A tie among cells or levels is honest, since its probability is bounded and fresh rows will have it too.
     categories = [column for column, kind in enumerate(kinds) if kind == "category"]
     has_numbers = any(found.has_number for found in recordings)
-    originals = data.find_originals(table, sampled, codes, real, has_numbers, categories)
+    originals = data.find_originals(table, sampled, codes, real, has_numbers, partial(_is_honest, categories))
     recordings = [
         with_point_masses(found, _recorded(*pair, fill), column, width != 0)
         for found, pair, fill, column, width in zip(

@@ -3,11 +3,13 @@
 The table model scores a cell's probability, so a step counts only if it holds every value but the point masses.
 """
 
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastbode_kernels.layout import Doubles
+from fastbode_kernels.layout import Doubles, Integers
 
 from .gulfs import FEW_STEPS, range_within_gulfs
 from .rounding import TIED, detect_width, lattice_width, point_masses, share_off_lattice
@@ -18,8 +20,10 @@ FEW_VALUES = 12  # up to this many, each value is a state of its own, as a level
 MOST_POINT_MASSES = 128
 ON_STEP = 0.05  # of a step: as far as printing may move a value from the middle of its cell
 _PLAIN_DIGITS, _MOST_DIGITS = 4, 9  # more decimals than the first are only printing, unless values tie
+MOST_DECIMALS = 12  # that a step is written to
 _FINEST = 1e-10  # of the range. Float64 cannot tell a finer cell's ends apart.
 _MOST_STRAYS = 3  # values off the step, such as a mean that was put in the gaps
+_MOST_PARTS = 60  # of a unit, in a step that is a fraction
 _MOST_CODES = 4  # at either end of a column, such as 998 and 999 for ages that were refused or unknown
 _NONE = np.empty(0)
 
@@ -31,6 +35,15 @@ class Recording(NamedTuple):
     has_number: bool = True  # besides the point masses
     blur: float = 0.0  # a real column's ties are spread over this width in training, and so get no spike
     strays: Doubles = _NONE  # the masses that are off the step
+    printing: float = 0.0  # a decimal step to which the values on an uneven one were rounded, as 0.01 for 3.33
+
+    @property
+    def decimals(self) -> int:
+        """Those of a value on the step, or 0 if they do not end."""
+        ends = (self.printing,) if self.printing else (self.step, self.origin)
+        return next(
+            (digits for digits in range(MOST_DECIMALS + 1) if all(round(end, digits) == end for end in ends)), 0
+        )
 
 
 def _decimal_step(values: Doubles, most_digits: int, is_coarsest: bool) -> tuple[float, float, Doubles]:
@@ -52,12 +65,28 @@ def _decimal_step(values: Doubles, most_digits: int, is_coarsest: bool) -> tuple
     return 0.0, 0.0, _NONE
 
 
+def _printing(values: Doubles, exact: float) -> float:
+    """The decimal step that values were rounded to, though they may have passed through float32 since."""
+    noise = min(1e-6 * np.abs(values).max(), 1e-5)
+    return next((10.0**-digits for digits in (1, 2, 3) if np.abs(values - values.round(digits)).max() <= noise), exact)
+
+
+def _uneven_step(values: Doubles, rough: float, printing: float) -> tuple[float, float]:
+    """The step and a value on it: a simple fraction if that explains the values, as months in years do."""
+    step = float(Fraction(rough).limit_denominator(_MOST_PARTS)) or rough
+    if np.abs(values - step * np.rint(values / step)).max() <= 0.51 * printing + 1e-3 * step:
+        return step, 0.0
+    step = float(np.ptp(values) / np.rint(np.ptp(values) / rough))
+    step, origin = np.polyfit(np.rint((values - values[0]) / step), values - values[0], 1)
+    return float(step), float(values[0] + origin)
+
+
 def find_step(ties: Ties, column: Column, width: float | None, kind: str) -> Recording:
     """`width` is the user's: None to find it, and 0 for a real column."""
     values, counts = ties.values, ties.counts
     is_tied = counts.sum() - len(values) >= TIED * counts.sum()
     is_few = len(values) <= 1 or (width != 0 and len(values) <= min(FEW_VALUES, counts.sum() / 2))
-    step, origin, strays = 0.0, 0.0, _NONE
+    step, origin, strays, printing = 0.0, 0.0, _NONE, 0.0
     if width and len(values):
         step, origin = width, float(values[counts.argmax()] - width * np.rint(values[counts.argmax()] / width))
         is_on = np.abs((values - origin) / width - np.rint((values - origin) / width)) < ON_STEP
@@ -68,14 +97,20 @@ def find_step(ties: Ties, column: Column, width: float | None, kind: str) -> Rec
         step, origin, strays = _decimal_step(values, digits, len(values) > FEW_VALUES)
         uneven = lattice_width(values, counts) if is_tied and not is_few and kind == "real" else 0.0
         if uneven > 3 * step and share_off_lattice(ties, uneven) == 0:
-            step, origin = float(np.ptp(values) / np.rint(np.ptp(values) / uneven)), float(values[0])
-            strays = _NONE
+            printing = _printing(values, step * (not len(strays) and not origin))
+            (step, origin), strays = _uneven_step(values, uneven, printing), _NONE
     if is_few:
         return Recording(step, origin, values, has_number=False)
     if step and column.is_circular:
         n_cells = (column.high - column.low) / step
         step, strays = step * (abs(n_cells - round(n_cells)) < 1e-6 * n_cells and not len(strays)), _NONE
-    return Recording(step, origin, strays, strays=strays) if step > _FINEST * np.ptp(values) else Recording()
+    if step <= _FINEST * np.ptp(values):
+        return Recording()
+    return Recording(step, origin, strays, strays=strays, printing=printing)
+
+
+def are_common(counts: Integers) -> NDArray[np.bool_]:
+    return np.asarray(counts >= max(10, counts.sum() / 100))
 
 
 def with_point_masses(recording: Recording, ties: Ties, column: Column, is_allowed: bool) -> Recording:
@@ -83,7 +118,7 @@ def with_point_masses(recording: Recording, ties: Ties, column: Column, is_allow
     values, counts = ties.values, ties.counts
     if not recording.has_number or (recording.step and column.is_circular):
         return recording
-    is_common = counts >= max(10, counts.sum() / 100)
+    is_common = are_common(counts)
     if recording.step:
         low, high = range_within_gulfs(values, _MOST_CODES, FEW_STEPS * recording.step)
         codes = values[is_common & ((values < low) | (values > high))]

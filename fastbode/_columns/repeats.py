@@ -214,16 +214,6 @@ def find_copies(codes: Codes) -> Repeat | None:
     return exact if codes.are_copied(columns) else None
 
 
-def is_key(levels: Ties, repeat: Repeat) -> bool:
-    """Whether most rows have a common level that names their original, as a shop's name does its floor area.
-
-    Fresh rows of that level tie too, and holding the original out would take the level from the model.
-    """
-    is_other = repeat.labels != repeat.labels[first_rows(levels.codes)][levels.codes]
-    is_named = (np.bincount(levels.codes, is_other) == 0) & (levels.counts >= 3)
-    return bool(levels.counts[is_named].sum() > len(levels.codes) / 2)
-
-
 def find_shared(codes: Codes, among: Sequence[int] | None = None) -> list[Repeat]:
     """Repeats of some columns, as a join or a chain that moves a few columns at a time leaves them."""
     rows, found = codes.rows, list[list[int]]()

@@ -108,6 +108,8 @@ def patch(column: Any, at: NDArray[np.bool_], new: Cells, where: str) -> Any:
     old, library = read(column, where), library_of(column)
     if new.dtype.zone and old.dtype.is_time and not old.dtype.zone:
         new = new._replace(values=on_wall(new.values, new.dtype.zone), dtype=new.dtype._replace(zone=""))
+    if old.dtype.is_text and new.dtype.type == "bool" and len(old.distinct().values):  # as the model reads them
+        new = new._replace(values=new.values.astype(str).astype(object), dtype=Dtype("string"))
     if library == "pandas" and column.dtype == "category":
         patched = column.array.copy()
         known = {str(level): level for level in patched.categories}

@@ -70,12 +70,7 @@ class Distributions(NamedTuple):
     def _number_below(self, y: Doubles) -> Doubles:
         if not self.margin.has_number:
             return np.zeros(y.shape)
-        step, origin = self.margin.column.step, self.margin.origin
-        y = (
-            origin + step * np.floor((np.clip(y, -1e100, 1e100) - origin) / step + 1e-3)
-            if step
-            else np.clip(y, -1e100, 1e100)
-        )
+        step, y = self.margin.column.step, self.margin.last_up_to(np.clip(y, -1e100, 1e100))
         masses = interpolate(score_ends(self.margin, y)[1], self.edges, self.totals)
         return np.where(y < max(self.margin.limits[0] - step / 2, self.margin.least), 0, masses)
 

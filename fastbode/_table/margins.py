@@ -59,7 +59,8 @@ class Margin:
     scores: Scores | None  # of the number or, if it has a step, of its stretched position
     heaps: Doubles  # [2, heap]: cells, counted in steps from the origin, and how wide each is stretched
     floor: float  # the lowest cell, which takes all the mass below it; or -inf
-    least: float  # no draw is lower
+    least: float  # no drawn number is lower
+    decimals: int = 0  # to which a cell's middle is written, or 0 to leave it as it is
 
     @property
     def has_number(self) -> bool:
@@ -104,7 +105,7 @@ class Margin:
     def tolerances(self) -> Doubles:
         """A value this near to a listed one is that one."""
         values, step = self.listed.values, self.column.step
-        is_on_step = np.abs(self._snapped(values) - values) < ON_STEP * step
+        is_on_step = np.abs(self.snapped(values) - values) < ON_STEP * step
         if self.has_cells:  # a stray value, such as a mean that was put in the gaps, leaves its cell to the number
             is_on_step &= np.isin(self.cell_of(values), self.heaps[0, self.heaps[1] == 0])
         noise = np.minimum(2e-7 * np.abs(values), np.diff(values).min(initial=np.inf) / 4)
@@ -115,15 +116,17 @@ class Margin:
         """[heap + 1]: how far the heaps before each have moved it."""
         return np.r_[0, np.cumsum(self.heaps[1] - 1)]
 
-    @lazy
-    def decimals(self) -> int | None:
-        ends = self.column.step, self.origin
-        return next((digits for digits in range(13) if all(round(end, digits) == end for end in ends)), None)
-
     def cell_of(self, x: Doubles) -> Doubles:
         return np.rint((x - self.origin) / self.column.step)
 
-    def _snapped(self, x: Doubles) -> Doubles:
+    def last_up_to(self, x: Doubles) -> Doubles:
+        """The greatest number that can be recorded and is no more than `x`."""
+        nearest, step = self.snapped(x), self.column.step
+        # A step that was fitted to printed values can miss one's last digit.
+        slack = 10.0**-self.decimals if self.decimals and round(step, self.decimals) != step else 0.0
+        return nearest - step * (nearest > x + slack + 1e-3 * step)
+
+    def snapped(self, x: Doubles) -> Doubles:
         if not self.column.step:
             return x
         x = self.origin + self.column.step * self.cell_of(x)
@@ -137,7 +140,7 @@ class Margin:
             return low, high
         first, last = np.ceil((low - self.origin) / step - 1e-6), np.floor((high - self.origin) / step + 1e-6)
         last = first + round((high - low) / step) - 1 if self.column.is_circular else last
-        ends = np.clip(self._snapped(self.origin + step * np.array([max(first, self.floor), last])), low, high)
+        ends = np.clip(self.snapped(self.origin + step * np.array([max(first, self.floor), last])), low, high)
         return float(ends[0]), float(ends[1])
 
     @lazy
@@ -145,7 +148,7 @@ class Margin:
         """`limits`, without the cells at either end that point masses have taken."""
         ends, taken = np.array(self.limits), self.heaps[0, self.heaps[1] == 0]
         while len(taken) and (is_taken := np.isin(self.cell_of(ends), taken)).any():
-            ends = np.where(is_taken, self._snapped(ends + self.column.step * np.array([1, -1])), ends)
+            ends = np.where(is_taken, self.snapped(ends + self.column.step * np.array([1, -1])), ends)
         return float(ends[0]), float(ends[1])
 
     def positions(self, cells: Doubles) -> Doubles:
@@ -195,7 +198,7 @@ class Margin:
                 unit = self.column.step or np.ptp(values) / len(values) or 1.0
                 near = np.maximum(index[others] - (x[others] < values[index[others]]), 0)
                 states[others] = self.listed.states[near]
-                distances = np.abs(self._snapped(x[others]) - values[near]) / unit + (not self.column.step)
+                distances = np.abs(self.snapped(x[others]) - values[near]) / unit + (not self.column.step)
                 spares = np.where(x[others] > values[near], self.log_shares[1, near], math.log(UNHEARD_OF))
                 log_shares[others] = (
                     spares + _log_tail(np.maximum(distances, 1)) - (not self.column.step) * np.log(unit)
@@ -264,13 +267,13 @@ class Margin:
         if view == SCORE_VIEW:
             x = self.scores.undo(x)
             x = self.origin + step * self._cell_at(x) if step else x
-        return np.clip(self._snapped(np.maximum(x, lowest)), low, high)
+        return np.clip(self.snapped(np.maximum(x, lowest)), low, high)
 
     def reflected(self, x: Doubles) -> Doubles:
         """Drawn numbers, with the little mass that lies below zero in a column of amounts turned back."""
         if self.least == -math.inf or not (is_low := x < self.least).any():
             return x
-        return np.where(is_low, np.minimum(self._snapped(2 * self.least - x), self.limits[1]), x)
+        return np.where(is_low, np.minimum(self.snapped(2 * self.least - x), self.limits[1]), x)
 
     def listed_in(self, states: Integers, uniforms: Doubles) -> Doubles:
         """A seen value in each state, or NaN for the number and the gap."""

@@ -69,8 +69,11 @@ def _without_scores(
     masses, n_rows = recording.masses, weights.sum() / max(1 - gap_share, 1e-300)
     if column.is_circular:
         masses = np.unique(column.low + (masses - column.low) % (column.high - column.low))
-    if recording.step and not recording.has_number:
-        masses = masses[np.unique(np.rint((masses - recording.origin) / recording.step), return_index=True)[1]]
+    if recording.step and not recording.has_number:  # one value for each cell, which must be on the step
+        cells, firsts = np.unique(np.rint((masses - recording.origin) / recording.step), return_index=True)
+        middles = recording.origin + recording.step * cells
+        middles = np.clip(middles.round(recording.decimals) if recording.decimals else middles, column.low, column.high)
+        masses = np.where(np.abs(masses[firsts] - middles) < ON_STEP * recording.step, masses[firsts], middles)
     states, zeros = np.arange(len(masses)) + recording.has_number, np.zeros(len(masses))
     least = max(column.low, 0) if lowest >= 0 and column.low < 0 else -math.inf
     heaps = _NO_HEAPS
@@ -78,8 +81,10 @@ def _without_scores(
         steps = (np.setdiff1d(masses, recording.strays) - recording.origin) / recording.step
         taken = np.unique(np.rint(steps[np.abs(steps - np.rint(steps)) < ON_STEP]))
         heaps = np.array([taken, 0 * taken])
-    fields = column, recording.origin, False
-    margin = Margin(*fields, Listed(masses, states, zeros, zeros), 1.0, gap_share, None, heaps, -math.inf, least)
+    margin = Margin(
+        column, recording.origin, False, Listed(masses, states, zeros, zeros), 1.0, gap_share, None, heaps, -math.inf,
+        least, recording.decimals,
+    )  # fmt: skip
     counts = zeros
     if len(masses):
         index, is_listed = margin.nearest_listed(x)

@@ -8,6 +8,7 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 
 from .._columns.codec import MAX_LEVELS, Codec
+from .._columns.recording import MOST_DECIMALS
 from .._columns.schema import Column
 from .._columns.scores import Scores
 from .._files.sections import Section, joined, require, take, take_counts, take_parts
@@ -27,6 +28,7 @@ def to_section(margins: Sequence[Margin]) -> Section:
         "limits": each("<f8", "low", "high", "floor", "least"),
         "is_circular": each("|b1", "is_circular")[:, 0],
         "steps": each("<f8", "step", "origin").ravel(),
+        "decimals": each("<i8", "decimals")[:, 0],
         "shares": each("<f8", "number_share", "gap_share").ravel(),
         "n_listed": np.array([len(margin.listed.values) for margin in margins], "<i8"),
         "listed": joined([(own.listed.values, own.listed.shares, own.listed.spares) for own in margins], "<f8"),
@@ -87,6 +89,7 @@ def from_section(section: Section, codec: Codec) -> tuple[Margin, ...]:
         ragged("states", "n_listed", MAX_LEVELS + 1, dtype="<i8"),
     )
     heaps, scores, margins = ragged("heaps", "n_heaps", MOST_HEAPS, 2), ragged("scores", "n_knots", _MOST_KNOTS, 3), []
+    decimals = take_counts(section, "decimals", codec.dim, 0, MOST_DECIMALS)
     for index, (low, high, floor, least) in enumerate(limits.tolist()):
         (step, origin), name = steps[index], codec.names[index] if codec.names else None
         require(states[index].max(initial=0) < MOST_STATES, "a column has too many states")
@@ -94,6 +97,7 @@ def from_section(section: Section, codec: Codec) -> tuple[Margin, ...]:
             Column(name, low=low, high=high, step=step, is_circular=bool(is_circular[index])), origin,
             codec.kinds[index] == "category", Listed(listed[index][0], states[index], *listed[index][1:]),
             shares[index][0], shares[index][1], _scores(scores[index]), heaps[index], floor, least,
+            int(decimals[index]),
         )  # fmt: skip
         _check(margin, codec.n_levels[index])
         margins.append(margin)

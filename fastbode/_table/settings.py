@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._columns.codec import Codec
+from .._columns.kinds import are_whole
 from .._columns.schema import Schema
 from .._core import checks
 
@@ -50,8 +51,8 @@ def read_widths(codec: Codec, resolution: Any, rows: NDArray[Any]) -> list[float
                 )
         elif kind == "real":
             # Whole numbers are real only where the user said so.
-            cells = np.asarray(rows[:: 1 + len(rows) // 100_000, column], np.float64)
-            widths.append(None if checks.is_auto(resolution) and (cells[np.isfinite(cells)] % 1).any() else 0.0)
+            is_found = checks.is_auto(resolution) and rows.dtype.kind == "f" and not are_whole(rows[:, column])
+            widths.append(None if is_found else 0.0)
         else:
             widths.append(None)
     return widths

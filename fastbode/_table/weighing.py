@@ -99,7 +99,9 @@ def _propose(
             for share, part in zip(shares, parts, strict=True)
         ]
     for margin, values, is_drawn in zip(model.margins, rows.T, is_unknown, strict=True):
-        values[is_drawn] = margin.reflected(values[is_drawn])  # only now, so that the weights are exact
+        low = np.flatnonzero(is_drawn & (values < margin.least))
+        low = low[margin.is_number(values[low])]  # a point mass at 0 lies below the least number
+        values[low] = margin.reflected(values[low])  # only now, so that the weights are exact
     return rows.reshape(n_rows, count, dim), (weights - log_sum(np.array(proposals))).reshape(n_rows, count)
 
 

@@ -133,6 +133,46 @@ def test_a_weighted_array_is_fitted_as_in_memory(table):
     assert fd.rvs(density, 10, 4, random_state=0).compute().shape == (10, 2)
 
 
+def test_a_table_of_frequencies_is_fitted_as_in_memory():
+    counts = pd.DataFrame({"a": [*"pqrpqr"], "b": [*"xxxyyy"], "n": [600, 250, 50, 60, 30, 10]})
+    with dask.config.set(scheduler="sync"):
+        found = fd.fit(estimator(), dd.from_pandas(counts, 3), "n")
+    np.testing.assert_allclose(np.exp(found.score_samples(counts[["a", "b"]])), counts["n"] / 1000, atol=0.04)
+
+
+def test_weights_may_be_a_series_of_the_same_files(table, tmp_path):
+    table = table[["x", "y"]][::10].assign(unread=0.0, w=lambda rows: np.exp(rows["x"]))
+    with dask.config.set(scheduler="sync"):
+        dd.from_pandas(table, 8).to_parquet(tmp_path)
+        frame = dd.read_parquet(tmp_path)
+        found = fd.fit(estimator(effort=0.05), frame[["x", "y"]], frame["w"])
+    expected = estimator(effort=0.05).fit(table[["x", "y"]], sample_weight=table["w"])
+    np.testing.assert_allclose(found.score_samples(table[["x", "y"]]), expected.score_samples(table[["x", "y"]]))
+
+
+def test_categoricals_and_booleans_keep_their_form(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({
+        "grade": pd.Categorical.from_codes(rng.integers(-1, 3, 300), ["low", "mid", "high"], ordered=True),
+        "code": pd.Categorical(rng.integers(3, size=300)), "is_paid": rng.choice([True, False, None], 300),
+    })  # fmt: skip
+    with dask.config.set(scheduler="sync"):
+        frame = dd.from_pandas(table, 3)  # which makes text of the booleans
+        assert fd.fit(estimator(effort=0.05), frame).density_.sample(1)["grade"].dtype == table["grade"].dtype
+        density = estimator(effort=0.05).fit(table).density_
+        filled = fd.impute(density, frame, draw=True, random_state=0)
+        assert filled.dtypes.equals(frame.dtypes) and set(filled["is_paid"].compute()) == {"True", "False"}
+        filled.to_parquet(tmp_path)
+    fewer = dd.from_pandas(table.assign(grade=table["grade"].cat.remove_categories("mid")), 3)
+    assert not fd.impute(density, fewer)["grade"].cat.known
+
+
+def test_partitions_that_are_fetched_apart_get_different_draws(fitted):
+    gaps = dd.from_pandas(pd.DataFrame({"x": np.zeros(6), "y": np.nan, "shop": "east"}), 3)
+    filled = fd.impute(fitted.density_, gaps, draw=True, random_state=0)
+    assert pd.concat([part.compute(scheduler="sync") for part in filled.partitions])["y"].nunique() == 6
+
+
 def test_the_columns_are_read_as_in_memory_whatever_the_sample_holds(table, monkeypatch):
     monkeypatch.setattr(data, "_MOST_ROWS", 50)
     rng, size = np.random.default_rng(0), len(table)

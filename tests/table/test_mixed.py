@@ -11,6 +11,8 @@ from scipy import stats
 
 import fastbode
 from fastbode._columns import data
+from fastbode._columns.codec import learn
+from fastbode._table.settings import read_widths
 
 from .conftest import customers
 
@@ -110,6 +112,12 @@ def test_a_step_is_found_only_where_it_holds(values, step):
     assert (np.isclose(draws[:, None], x, rtol=1e-9, atol=0).any(axis=1).mean() > 0.85) == bool(step)
 
 
+@pytest.mark.parametrize("row", [0, 1])
+def test_one_fraction_in_a_long_count_leaves_its_step_to_be_found(row):
+    counts = np.random.default_rng(0).poisson(3, (200_000, 1)) + 0.5 * (np.arange(200_000) == row)[:, None]
+    assert read_widths(learn(counts)[0], "auto", counts) == [None]
+
+
 def test_kinds_and_resolution_can_be_given():
     table = customers(500)[["age", "debt", "children"]].assign(whole=lambda t: t.age + np.arange(500.0) % 7)
     model = fit(table, kinds={"age": "real", "children": "category"}, resolution={"debt": 10}, effort=0.1)
@@ -160,6 +168,29 @@ def test_a_mean_in_the_gaps_leaves_the_nearest_cell_its_rows():
 def test_a_given_step_starts_from_zero_unless_the_values_lie_on_another(values, origin):
     x = values(np.random.default_rng(0).normal(0, 5, (300, 1)))
     assert (fit(x, resolution={0: 1}, effort=0.1).sample(100, random_state=0) % 1 == origin).all()
+
+
+def test_a_given_step_puts_a_few_values_in_their_cells():
+    model = fit(np.tile([2.3, 2.4, 5.1, 7.7, 7.9], 100)[:, None], resolution={0: 1}, effort=0.25)
+    assert_allclose(np.exp(model.logpdf([2.3, 2.4, 5.1, 7.7, 7.9])), [0.4, 0.4, 0.2, 0.4, 0.4], atol=0.05)
+
+
+@pytest.mark.parametrize("step", [1 / 3, 0.45359])
+def test_a_printed_step_gives_the_printed_values(step, tmp_path):
+    x = (np.random.default_rng(0).binomial(30, 0.5, 1000) * step).round(2)
+    fit(x[:, None], effort=0.1).save(tmp_path / "model.npz")
+    model, values = fastbode.load(tmp_path / "model.npz"), np.unique(x)
+    assert model.resolution[0] == pytest.approx(step, rel=1e-3)
+    assert np.isin(model.sample(2000, random_state=0), x).mean() > 0.9
+    shares = np.diff(model.predict(x[:1, None], 0).cdf(values[:, None])[:, 0])
+    assert_allclose(shares[4:-4], np.exp(model.logpdf(values))[5:-4], atol=0.005)
+
+
+def test_common_values_of_a_real_column_are_no_join():
+    rng = np.random.default_rng(0)
+    shares, parents = np.sort(rng.random(45)), rng.integers(45, size=2000)
+    table = pd.DataFrame({"share": shares[parents], "z": rng.normal(size=2000)})
+    assert fit(table, effort=0.1).sample(2000, random_state=0).share.isin(shares).all()
 
 
 def test_two_values_among_gaps_give_a_wide_column():

@@ -85,6 +85,13 @@ def test_conditional_draws_of_an_amount_are_positive():
     assert model.predict(row, "x").rvs(2000, random_state=0).min() > 0
 
 
+def test_a_point_mass_at_zero_stays_there_when_several_cells_are_unknown(shop, people):
+    given = {"plan": "plus"}
+    share = (people.debt[people.plan == "plus"] == 0).mean()
+    assert (shop.sample(2000, given=given, random_state=0).debt == 0).mean() == pytest.approx(share, abs=0.06)
+    assert shop.predict(given, "debt", random_state=0).cdf(0) == pytest.approx(share, abs=0.1)
+
+
 @pytest.mark.parametrize("unit", ["s", "ns"])
 def test_predicted_times_keep_their_zone(unit):
     z, noise = np.random.default_rng(0).normal(size=(2, 600))
