@@ -72,13 +72,16 @@ def _printing(values: Doubles, exact: float) -> float:
 
 
 def _uneven_step(values: Doubles, rough: float, printing: float) -> tuple[float, float]:
-    """The step and a value on it: a simple fraction if that explains the values, as months in years do."""
-    step = float(Fraction(rough).limit_denominator(_MOST_PARTS)) or rough
-    if np.abs(values - step * np.rint(values / step)).max() <= 0.51 * printing + 1e-3 * step:
-        return step, 0.0
-    step = float(np.ptp(values) / np.rint(np.ptp(values) / rough))
-    step, origin = np.polyfit(np.rint((values - values[0]) / step), values - values[0], 1)
-    return float(step), float(values[0] + origin)
+    """The step and a value on it. Where they explain the values, it is a simple fraction, and that value is 0."""
+    cells = np.rint((values - values[0]) * np.rint(np.ptp(values) / rough) / np.ptp(values))
+    fitted, offset = np.polyfit(cells, values - values[0], 1).tolist()
+    cells += np.rint(values[0] / fitted)
+    ratios, slack = values[cells != 0] / cells[cells != 0], printing / 2 / np.abs(cells[cells != 0])
+    agreed = float((ratios - slack).max() + (ratios + slack).min()) / 2  # amid the steps that every value allows
+    for step in (float(Fraction(rough).limit_denominator(_MOST_PARTS)), float(f"{rough:.3g}"), agreed):
+        if np.abs(values - step * cells).max() <= max(0.501 * printing, 1e-3 * step):
+            return step, 0.0
+    return fitted, float(values[0] + offset)
 
 
 def find_step(ties: Ties, column: Column, width: float | None, kind: str) -> Recording:
@@ -121,7 +124,7 @@ def with_point_masses(recording: Recording, ties: Ties, column: Column, is_allow
     is_common = are_common(counts)
     if recording.step:
         low, high = range_within_gulfs(values, _MOST_CODES, FEW_STEPS * recording.step)
-        codes = values[is_common & ((values < low) | (values > high))]
+        codes = values[is_common & ((values < 2 * low - high) | (values > 2 * high - low))]
         found = values[point_masses(values, counts, recording.step)]
         return recording._replace(masses=np.unique(np.r_[recording.masses, found, codes]))
     is_mass = is_allowed & is_common

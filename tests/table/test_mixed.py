@@ -186,6 +186,15 @@ def test_a_printed_step_gives_the_printed_values(step, tmp_path):
     assert_allclose(shares[4:-4], np.exp(model.logpdf(values))[5:-4], atol=0.005)
 
 
+def test_differences_of_float32_totals_keep_their_zeros():
+    rng = np.random.default_rng(0)
+    rain, before = rng.exponential(3, 3000).round(2), rng.uniform(0, 50, 3000).round(2)
+    x = (before + rain).astype("f4").astype(float) - before.astype("f4")
+    model = fit(x[:, None], effort=0.1)
+    assert model.resolution == {0: 0.01} and x.min() == 0
+    assert model.logpdf([0.0]) > -8
+
+
 def test_common_values_of_a_real_column_are_no_join():
     rng = np.random.default_rng(0)
     shares, parents = np.sort(rng.random(45)), rng.integers(45, size=2000)
