@@ -39,7 +39,7 @@ def _print_leads(cases: Sequence[Case]) -> None:
     for label, summary in (("Mean", np.mean), ("Worst", np.min)):
         rows.append([label, "", "", *(f"{lead:+.3f}" for lead in summary(leads, axis=0)), "", ""])
     print("Test log-probability, and fastbode's lead. A coarser step is a gain that the chain cannot have.\n")
-    header = ["Table", "Rows", "Chain", "Lead, default", "Lead, resolution=1", "Values off the step", "Coarser steps"]
+    header = ["Table", "Rows", "Chain", "Lead, default", "Lead, same steps", "Values off the step", "Coarser steps"]
     print_table(header, rows)
 
 
