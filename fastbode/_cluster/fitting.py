@@ -95,7 +95,8 @@ def fit_links(given: Any, tasks: Tasks, meta: Any) -> TableDensity:
         return mixed.take_census(own, weights, codec.n_levels), total
 
     census = tasks.reduce("check", check, _merged)[0]
-    table = Partitions(tasks, counts, Reader(encode, schema, allows_gaps=True), given.device == "cpu").local_if_small()
+    read = Reader(encode, schema, census.gaps > 0 if census.gaps.any() else None)
+    table = Partitions(tasks, counts, read, given.device == "cpu").local_if_small()
     data = mixed.prepare_table(
         table, census, rows, None, schema, kinds=codec.kinds, n_levels=codec.n_levels, widths=widths, rng=rng
     )

@@ -90,7 +90,7 @@ class Reader(NamedTuple):
 
     encode: Callable[[Any], NDArray[Any]]
     schema: Schema
-    allows_gaps: bool = False
+    has_gaps: NDArray[np.bool_] | None = None  # for each column, or None if no column has
     fills: Doubles | None = None
 
     def __call__(self, block: Any, picks: Integers) -> Doubles:
@@ -99,12 +99,12 @@ class Reader(NamedTuple):
         is_run = picks[-1] - picks[0] == len(picks) - 1
         try:
             rows = np.asarray(self.encode(take(block, slice(picks[0], picks[-1] + 1) if is_run else picks)), np.float64)
-            check_rows(rows, self.schema, allows_gaps=self.allows_gaps)
-            if self.fills is not None:
-                self.schema.check_finite(rows := np.where(np.isnan(rows), self.fills, rows))
+            check_rows(rows, self.schema, allows_gaps=self.has_gaps is not None)
+            if self.has_gaps is not None:
+                self.schema.check_finite(np.where(self.has_gaps, 0, rows))
         except (TypeError, ValueError) as error:
             raise ValueError(f"a row that passed its check now fails it: {_CHANGED}") from error
-        return rows
+        return rows if self.fills is None else np.where(np.isnan(rows), self.fills, rows)
 
 
 def _fetch(picker: Picker, read: Reader, part: Partition) -> Rows:

@@ -133,6 +133,21 @@ def test_a_weighted_array_is_fitted_as_in_memory(table):
     assert fd.rvs(density, 10, 4, random_state=0).compute().shape == (10, 2)
 
 
+@pytest.mark.parametrize("size", [100, 2000])
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_a_gap_that_appears_after_the_check_is_refused(passes, size, has_gaps):
+    rows = np.random.default_rng(0).normal(size=(size, 2))
+    rows[:20, 0] = np.nan if has_gaps else rows[:20, 0]
+    later, checked = np.c_[rows[:, 0], np.full(size, np.nan)], []
+
+    def block():
+        checked.append(passes[-1] == "check")
+        return later if any(checked[:-1]) else rows
+
+    with dask.config.set(scheduler="sync"), pytest.raises(ValueError, match="passed its check now fails it"):
+        fd.fit(estimator(), da.from_delayed(dask.delayed(block)(), rows.shape, float))
+
+
 def test_a_table_of_frequencies_is_fitted_as_in_memory():
     counts = pd.DataFrame({"a": [*"pqrpqr"], "b": [*"xxxyyy"], "n": [600, 250, 50, 60, 30, 10]})
     with dask.config.set(scheduler="sync"):
