@@ -12,13 +12,13 @@ from fastbode_kernels.layout import Doubles
 
 from .._core import checks
 from . import data
-from .recording import Recording, are_common, find_step, with_point_masses
+from .recording import Recording, find_step, with_point_masses
 from .repeats import Codes, Repeat, first_rows
 from .rounding import dequantise
 from .sample import Sample
 from .schema import Schema
 from .tables import ArrayTable, Table, checked_table
-from .ties import Ties, find_ties
+from .ties import Ties, are_common, find_ties
 from .validation import check_shape, check_spread, check_weights, dependent_columns
 from .workers import Convert, Workers
 

@@ -7,14 +7,13 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastbode_kernels.layout import Doubles, Integers
+from fastbode_kernels.layout import Doubles
 
 from .gulfs import FEW_STEPS, range_within_gulfs
 from .rounding import TIED, detect_width, lattice_width, point_masses, share_off_lattice
 from .schema import Column
-from .ties import Ties, is_single
+from .ties import Ties, are_common, is_single
 
 FEW_VALUES = 12  # up to this many, each value is a state of its own, as a level is
 MOST_POINT_MASSES = 128
@@ -110,10 +109,6 @@ def find_step(ties: Ties, column: Column, width: float | None, kind: str) -> Rec
     if step <= _FINEST * np.ptp(values):
         return Recording()
     return Recording(step, origin, strays, strays=strays, printing=printing)
-
-
-def are_common(counts: Integers) -> NDArray[np.bool_]:
-    return np.asarray(counts >= max(10, counts.sum() / 100))
 
 
 def with_point_masses(recording: Recording, ties: Ties, column: Column, is_allowed: bool) -> Recording:

@@ -13,7 +13,7 @@ import numpy as np
 from fastbode_kernels.layout import Doubles, Integers
 
 from .rounding import TIED, lattice_width
-from .ties import Ties, find_ties, noise_radius
+from .ties import Ties, are_common, find_ties, noise_radius
 
 _FEWEST_ORIGINALS = 30  # fewer values than this are the levels of a category
 _EXCESS = 2.0  # ties for each near miss; chance gives at most about 1
@@ -45,7 +45,7 @@ def _is_point_mass(counts: Integers) -> np.ndarray:
     """Ties that hold 1% of the rows, and ten times as many as a typical row's tie does among the smaller ones."""
     ordered = np.sort(counts).astype(np.float64)
     typical = np.cumsum(ordered**2) / np.cumsum(ordered)
-    stands_out = (ordered[1:] > 10 * typical[:-1]) & (ordered[1:] >= max(10, counts.sum() / 100))
+    stands_out = (ordered[1:] > 10 * typical[:-1]) & are_common(ordered)[1:]
     return counts >= ordered[1:][stands_out].min(initial=np.inf)
 
 

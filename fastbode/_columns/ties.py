@@ -1,8 +1,9 @@
 """Which values of a column are equal, up to float noise and printing."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Integers
 
@@ -17,6 +18,11 @@ class Ties(NamedTuple):
     counts: Integers
     codes: Integers  # each row's place in `values`
     tolerance: float  # two values that are equal differ by less than this
+
+
+def are_common(counts: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether each tie has rows enough for a point mass."""
+    return np.asarray(counts >= max(10, counts.sum() / 100))
 
 
 @np.errstate(over="ignore")

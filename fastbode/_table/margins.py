@@ -102,12 +102,17 @@ class Margin:
         return np.log(np.maximum([own, spares], 1e-300) / np.bincount(states, shares + spares)[states])
 
     @lazy
+    def taken(self) -> Doubles:
+        """The cells that are point masses, and so have no width."""
+        return self.heaps[0, self.heaps[1] == 0]
+
+    @lazy
     def tolerances(self) -> Doubles:
         """A value this near to a listed one is that one."""
         values, step = self.listed.values, self.column.step
-        is_on_step = np.abs(self.snapped(values) - values) < ON_STEP * step
+        is_on_step = np.abs(self._snapped(values) - values) < ON_STEP * step
         if self.has_cells:  # a stray value, such as a mean that was put in the gaps, leaves its cell to the number
-            is_on_step &= np.isin(self.cell_of(values), self.heaps[0, self.heaps[1] == 0])
+            is_on_step &= np.isin(self.cell_of(values), self.taken)
         noise = np.minimum(2e-7 * np.abs(values), np.diff(values).min(initial=np.inf) / 4)
         return np.where(is_on_step, step / 2, noise + 1e-14 * np.abs(values).max(initial=0))
 
@@ -121,12 +126,12 @@ class Margin:
 
     def last_up_to(self, x: Doubles) -> Doubles:
         """The greatest number that can be recorded and is no more than `x`."""
-        nearest, step = self.snapped(x), self.column.step
+        nearest, step = self._snapped(x), self.column.step
         # A step that was fitted to printed values can miss one's last digit.
         slack = 10.0**-self.decimals if self.decimals and round(step, self.decimals) != step else 0.0
         return nearest - step * (nearest > x + slack + 1e-3 * step)
 
-    def snapped(self, x: Doubles) -> Doubles:
+    def _snapped(self, x: Doubles) -> Doubles:
         if not self.column.step:
             return x
         x = self.origin + self.column.step * self.cell_of(x)
@@ -140,15 +145,15 @@ class Margin:
             return low, high
         first, last = np.ceil((low - self.origin) / step - 1e-6), np.floor((high - self.origin) / step + 1e-6)
         last = first + round((high - low) / step) - 1 if self.column.is_circular else last
-        ends = np.clip(self.snapped(self.origin + step * np.array([max(first, self.floor), last])), low, high)
+        ends = np.clip(self._snapped(self.origin + step * np.array([max(first, self.floor), last])), low, high)
         return float(ends[0]), float(ends[1])
 
     @lazy
     def _number_limits(self) -> tuple[float, float]:
         """`limits`, without the cells at either end that point masses have taken."""
-        ends, taken = np.array(self.limits), self.heaps[0, self.heaps[1] == 0]
-        while len(taken) and (is_taken := np.isin(self.cell_of(ends), taken)).any():
-            ends = np.where(is_taken, self.snapped(ends + self.column.step * np.array([1, -1])), ends)
+        ends = np.array(self.limits)
+        while len(self.taken) and (is_taken := np.isin(self.cell_of(ends), self.taken)).any():
+            ends = np.where(is_taken, self._snapped(ends + self.column.step * np.array([1, -1])), ends)
         return float(ends[0]), float(ends[1])
 
     def positions(self, cells: Doubles) -> Doubles:
@@ -198,7 +203,7 @@ class Margin:
                 unit = self.column.step or np.ptp(values) / len(values) or 1.0
                 near = np.maximum(index[others] - (x[others] < values[index[others]]), 0)
                 states[others] = self.listed.states[near]
-                distances = np.abs(self.snapped(x[others]) - values[near]) / unit + (not self.column.step)
+                distances = np.abs(self._snapped(x[others]) - values[near]) / unit + (not self.column.step)
                 spares = np.where(x[others] > values[near], self.log_shares[1, near], math.log(UNHEARD_OF))
                 log_shares[others] = (
                     spares + _log_tail(np.maximum(distances, 1)) - (not self.column.step) * np.log(unit)
@@ -267,13 +272,13 @@ class Margin:
         if view == SCORE_VIEW:
             x = self.scores.undo(x)
             x = self.origin + step * self._cell_at(x) if step else x
-        return np.clip(self.snapped(np.maximum(x, lowest)), low, high)
+        return np.clip(self._snapped(np.maximum(x, lowest)), low, high)
 
     def reflected(self, x: Doubles) -> Doubles:
         """Drawn numbers, with the little mass that lies below zero in a column of amounts turned back."""
         if self.least == -math.inf or not (is_low := x < self.least).any():
             return x
-        return np.where(is_low, np.minimum(self.snapped(2 * self.least - x), self.limits[1]), x)
+        return np.where(is_low, np.minimum(self._snapped(2 * self.least - x), self.limits[1]), x)
 
     def listed_in(self, states: Integers, uniforms: Doubles) -> Doubles:
         """A seen value in each state, or NaN for the number and the gap."""

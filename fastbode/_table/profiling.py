@@ -106,7 +106,7 @@ def _with_number(
     """The arguments are the column's numbers. Those of `training` have these weights, and the others equal ones."""
     column, sample = margin.column, Sample(training, weights, np.arange(len(training)))
     if column.step:
-        taken, cells = margin.heaps[0], margin.cell_of(training)
+        taken, cells = margin.taken, margin.cell_of(training)
         heaps = _NO_HEAPS if column.is_circular else _find_heaps(cells, weights, taken)
         zero = np.ceil(-margin.origin / column.step - 1e-6)
         margin = dataclasses.replace(margin, heaps=heaps)
