@@ -1,4 +1,4 @@
-"""`fastbode score` on a CSV, beside pandas reading and rewriting it. Whole processes, taking turns. Unix only.
+"""`fastbode score` of a joint model, beside pandas reading and rewriting the CSV. Whole processes, in turns. Unix only.
 
 python -m benchmarks.reader [ROWS]
 """
@@ -48,7 +48,7 @@ def main(n_rows: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for style, form in _STYLES.items():
             run(folder, "-c", _MAKE, str(n_rows), form)
-            run(folder, "-m", "fastbode", "fit", "few.csv", "-o", "model.npz", "--seed", "0")
+            run(folder, "-m", "fastbode", "fit", "few.csv", "-o", "model.npz", "--model", "joint", "--seed", "0")
             rounds = [[run(folder, *command) for command in _RIVALS.values()] for _ in range(_ROUNDS)]
             best = [[min(figures) for figures in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)]
             for name, (wall, cpu, peak) in zip(_RIVALS, best, strict=True):

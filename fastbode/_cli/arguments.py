@@ -166,12 +166,10 @@ def build_parser() -> argparse.ArgumentParser:
     add("-o", "--output", required=True, metavar="MODEL", help="model file to write")
     add(
         "--model",
-        choices=("joint", "table"),
-        default="joint",
-        help="joint (default) takes complete rows of numbers; table also takes text, dates and gaps",
+        choices=("table", "joint"),
+        help="table (default) takes numbers, text, dates and gaps; joint takes complete rows of numbers",
     )
     add("--columns", type=_list, metavar="A,B", help="names, or positions from 0 (default: all that the model takes)")
-    add("--rounds", type=_at_least(0), metavar="N", help="a joint model's rounds (default: until they stop helping)")
     add(
         "--bounds",
         type=_settings("COLUMN=LOW:HIGH", _interval),
@@ -190,12 +188,14 @@ def build_parser() -> argparse.ArgumentParser:
     add("--groups", metavar="COLUMN", help="the column that labels rows to be held out together")
     add("--validation", metavar="FILE", help="held-out rows, in place of a random share of DATA")
     _add_running(parser, seed=True)
-    add = parser.add_argument_group("with --model table").add_argument
+    add = parser.add_argument_group("the table model").add_argument
     kinds = _settings(f"COLUMN={'|'.join(_KINDS)}", _kind)
     add("--kinds", type=kinds, action="extend", metavar="A=KIND", help=f"{', '.join(_KINDS)} (default: inferred)")
     periods = _settings("COLUMN=LOW:HIGH", _period)
     add("--periods", type=periods, action="extend", metavar="A=LOW:HIGH", help="columns whose two ends are one point")
     add("--effort", type=_positive, metavar="X", help="scales the time spent: 0.25 is a quick look (default: 1)")
+    add = parser.add_argument_group("the joint model, which this flag chooses too").add_argument
+    add("--rounds", type=_at_least(0), metavar="N", help="boosting rounds (default: until they stop helping)")
     _add_reading(parser)
 
     def question(name: str, module: str, summary: str) -> Callable[..., Any]:
@@ -260,13 +260,15 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if "effort" not in arguments:
         return arguments
     parser.prog += " fit"
+    chooser = "--model joint" if arguments.model else "--rounds"
+    arguments.model = arguments.model or ("table" if arguments.rounds is None else "joint")
     if arguments.model == "table":
         if arguments.rounds is not None:
             parser.error("--rounds is for the joint model; with --model table, use --effort")
         return arguments
     for flag in ("kinds", "periods", "effort", "date_order"):
         if getattr(arguments, flag) is not None:
-            parser.error(f"--{flag.replace('_', '-')} needs --model table")
+            parser.error(f"--{flag.replace('_', '-')} is for the table model, but {chooser} chooses the joint one")
     if any(isinstance(end, datetime.date) for _, ends in arguments.bounds or () for end in ends):
-        parser.error("a date in --bounds needs --model table")
+        parser.error(f"a date in --bounds is for the table model, but {chooser} chooses the joint one")
     return arguments

@@ -29,7 +29,7 @@ from .writer import write_csv
 if TYPE_CHECKING:
     from fastbode import Density, TableDensity
 
-_TABLE_ADVICE = "; --model table takes text, dates and gaps"
+_TABLE_ADVICE = "; the table model, which is the default, takes text, dates and gaps"
 _SAMPLE_ROWS = 1 << 18
 
 
@@ -43,7 +43,7 @@ def refuse_table_flags(arguments: Namespace) -> None:
     for name in ("p_values", "explain", "date_order"):
         if getattr(arguments, name, None):
             flag = f"--{name.replace('_', '-')}"
-            raise ValueError(f"{arguments.model} holds a joint model; {flag} needs one fitted with --model table")
+            raise ValueError(f"{arguments.model} holds a joint model; {flag} needs the default table model")
 
 
 def column_names(density: "Density") -> list[str]:

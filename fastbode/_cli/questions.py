@@ -75,7 +75,7 @@ class _Rows:
 def _load(arguments: Namespace, command: str) -> TableDensity:
     check_output(arguments.output, arguments.model, arguments.data)
     if not isinstance(density := load(arguments.model), TableDensity):
-        raise ValueError(f"{arguments.model} holds a joint model; {command} needs one fitted with --model table")
+        raise ValueError(f"{arguments.model} holds a joint model; {command} needs the default table model")
     return for_arrow(density, arguments)
 
 

@@ -46,6 +46,14 @@ def test_fit_gives_the_model_that_python_gives(model):
     np.testing.assert_array_equal(density.logpdf(ROWS), expected)
 
 
+@pytest.mark.parametrize(
+    ("flags", "kind"), [("--effort 0.05", "TableDensity"), ("--model joint", "Density"), ("--rounds 0", "Density")]
+)
+def test_fit_makes_the_table_model_unless_a_flag_chooses_the_joint_one(run, data, flags, kind):
+    run("fit", data, "-o", "m", "--seed", 0, *flags.split())
+    assert type(fastbode.load("m")) is getattr(fastbode, kind)
+
+
 def test_fit_takes_columns_bounds_and_resolution(run, data):
     flags = ["--columns", "c,a", "--bounds", "a=-9:", "--resolution", "c=0.25"]
     said = run("fit", data, "-o", "m", *flags, *QUICK)

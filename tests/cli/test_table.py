@@ -201,7 +201,7 @@ def test_a_lone_gap_is_not_a_blank_line_and_a_duration_keeps_its_unit(run):
 
 def test_the_joint_model_names_the_flag_when_it_leaves_something_out(run, data):
     said = run("fit", data, "-o", "m", "--rounds", "0", "--columns", "items,amount").err
-    assert "skipped" in said and "--model table" in said
+    assert "skipped" in said and "the table model" in said
     assert isinstance(fastbode.load("m"), fastbode.Density)
     for words in (["impute"], ["predict", "--column=items"], ["score", "--explain"], ["score", "--date-order=dmy"]):
         assert "m holds a joint model" in run(*words, "m", data, status=1).err
@@ -211,8 +211,8 @@ def test_the_joint_model_names_the_flag_when_it_leaves_something_out(run, data):
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
-        ("fit DATA -o m --kinds zip=category", 2, "--kinds needs --model table"),
-        ("fit DATA -o m --effort 2", 2, "--effort needs --model table"),
+        ("fit DATA -o m --model joint --kinds zip=category", 2, "--kinds is for the table model"),
+        ("fit DATA -o m --rounds 1 --effort 2", 2, "but --rounds chooses the joint one"),
         ("fit DATA -o m --model table --rounds 2", 2, "use --effort"),
         ("fit DATA -o m --model table --kinds zip=code", 2, "real|integer|category|time|ignore"),
         ("fit DATA -o m --model table --kinds city=category", 1, "no column 'city'"),
