@@ -158,10 +158,10 @@ def _links(out: _Writer, links: Links) -> Iterable[layout.Link]:
         )  # fmt: skip
 
     for link, (margin, (n_indicators, scores)) in enumerate(zip(encoder.margins, encoder.state_features, strict=True)):
-        biases, memories = np.full(layout.N_EXPERTS, -math.inf), np.zeros(2)
+        biases, memories = np.zeros(0), np.zeros(2)
         if is_blended := link in links.blended:
             place = links.blended.index(link)
-            biases[: len(gate.biases)], memories = gate.biases[:, place], gate.memories[:, place]
+            biases, memories = gate.biases[:, place], gate.memories[:, place]
         yield layout.Link(
             links.order[link], out.rows(*(view_of(view, link) for view in VIEWS)), encoder.slots[link],
             margin.has_number and not margin.column.is_circular, encoder.starts[link], encoder.starts[link + 1],
@@ -182,10 +182,11 @@ def flattened(saved: Saved) -> Arrays:
         for links, weight, so_far in zip(model.orders, model.weights, np.cumsum(model.weights), strict=True)
     ]  # fmt: skip
     n_features = max(links.encoder.starts[-1] for links in model.orders) + 1
+    n_mixtures = max(len(links.mixtures) for links in model.orders)
     n_components = max(sum(len(expert.mixture.weights) for expert in links.mixtures) for links in model.orders)
     header = Header(
         len(columns), out.rows(*columns), len(orders), out.rows(*orders), int(model.is_smooth and len(orders) == 1),
-        n_features, max(out.n_units, n_features), n_components, out.n_stages,
+        n_features, max(out.n_units, n_features), n_mixtures, n_components, out.n_stages,
     )  # fmt: skip
     out.records[0][:] = header
     return Arrays(header, np.concatenate(out.records), np.concatenate(out.weights))

@@ -1,13 +1,12 @@
 """One attempt at drawing a row, with the uniforms that `fastbode._table.model.Model.draw` uses."""
 
-import itertools
 from typing import Any
 
 from ..formulas.language import Double, Flag, double, minimum, select, single
 from ..formulas.table import clamped, hyperbolic_sine
 from .table_heads import Gaussians, Knots, States
-from .table_layout import N_VIEWS, SCORE_VIEW, Header, Order, Target, View, Whole, read
-from .table_links import Place, Walk, softmax
+from .table_layout import FAR, N_VIEWS, SCORE_VIEW, Header, Order, Target, View, Whole, read
+from .table_links import Place, Walk
 from .table_margins import NAN_BITS, listed_in, number_at, replaced
 
 ATTEMPTS = 8  # at a row with no negative amount. The last reflects any.
@@ -57,11 +56,13 @@ def _number(walk: Walk, at: Place, key: Any, is_wanted: Flag, reflects: Flag) ->
     on, uniform = walk.on, _uniform(walk.on, key, _NUMBER, at.index)
     chosen, point, is_score = on.variable("int", SCORE_VIEW), on.variable("float64"), on.variable("bool")
     with on.when(at.link.is_blended):
-        *passed, total = itertools.accumulate(softmax(walk.logits(at))[0])
-        wanted = _uniform(on, key, _EXPERT, at.index) * total
-        chosen.set(0)
-        for expert, weight in enumerate(passed):
-            chosen.set(select(weight <= wanted, expert + 1, chosen))
+        walk.softmax(at, lambda expert: walk.logit(at, expert), walk.room.priors)
+        wanted, passed = _uniform(on, key, _EXPERT, at.index), on.variable("float64")
+        for expert in on.loop(walk.n_experts):
+            # The shares' sum may be rounded to under `wanted`, and an absent expert must not get the rest.
+            is_present = on.records[at.link.biases + expert] > -FAR["float64"]
+            chosen.set(select((passed <= wanted) & is_present, expert, chosen))
+            passed.add(double(walk.room.priors[expert]))
 
     def keep(is_own: Flag, view: Whole, value: Double) -> None:
         point.set(select(is_own, value, point))

@@ -22,7 +22,7 @@ Edges: TypeAlias = Whole  # where a depth starts, and then 2^depth ascending val
 
 FAR = {"float32": 1e30, "float64": 1e300}  # -ffast-math would not respect an infinity
 RAW_VIEW, SCORE_VIEW = range(2)
-N_VIEWS, N_EXPERTS = 2, 4  # the experts are the views' networks, and then up to a mixture for each
+N_VIEWS = 2  # the experts are the views' networks, and then the mixtures
 
 
 class Header(NamedTuple):
@@ -34,6 +34,7 @@ class Header(NamedTuple):
     # The most that one order needs.
     n_features: Whole
     n_units: Whole
+    n_mixtures: Whole
     n_components: Whole
     n_stages: Whole
 
@@ -253,15 +254,17 @@ def count_up_to(on: Target, edges: Edges, x: Double) -> Whole:
 
 def scratch_sizes(header: Header, keeps: bool) -> dict[str, tuple[str, Any]]:
     """The dtype and length of each array that a row needs. If it `keeps`, that includes the gradient's."""
-    dim, by_view = header.dim, N_VIEWS * header.dim
+    dim, by_view, n_experts = header.dim, N_VIEWS * header.dim, N_VIEWS + header.n_mixtures
     singles = {"units": header.n_units, "firsts": by_view, "squares": by_view + N_VIEWS, "heights": N_KNOTS}
     singles |= dict.fromkeys(("shares", "means", "inverses", "peaks", "ratios"), MOST_GAUSSIANS)
-    singles |= {"distances": header.n_components, "terms": header.n_components, "tops": N_VIEWS, "sums": N_VIEWS}
-    doubles = {"centred": by_view, "logs": N_EXPERTS}
+    singles |= dict.fromkeys(("distances", "terms"), header.n_components)
+    singles |= dict.fromkeys(("tops", "sums"), header.n_mixtures)
+    singles |= dict.fromkeys(("priors", "posteriors", "merits"), n_experts * dim if keeps else n_experts)
+    doubles = {"centred": by_view} | dict.fromkeys(("logs", "totals", "lasts"), n_experts)
     if keeps:
         singles |= {"targets": header.n_stages, "by_units": header.n_units, "by_features": N_VIEWS * header.n_features}
-        doubles |= dict.fromkeys(("kept_logs", "kept_logits"), N_EXPERTS * dim)
-        doubles |= {"marginals": by_view, "by_centred": by_view, "by_squares": N_VIEWS, "whites": dim, "forces": dim}
+        doubles |= {"marginals": header.n_mixtures * dim, "by_logs": n_experts * dim}
+        doubles |= {"by_centred": by_view, "by_squares": N_VIEWS, "whites": dim, "forces": dim}
     return {name: ("float32", n) for name, n in singles.items()} | {name: ("float64", n) for name, n in doubles.items()}
 
 

@@ -4,10 +4,8 @@
 A state's indicator is 0 or 1, so that a layer can skip most of them: the first biases hold their centring.
 """
 
-import functools
 import math
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ..formulas.language import Double, Flag, Single, double, log, maximum, select, sincos, single, tanh
@@ -16,7 +14,6 @@ from ..formulas.table import arcsinh, cell_target, clamped
 from .table_heads import Gaussians, Knots, States, run_network
 from .table_layout import (
     FAR,
-    N_EXPERTS,
     N_VIEWS,
     SCORE_VIEW,
     Column,
@@ -38,12 +35,8 @@ _FADING, _BELOW_ALL, _FIRST_SQUARE = 0.8, -60.0, 0.1
 _ABSENT = -FAR["float64"]
 
 
-def softmax(logs: Sequence[Double]) -> tuple[list[Double], Double]:
-    """The shares, and the log of the sum."""
-    top = functools.reduce(maximum, logs)
-    ratios = [term_ratio(single(maximum(each - top, LOG_NO_SHARE))) for each in logs]
-    total = functools.reduce(operator.add, ratios)
-    return [double(ratio / total) for ratio in ratios], top + double(log(total))
+def _ratio(gap: Double) -> Single:
+    return term_ratio(single(maximum(gap, LOG_NO_SHARE)))
 
 
 class Place(NamedTuple):
@@ -58,7 +51,8 @@ class Walk:
     def __init__(self, on: Target, room: Any, header: Header, number: Any, keeps: bool = False) -> None:
         self.on, self.room, self.header, self.keeps = on, room, header, keeps
         self.order, self._held = read(on, Order, header.orders, number), on.variable("int", -1)
-        self._totals, self._lasts = ([on.variable("float64") for _ in range(N_EXPERTS)] for _ in range(2))
+        self.n_experts = N_VIEWS + self.order.n_mixtures
+        self.forget()
         for view in range(N_VIEWS):
             room.squares[view * (header.dim + 1)] = _FIRST_SQUARE
         for mixture in self.mixtures():
@@ -67,6 +61,15 @@ class Walk:
     def place(self, index: Whole) -> Place:
         link = read(self.on, Link, self.order.links, index)
         return Place(index, link, read(self.on, Column, self.header.columns, link.column))
+
+    def forget(self) -> None:
+        """Clear the gate's memories."""
+        for expert in self.on.loop(self.n_experts):
+            self.room.totals[expert] = self.room.lasts[expert] = 0.0
+
+    def slot(self, link: Whole, expert: Whole) -> Whole:
+        """The place in the arrays by link and expert, which hold only the latest link unless it `keeps`."""
+        return self.n_experts * link + expert if self.keeps else expert
 
     def mixtures(self) -> Iterator[Conditionals]:
         for number in self.on.loop(self.order.n_mixtures):
@@ -160,11 +163,32 @@ class Walk:
             indicator = select(cell.state.equals(state), on.constant(1, "float32"), 0.0)
             units[link.end_feature - column.n_states + state] = indicator
 
-    def logits(self, at: Place) -> list[Double]:
-        return [
-            self.on.records[at.link.biases + expert] + at.link.total_memory * total + at.link.last_memory * last
-            for expert, (total, last) in enumerate(zip(self._totals, self._lasts, strict=True))
-        ]
+    def softmax(self, at: Place, log_of: Callable[[Whole], Double], shares: Any) -> Double:
+        """Write the experts' shares, and return the log of the sum."""
+        on, top, total = self.on, self.on.variable("float64", _ABSENT), self.on.variable("float32")
+        for expert in on.loop(self.n_experts):
+            top.set(maximum(log_of(expert), top))
+        for expert in on.loop(self.n_experts):
+            shares[self.slot(at.index, expert)] = ratio = _ratio(log_of(expert) - top)
+            total.add(ratio)
+        for expert in on.loop(self.n_experts):
+            shares[self.slot(at.index, expert)] /= total
+        return top + double(log(total))
+
+    def logit(self, at: Place, expert: Whole) -> Double:
+        remembered = at.link.total_memory * self.room.totals[expert] + at.link.last_memory * self.room.lasts[expert]
+        return self.on.records[at.link.biases + expert] + remembered
+
+    def _blend(self, at: Place) -> Double:
+        """Average `logs` under the gate, which then remembers each expert's merit."""
+        room = self.room
+        before = self.softmax(at, lambda expert: self.logit(at, expert), room.priors)
+        after = self.softmax(at, lambda expert: self.logit(at, expert) + room.logs[expert], room.posteriors)
+        self.softmax(at, lambda expert: room.logs[expert], room.merits)
+        for expert in self.on.loop(self.n_experts):
+            room.lasts[expert] = last = double(log(room.merits[self.slot(at.index, expert)] + LEAST_SHARE))
+            room.totals.add(expert, last)
+        return after - before
 
     def _run_stages(self, at: Place, cell: Cell, view: Whole, own: View, encoded: tuple[Any, ...], total: Any) -> None:
         """Write the network's entry in `logs`, and add the state's log-probability to `total`."""
@@ -185,7 +209,7 @@ class Walk:
         """Take in the link's value. If it `is_scored`, return its log-probability, and let the gate remember it."""
         on, room, cell = self.on, self.room, cell_of(self.on, at.column, x)
         total = on.variable("float64", cell.log_share)
-        for expert in range(N_EXPERTS):
+        for expert in on.loop(self.n_experts):
             room.logs[expert] = _ABSENT
         for view, own in self.views(at):
             encoded = self._encode(at, cell, view, own)
@@ -197,17 +221,7 @@ class Walk:
                 if self.keeps:
                     room.marginals[mixture.number * self.header.dim + at.index] = mixture.marginal()
         for is_blended in on.either(is_scored & at.link.is_blended):
-            if not is_blended:
-                total.add(room.logs[SCORE_VIEW])
-                continue
-            logs, logits = [room.logs[expert] for expert in range(N_EXPERTS)], self.logits(at)
-            total.add(softmax(list(map(operator.add, logits, logs)))[1] - softmax(logits)[1])
-            for expert, share in enumerate(softmax(logs)[0]):
-                self._lasts[expert].set(double(log(single(share + LEAST_SHARE))))
-                self._totals[expert].add(self._lasts[expert])
-                if self.keeps:
-                    slot = N_EXPERTS * at.index + expert
-                    room.kept_logs[slot], room.kept_logits[slot] = logs[expert], logits[expert]
+            total.add(self._blend(at) if is_blended else room.logs[SCORE_VIEW])
         self._write_features(at, cell)
         return total.get()
 
@@ -225,7 +239,7 @@ def score(on: Target, room: Any, header: Header, x: Any, then: Callable[[Walk], 
         for index in on.loop(header.dim):
             at = walk.place(index)
             total.add(walk.take(at, x[at.link.column], on.constant(True, "bool")))
-        average.set(softmax([average, total])[1])
+        average.set(maximum(average, total) + double(log(1.0 + _ratio(-abs(average - total)))))
         if then:
             then(walk)
     return replaced(on, is_bad, NAN_BITS, replaced(on, is_outside, MINUS_INFINITY_BITS, average))

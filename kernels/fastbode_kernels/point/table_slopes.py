@@ -1,44 +1,42 @@
 """The gradient of one row's score, back through a walk. Every column is real, and there is one order."""
 
-import functools
 import math
-import operator
 from typing import Any
 
 from ..formulas.features import waves_slope
 from ..formulas.language import Double, double, select, single, sqrt, tanh
 from ..formulas.table import clamped
 from .table_heads import Gaussians, Knots, run_backward
-from .table_layout import N_EXPERTS, N_VIEWS, RAW_VIEW, SCORE_VIEW, Header, Target, View, Whole
-from .table_links import LEAST_SHARE, SQUASH, WIDEST_SCORE, Place, Walk, score, softmax
+from .table_layout import N_VIEWS, RAW_VIEW, SCORE_VIEW, Header, Target, View, Whole
+from .table_links import LEAST_SHARE, SQUASH, WIDEST_SCORE, Place, Walk, score
 from .table_margins import FURTHEST, cell_of, is_nan
 
 
 def _through_the_gate(walk: Walk) -> None:
-    """Replace each of `kept_logs` by the derivative in it."""
+    """Fill `by_logs`. The gate's memories make way for the derivatives in them."""
     on, room = walk.on, walk.room
-    by_totals, by_lasts = ([on.variable("float64") for _ in range(N_EXPERTS)] for _ in range(2))
+    walk.forget()
+
+    def by_record(slot: Whole, expert: Whole) -> Double:
+        """The derivative in the log of the expert's merit."""
+        merit = double(room.merits[slot])
+        return (room.totals[expert] + room.lasts[expert]) * merit / (merit + LEAST_SHARE)
+
     for done in on.loop(walk.header.dim):
-        at = walk.place(walk.header.dim - 1 - done)
-        slots = [N_EXPERTS * at.index + expert for expert in range(N_EXPERTS)]
-        for is_blended in on.either(at.link.is_blended):
-            if not is_blended:
-                for expert, slot in enumerate(slots):
-                    room.kept_logs[slot] = float(expert == SCORE_VIEW)
-                continue
-            logs, logits = [room.kept_logs[slot] for slot in slots], [room.kept_logits[slot] for slot in slots]
-            shares, priors, posteriors = (
-                softmax(each)[0] for each in (logs, logits, [*map(operator.add, logits, logs)])
+        at, by_all = walk.place(walk.header.dim - 1 - done), on.variable("float64")
+        for expert in on.loop(walk.n_experts):
+            room.by_logs[walk.slot(at.index, expert)] = select(
+                expert.equals(SCORE_VIEW), on.constant(1, "float64"), 0.0
             )
-            by_shares = [
-                (by_total + by_last) * share / (share + LEAST_SHARE)
-                for by_total, by_last, share in zip(by_totals, by_lasts, shares, strict=True)
-            ]
-            by_all = functools.reduce(operator.add, by_shares)
-            for expert, slot in enumerate(slots):
-                room.kept_logs[slot] = posteriors[expert] + by_shares[expert] - shares[expert] * by_all
-                by_totals[expert].add((posteriors[expert] - priors[expert]) * at.link.total_memory)
-                by_lasts[expert].set((posteriors[expert] - priors[expert]) * at.link.last_memory)
+        with on.when(at.link.is_blended):
+            for expert in on.loop(walk.n_experts):
+                by_all.add(by_record(walk.slot(at.index, expert), expert))
+            for expert in on.loop(walk.n_experts):
+                slot = walk.slot(at.index, expert)
+                prior, posterior, merit = (double(each[slot]) for each in (room.priors, room.posteriors, room.merits))
+                room.by_logs[slot] = posterior + by_record(slot, expert) - merit * by_all
+                room.totals.add(expert, (posterior - prior) * at.link.total_memory)
+                room.lasts[expert] = (posterior - prior) * at.link.last_memory
 
 
 def _through_the_stages(walk: Walk, at: Place, view: Whole, own: View, by_log: Double) -> Double:
@@ -60,7 +58,7 @@ def _through_a_link(walk: Walk, at: Place, x: Double) -> Double:
     """The derivative in its column, once the later links have been gone through."""
     on, room, dim, n_features = walk.on, walk.room, walk.header.dim, walk.header.n_features
     cell, by_waves, by_turn = cell_of(on, at.column, x), on.variable("float32"), on.variable("float64")
-    by_log_slope = on.variable("float64", room.kept_logs[N_EXPERTS * at.index + SCORE_VIEW])
+    by_log_slope = on.variable("float64", room.by_logs[walk.slot(at.index, SCORE_VIEW)])
 
     def by_shared(feature: Whole) -> Any:
         return room.by_features[feature] + room.by_features[n_features + feature]
@@ -69,7 +67,7 @@ def _through_a_link(walk: Walk, at: Place, x: Double) -> Double:
         waves = room.units[feature], room.units[feature + 1]
         by_waves.add(waves_slope(*waves, by_shared(feature), by_shared(feature + 1), math.tau * frequency))
     for view, own in walk.views(at):
-        by_log, first = room.kept_logs[N_EXPERTS * at.index + view], view * n_features + at.link.first_feature
+        by_log, first = room.by_logs[walk.slot(at.index, view)], view * n_features + at.link.first_feature
         by_later = room.by_squares[view]
         by_target = _through_the_stages(walk, at, view, own, by_log)
         by_turn.add(by_target)
@@ -81,7 +79,7 @@ def _through_a_link(walk: Walk, at: Place, x: Double) -> Double:
             for link in on.loop(at.index + 1):
                 room.by_centred.add(view * dim + link, on.records[own.residual + link] * by_error)
     for mixture in walk.mixtures():
-        by_log = room.kept_logs[N_EXPERTS * at.index + N_VIEWS + mixture.number]
+        by_log = room.by_logs[walk.slot(at.index, N_VIEWS + mixture.number)]
         by_log_slope.add(select(mixture.mixture.view.equals(SCORE_VIEW), by_log, 0.0))
     squashed = tanh(0.5 * SQUASH * single(clamped(cell.score, -WIDEST_SCORE, WIDEST_SCORE)))
     by_feature = by_shared(at.link.first_feature + 1) + by_waves * (SQUASH / 4) * (1.0 - squashed * squashed)
@@ -103,8 +101,8 @@ def _go_back(walk: Walk, x: Any, out: Any) -> None:
         def by_marginal(
             link: Whole, expert: Whole = N_VIEWS + mixture.number, size: Whole = mixture.mixture.dim
         ) -> Double:
-            following = room.kept_logs[N_EXPERTS * select(link + 1 < size, link + 1, link) + expert]
-            return room.kept_logs[N_EXPERTS * link + expert] - select(link + 1 < size, following, 0.0)
+            following = room.by_logs[walk.slot(select(link + 1 < size, link + 1, link), expert)]
+            return room.by_logs[walk.slot(link, expert)] - select(link + 1 < size, following, 0.0)
 
         mixture.add_slopes(mixture.number * dim, by_marginal)
     for done in on.loop(dim):
