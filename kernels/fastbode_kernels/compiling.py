@@ -1,22 +1,21 @@
-"""Lazy compilation with a disk cache that survives edits, damage, races and read-only installs."""
+"""Lazy compilation for the processor, through the disk cache."""
 
-import contextlib
 import functools
 import hashlib
 import os
-import pickle
 import sys
 import threading
 import types
 from collections.abc import Callable
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, config, registry, serialize
+from numba.core import compiler, config, registry, serialize
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
+
+from .caching import DiskCache, sources
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would inherit a lock that nobody is left to release.
@@ -29,16 +28,9 @@ if hasattr(os, "register_at_fork"):
 
 @functools.cache
 def _digest(folder: str) -> str:
-    """Identify the shared sources, those in `folder`, and this processor.
-
-    Numba checks only the file of the function that it caches, not those of its callees. With the processor in
-    the name too, an index file has one entry, so processes that race to write it all write the same thing.
-    """
-    digest = hashlib.sha256(repr(registry.cpu_target.target_context.codegen().magic_tuple()).encode())
-    package = Path(__file__).parent
-    for path in sorted(path for part in ("", "formulas", "simd", folder) for path in (package / part).glob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
+    """Identify the shared sources, those in `folder`, and this processor."""
+    processor = repr(registry.cpu_target.target_context.codegen().magic_tuple())
+    return hashlib.sha256(processor.encode() + sources("simd", folder)).hexdigest()[:12]
 
 
 @functools.cache
@@ -47,41 +39,17 @@ def _announce() -> None:
         print("fastbode: compiling kernels for this machine; later runs reuse them", file=sys.stderr)
 
 
-class _Checksummed(caching.CompileResultCacheImpl):
-    """Damaged machine code would load and then crash, so it is stored with a checksum."""
-
-    def reduce(self, result: Any) -> tuple[bytes, bytes]:
-        payload = serialize.dumps(super().reduce(result))
-        return hashlib.sha256(payload).digest(), payload
-
-    def rebuild(self, context: Any, stored: tuple[bytes, bytes]) -> Any:
-        checksum, payload = stored
-        if hashlib.sha256(payload).digest() != checksum:
-            raise ValueError("damaged cache entry")
-        return super().rebuild(context, pickle.loads(payload))
-
-
-class _ForgivingCache(caching.FunctionCache):
-    _impl_class = _Checksummed
-
+class _MachineCode(DiskCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            # Numba's method first imports all that compiling needs, SciPy too. Machine code needs only the runtime.
-            rtsys.initialize(context)
-            found = self._load_overload(signature, context)
-        except Exception:  # unpickling a damaged file can raise anything
-            found = None
-            try:
-                self.flush()
-            except OSError:
-                self.disable()  # saving would read the damaged index again
-        if found is None:
-            _announce()
-        return found
+        if (parts := self.read(signature)) is None:
+            return _announce()
+        # Numba's cache first imports all that compiling needs, SciPy too. Machine code needs only the runtime.
+        rtsys.initialize(context)
+        return compiler.CompileResult._rebuild(context, *parts)
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(OSError):
-            super().save_overload(signature, result)
+        if not result.library.has_dynamic_globals:  # which are addresses in this process
+            self.write(signature, serialize.dumps(result._reduce()))
 
 
 def cached_jit(function: Callable[..., Any], folder: str = "cpu", **options: Any) -> Any:
@@ -94,8 +62,7 @@ def cached_jit(function: Callable[..., Any], folder: str = "cpu", **options: Any
     assert isinstance(function, types.FunctionType)
     function.__qualname__ += "_" + _digest(folder)
     dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
-    with contextlib.suppress(RuntimeError):  # raised when no folder is writable
-        dispatcher._cache = _ForgivingCache(function)
+    dispatcher._cache = _MachineCode(f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}")
     return dispatcher
 
 

@@ -27,6 +27,18 @@ USE_TINY = """
 from fastbode_kernels.cpu.tiny import advance
 print(advance(1), "cached" if advance._compiled.stats.cache_hits else "compiled")
 """
+# Permissions would not stop root, so this refuses as a read-only file system does.
+READ_ONLY = """
+import errno, os, sys
+def is_locked(path):
+    return isinstance(path, str | os.PathLike) and not os.fspath(path).startswith(os.environ.get("WRITABLE", "?"))
+def refuse(event, arguments):
+    is_write = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+    if (is_write or event == "os.mkdir") and is_locked(arguments[0]):
+        raise OSError(errno.EROFS, "Read-only file system")
+sys.addaudithook(refuse)
+os.access = lambda path, mode, access=os.access: access(path, mode) and not (mode & os.W_OK and is_locked(path))
+"""
 SCORE = f"""
 import fastbode
 from fastbode_kernels.cpu.ensemble import evaluate
@@ -43,17 +55,17 @@ class Install:
         (self.package / "cpu/tiny.py").write_text(TINY)
         (self.package / "cpu/step.py").write_text("STEP = 1\n")
 
-    def start(self, code):
+    def start(self, code, **variables):
         home = str(self.root / "home")
         environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
-        environment |= {"HOME": home, "XDG_CACHE_HOME": home, "OMP_NUM_THREADS": "1"}
+        environment |= {"HOME": home, "XDG_CACHE_HOME": home, "OMP_NUM_THREADS": "1", **variables}
         root = str(self.root.resolve())
         code = f"import fastbode_kernels as k; assert k.__file__.startswith({root!r})\n{code}"
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen([sys.executable, "-c", code], cwd=self.root, env=environment, **pipes)
 
-    def run(self, code=USE_TINY):
-        return self.start(code).communicate(timeout=300)[0].strip()
+    def run(self, code=USE_TINY, **variables):
+        return self.start(code, **variables).communicate(timeout=300)[0].strip()
 
 
 @pytest.fixture
@@ -87,8 +99,8 @@ def test_stale_and_damaged_entries_are_compiled_again(install):
     with (install.package / "formulas/features.py").open("a") as source:
         source.write("# edited\n")
     assert install.run() == "11 compiled"
-    for pattern, damage in (("*.nbi", lambda data: data[:-20]), ("*.nbc", flip)):
-        for path in install.package.rglob(pattern):
+    for damage in (lambda data: data[:-20], flip):
+        for path in install.package.rglob("*.kernel"):
             path.write_bytes(damage(path.read_bytes()))
         assert install.run() == "11 compiled"
     assert install.run() == "11 cached"
@@ -96,9 +108,29 @@ def test_stale_and_damaged_entries_are_compiled_again(install):
 
 def test_a_read_only_install(install):
     # A file in each folder's place stops root too, which permissions would not.
-    for folder in ("", "cpu", "simd"):
-        (install.package / folder / "__pycache__").touch()
+    (install.package / "__pycache__").touch()
     (install.root / "home").touch()
     assert install.run() == "2 compiled"
     (install.root / "home").unlink()
     assert (install.run(), install.run()) == ("2 compiled", "2 cached")
+
+
+@pytest.mark.parametrize("place", ["package", "home", "chosen"])
+def test_a_warm_cache_is_read_where_nothing_can_be_written(install, place):
+    variables = {"NUMBA_CACHE_DIR": str(install.root / "chosen")} if place == "chosen" else {}
+    if place == "home":
+        (install.package / "__pycache__").touch()
+    assert install.run(**variables) == "2 compiled"
+    assert install.run(READ_ONLY + USE_TINY, **variables) == "2 cached"
+
+
+def test_a_chosen_folder_starts_cold_unless_the_install_is_read_only(install):
+    first, second = (str(install.root / name) for name in "ab")
+    assert (install.run(), install.run(NUMBA_CACHE_DIR=first)) == ("2 compiled", "2 compiled")
+    assert install.run(READ_ONLY + USE_TINY, NUMBA_CACHE_DIR=second, WRITABLE=second) == "2 cached"
+
+
+def test_a_renamed_private_call_is_an_error_and_no_silent_recompile(install):
+    assert install.run() == "2 compiled"
+    renamed = "from numba.core.compiler import CompileResult; del CompileResult._rebuild"
+    assert "has no attribute '_rebuild'" in install.run(renamed + USE_TINY)

@@ -34,20 +34,20 @@ def test_another_process_compiles_nothing(tmp_path):
 
 def test_another_gpu_or_an_edit_compiles_again(tmp_path):
     assert [run("sum_slabs", tmp_path, cc)[1] for cc in ARCHITECTURES * 2] == [False, False, True, True]
-    with mock.patch("fastbode_kernels.cuda.caching._sources", lambda: b"edited"):
+    with mock.patch("fastbode_kernels.cuda.caching.sources", lambda folder: b"edited"):
         assert not run("sum_slabs", tmp_path)[1]
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_damaged_file_is_replaced(tmp_path, suffix):
+@pytest.mark.parametrize("is_cut", [True, False])
+def test_a_damaged_file_is_replaced(tmp_path, is_cut):
     run("sum_slabs", tmp_path)
-    (path,) = tmp_path.rglob(f"*.{suffix}")
+    (path,) = tmp_path.rglob("*.kernel")
     whole = path.read_bytes()
-    path.write_bytes(whole.replace(b"\x7fELF", b"\x7fELG") if suffix == "nbc" else whole[:40])
+    path.write_bytes(whole[:40] if is_cut else whole.replace(b"\x7fELF", b"\x7fELG"))
     assert [run("sum_slabs", tmp_path)[1] for _ in range(2)] == [False, True]
 
 
-def test_no_folder_need_be_writable(tmp_path):
-    with mock.patch("numba.cuda.core.caching._CacheLocator.ensure_cache_path", side_effect=PermissionError):
-        assert ".entry" in run("sum_slabs", tmp_path)[0]
-    assert not list(tmp_path.iterdir())
+def test_a_read_only_cache_is_read_and_need_not_be_whole(tmp_path):
+    run("sum_slabs", tmp_path)
+    with mock.patch("pathlib.Path.write_bytes", side_effect=PermissionError):
+        assert [run("sum_slabs", tmp_path, cc)[1] for cc in ARCHITECTURES * 2] == [True, False, True, False]

@@ -1,71 +1,43 @@
-"""Compile a kernel for one signature and GPU, with a disk cache that survives edits, damage and races."""
+"""Compile a kernel for one signature and GPU, or take it from the disk."""
 
-import contextlib
-import functools
 import hashlib
 import pickle
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numba_cuda
 from numba import cuda
-from numba.cuda import dispatcher, serialize
+from numba.cuda import dispatcher, serialize, utils
 from numba.cuda.cudadrv import runtime
 
-
-@functools.cache
-def _sources() -> bytes:
-    """Numba checks only the file of the kernel that it caches, not those of its callees."""
-    package = Path(__file__).parents[1]
-    paths = sorted(path for part in ("", "formulas", "cuda") for path in (package / part).glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
+from ..caching import DiskCache, sources
 
 
-class _Checksummed(dispatcher.CUDACacheImpl):
-    """A damaged cubin could load, and then give wrong results."""
-
-    def reduce(self, kernel: Any) -> tuple[bytes, bytes]:
-        payload = serialize.dumps(super().reduce(kernel))
-        return hashlib.sha256(payload).digest(), payload
-
-    def rebuild(self, context: Any, stored: tuple[bytes, bytes]) -> Any:
-        checksum, payload = stored
-        if hashlib.sha256(payload).digest() != checksum:
-            raise ValueError("damaged cache entry")
-        return super().rebuild(context, pickle.loads(payload))
-
-
-class _ForgivingCache(dispatcher.CUDACache):
-    _impl_class = _Checksummed
-
+class _Cubins(DiskCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except Exception:  # unpickling a damaged file can raise anything
-            try:
-                self.flush()
-            except OSError:
-                self.disable()  # saving would read the damaged index again
-            return None
+        with utils.numba_target_override():
+            context.refresh()
+            return (states := self.read(signature)) and dispatcher._Kernel._rebuild(**states)
 
     def save_overload(self, signature: Any, kernel: Any) -> None:
-        # A full disk, or a release of CUDA's bindings whose cubins do not pickle, costs only the cache.
-        with contextlib.suppress(Exception):
-            super().save_overload(signature, kernel)
+        states = kernel._reduce_states()
+        try:
+            pickled = serialize.dumps(states)
+        except (TypeError, pickle.PicklingError):  # in some releases of CUDA's bindings, a cubin does not pickle
+            return
+        self.write(signature, pickled)
 
 
 def compile_kernel(function: Any, signature: tuple[Any, ...], capability: tuple[int, int]) -> Any:
     """A dispatcher that does not type its arguments again. Numba's `specialize` makes one that is never cached."""
     sizes = [cell.cell_contents for cell in function.__closure__ or ()]
-    variant = repr((signature, sizes, tuple(capability), numba_cuda.__version__, runtime.get_version()))
-    # With all this in the file's name, an index has one entry, so processes that race to write it agree.
+    place = function.__module__, function.__code__.co_firstlineno
+    variant = repr((place, sizes, tuple(capability), numba_cuda.__version__, runtime.get_version()))
     named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    named.__qualname__ = f"{function.__name__}_{hashlib.sha256(_sources() + variant.encode()).hexdigest()[:12]}"
+    named.__qualname__ = f"{function.__name__}_{hashlib.sha256(sources('cuda') + variant.encode()).hexdigest()[:12]}"
     # Without link-time optimisation, the driver gets the same PTX that the tests inspect.
     compiled = cuda.jit(lto=False)(named)
-    with contextlib.suppress(RuntimeError):  # raised when no folder is writable
-        compiled._cache = _ForgivingCache(named)
+    compiled._cache = _Cubins(named.__qualname__)
     compiled.compile(signature)
     compiled.disable_compile()
     compiled._specialized = True

@@ -63,7 +63,7 @@ def kernel(*signature: Any, calls_user: bool = False) -> Callable[[Callable[...,
             names = "".join(f"a{index}, " for index in range(len(signature)))
             source = compile(f"lambda {names}: body(({names}))", __file__, "eval")
             entry = eval(source, {"__name__": __name__, "body": intrinsic(body)})
-            entry.__name__ = entry.__qualname__ = function.__name__
+            entry.__name__ = entry.__qualname__ = f"{function.__module__.rpartition('.')[2]}_{function.__name__}"
             return entry
 
         return Kernel(build, signature)
