@@ -64,8 +64,8 @@ def _run(argv: Sequence[str]) -> int:
     except OSError as error:
         cause = "standard input or output is closed" if error.errno == errno.EBADF else error
         note(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {cause}")
-    except MemoryError:
-        note("error: out of memory; use fewer rows")
+    except MemoryError as error:  # Only the GPU's has a message that is meant for users.
+        note(f"error: {error}" if "GPU" in str(error) else "error: out of memory; use fewer rows")
     except (ValueError, TypeError, RuntimeError, ImportError) as error:
         note(f"error: {error}")
     else:

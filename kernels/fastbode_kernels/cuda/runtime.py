@@ -1,5 +1,6 @@
 """Everything that differs between numba-cuda and its simulator: compiling, launching and vector loads."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -60,11 +61,24 @@ def ranges(size: int, length: int) -> Iterator[tuple[int, int]]:
     return ((first, min(first + length, size)) for first in range(0, size, length))
 
 
+@contextlib.contextmanager
+def _taking_memory() -> Iterator[None]:
+    """An array takes some, and so do a context, a kernel's code, and the local memory of its first launch."""
+    try:
+        yield
+    except Exception as error:  # numba-cuda and cuda.core each have a class for the driver's errors
+        if "CUDA_ERROR_OUT_OF_MEMORY" not in str(error):
+            raise
+        raise MemoryError("the GPU is out of memory; free some of it, use fewer rows, or run on the CPU") from error
+
+
+@_taking_memory()
 def current_gpu() -> int:
     """Numba follows the thread's active context, which another library may switch at any time."""
     return 0 if SIMULATED else int(cuda.get_current_device().id)
 
 
+@_taking_memory()
 def check_capability() -> tuple[int, int]:
     """The current GPU's compute capability. Raises RuntimeError if the installed compiler cannot target it."""
     from numba.cuda.cudadrv import nvrtc
@@ -109,6 +123,7 @@ def inline(function: Callable[..., Any]) -> Any:
     return function if SIMULATED else cuda.jit(device=True, forceinline=True)(function)
 
 
+@_taking_memory()
 def prepare(function: Any, grid: Grid, *arguments: Any) -> Callable[..., None]:
     """Compile a kernel for arguments of these types, and give a launcher that does not type them again."""
     with _launching:
@@ -124,7 +139,7 @@ def prepare(function: Any, grid: Grid, *arguments: Any) -> Callable[..., None]:
         with _launching:  # the simulator keeps one grid for each kernel, and runs one kernel at a time
             specialised[shape](*values)
 
-    return simulate if SIMULATED else configured
+    return _taking_memory()(simulate if SIMULATED else configured)
 
 
 def launch(function: Any, grid: Grid, *arguments: Any) -> None:
@@ -133,11 +148,13 @@ def launch(function: Any, grid: Grid, *arguments: Any) -> None:
     cuda.synchronize()
 
 
+@_taking_memory()
 def empty(size: int, dtype: Any = np.float64) -> Array:
     """A flat array. It is never of size 0, which would be a null pointer."""
     return cuda.device_array(max(int(size), 1), dtype)
 
 
+@_taking_memory()
 def to_device(values: Any, dtype: Any = np.float64) -> Array:
     """A C-ordered copy, with the same number of axes. An empty array becomes a single zero."""
     array = np.require(values, dtype, ["C", "A", "W", "E"])
