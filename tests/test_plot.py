@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from fastbode import Density, Mixture, Network, plot
+from fastbode._joint.grids import Grids
 from tests.api.closed_form import Gaussians
 
 pyplot = pytest.importorskip("matplotlib.pyplot")
@@ -48,6 +49,18 @@ def test_a_marginal_does_not_sag_at_a_bound():
     x, y = ax.lines[0].get_data()
     assert ax.get_xlim()[0] == 0
     np.testing.assert_allclose(y, stats.halfnorm.pdf(x), atol=0.03)
+
+
+def test_nor_at_a_bound_that_leaves_most_of_the_base_inside():
+    normal = Mixture([1], [[0, 0, 0]], [np.eye(3)])
+    density = Density(normal, [], [], bounds={0: (-0.5, 1), 1: (None, 0.8)}, random_state=0)
+    panels, truths = plot.corner(density, [0, 1]), (stats.truncnorm(-0.5, 1), stats.truncnorm(-np.inf, 0.8))
+    for column, truth in enumerate(truths):
+        for ax in (plot.curve(density, column), panels[column, column]):
+            x, y = ax.lines[0].get_data()
+            np.testing.assert_allclose(y, truth.pdf(x), atol=0.03)
+    x, y, values, _ = Grids(density).surface([0, 1], [0.5], 150)
+    np.testing.assert_allclose(values, truths[0].pdf(x) * truths[1].pdf(y), atol=0.03)
 
 
 @pytest.mark.parametrize("given", [{}, {"b": 0.0}], ids=["marginal", "exact"])

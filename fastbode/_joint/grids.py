@@ -135,8 +135,7 @@ class Grids:
         spread = np.atleast_2d(np.cov(points.T))
         broad = Mixture([1], [points.mean(axis=0)], [spread + np.diag(1e-9 * np.diag(spread))], df=5)
         reference = blend([sharp, broad], [0.5, 0.5])
-        draws = Density(reference, [], []).rvs(len(self._points), random_state=0)
-        return reference, draws[inside(draws, self.limits[:, columns])], 2.5 * _SMOOTHING
+        return reference, Density(reference, [], []).rvs(len(self._points), random_state=0), 2.5 * _SMOOTHING
 
     def _marginal(self, columns: list[int], shear: Doubles, size: int) -> Callable[[Doubles], Doubles]:
         """Exact if no column is integrated out.
@@ -161,7 +160,9 @@ class Grids:
             flat = np.ravel_multi_index(tuple(cells(points).astype(np.int64)), shape)
             return np.bincount(flat, weights, size ** len(columns)).astype(np.float64).reshape(shape)
 
-        masses, counts = binned(points, self._weights * len(points)), binned(draws, None)
+        # Draws beyond a bound have no weight, and would halve the mean beside it.
+        counts = binned(draws[inside(draws, self.limits[:, columns])], None)
+        masses = binned(points, self._weights * len(points))
         # Where draws are few, the factor leans on a wider average, by about 10 draws' worth.
         factor = np.zeros(shape)
         for sigma, doubt in ((5 * smoothing * size, 1.0), (smoothing * size, 10.0)):
