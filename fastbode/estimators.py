@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastbode_kernels.layout import Doubles
 
 from ._columns import frames, sheet
+from ._columns.alignment import aligned, index_of
 from ._columns.cells import as_array
 from ._columns.schema import Bounds
 from ._columns.validation import check_weights
@@ -33,6 +34,10 @@ def _as_table(X: Any) -> Any:
     if np.ndim(array := X if hasattr(X, "shape") else as_array(X)) != 2:
         raise ValueError(f"X must be 2-D, rows by columns, but has shape {np.shape(array)}. Reshape your data")
     return X if found.array is None else found.array
+
+
+def _weights(given: Any, X: Any, n_rows: int) -> Doubles | None:
+    return check_weights(aligned(given, index_of(X), "sample_weight"), n_rows)
 
 
 class _Wrapper(BaseEstimator):
@@ -72,7 +77,7 @@ class _Wrapper(BaseEstimator):
     def _adopt(self, density: TableDensity, X: Any) -> Self:
         """Become fitted, to a table with the columns of `X`."""
         validate_data(self, X, skip_check_array=True)
-        self.density_, self._has_names = density, bool(density.columns)
+        self.density_, self._has_names, self._names = density, bool(density.columns), frames.names_of(X)
         return self
 
     def _checked(self, X: Any) -> Any:
@@ -110,7 +115,7 @@ class TableEstimator(DensityMixin, _Wrapper):
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """The mean log-probability of the rows. One of weight zero does not count."""
         scores = self.score_samples(X)
-        if (weights := check_weights(sample_weight, len(scores))) is None:
+        if (weights := _weights(sample_weight, X, len(scores))) is None:
             return float(scores.mean())
         return float(np.average(scores[weights > 0], weights=weights[weights > 0] / weights.max()))
 
@@ -173,7 +178,7 @@ class OutlierDetector(OutlierMixin, _Wrapper):
             X, share, sample_weight=sample_weight, groups=groups, validation=validation, **self._settings()
         )
         pvalues = folds.pvalues(X)
-        cut = _cut(pvalues, check_weights(sample_weight, len(pvalues)), share)
+        cut = _cut(pvalues, _weights(sample_weight, X, len(pvalues)), share)
         validate_data(self, X, skip_check_array=True)
         self._folds, self.densities_, self._has_names = folds, folds.densities, bool(folds.densities[0].columns)
         self.offset_ = float(np.log(max(cut, _BEYOND_CHANCE * share)))
@@ -261,7 +266,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, _Wrapper):
         """A copy of `X`, in its own library and dtypes. It must have the fit's columns, in their order."""
         X = self._checked(X)
         validate_data(self, X, skip_check_array=True, reset=False)
+        # scikit-learn checks the order of only those labels that are text.
+        if (names := frames.names_for(X, self._names)) and self._names and names != self._names:
+            raise ValueError(f"X must have the fit's columns in their order, {[*self._names]}, not {[*names]}")
         rng = self._rng if self.sample_posterior else None
         filled = self.density_.impute(X, draw=self.sample_posterior, random_state=rng)
         # Names that the fit lacked are not those of `get_feature_names_out`.
-        return np.asarray(filled) if not self._has_names and frames.names_of(X) else filled
+        return np.asarray(filled) if not self._has_names and names else filled

@@ -10,7 +10,7 @@ import numpy as np
 from fastbode_kernels.layout import Doubles, Integers
 
 from .._columns import frames
-from .._joint.density import Density
+from .._joint.density import Density, parts
 from .._table.density import TableDensity, parts_of
 from .collections import columns_of, in_partition, is_frame, module, whole_rows
 
@@ -48,10 +48,11 @@ def _no_rows(rows: Any) -> Any:
 
 def logpdf(density: Model, collection: Any) -> Any:
     node = shipped(density)
-    rows = columns_of(collection, density.columns) if is_frame(collection) else _rows_of(collection, density)
+    names = parts_of(density).codec.names if isinstance(density, TableDensity) else parts(density).schema.names
+    rows = columns_of(collection, names) if is_frame(collection) else _rows_of(collection, density)
     if isinstance(density, TableDensity):
         parts_of(density).codec.encode(np.empty((0, _no_rows(rows).shape[1])))  # refuses a wrong width
-    elif (dim := frames.real_values(_no_rows(rows)).shape[1]) != density.dim:
+    elif (dim := frames.real_values(_no_rows(rows), wanted=names).shape[1]) != density.dim:
         raise ValueError(f"the collection has {dim} column(s), but the density has {density.dim}")
     if is_frame(rows):
         return rows.map_partitions(_on_frame, _score_frame, node, meta=("log_density", np.float64))
@@ -86,7 +87,7 @@ def _filled_meta(density: TableDensity, meta: Any) -> Any:
     clear, codec = module("dask.dataframe.utils").clear_known_categories, parts_of(density).codec
     if meta.ndim == 1 or not codec.names:
         return clear(meta, index=False)
-    dtypes = {key: dtype for key, dtype in meta.dtypes.items() if dtype == "category" and key in codec.names}
+    dtypes = {key: dtype for key, dtype in meta.dtypes.items() if dtype == "category" and str(key) in codec.names}
     lacking = [
         key
         for key, dtype in dtypes.items()
@@ -101,7 +102,7 @@ def impute(density: TableDensity, collection: Any, draw: bool, seed: int | None)
     if not isinstance(density, TableDensity):
         raise TypeError("only the table model imputes: density must be a TableDensity, from a TableEstimator")
     rows = collection if is_frame(collection) else _rows_of(collection, density)
-    parts_of(density).codec.encode(_no_rows(rows), partial=True)  # refuses a wrong width
+    parts_of(density).codec.check_names(_no_rows(rows), "table")
     if is_frame(rows):
         meta = _filled_meta(density, rows._meta)
         return rows.map_partitions(_on_frame, _impute_frame, *shared, meta=meta, enforce_metadata=False)

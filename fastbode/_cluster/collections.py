@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._columns import frames
+from .._columns.names import Names, places_of
 
 
 def module(name: str) -> Any:
@@ -29,11 +30,11 @@ def is_frame(collection: Any) -> bool:
     return True
 
 
-def columns_of(collection: Any, names: frames.Names) -> Any:
+def columns_of(collection: Any, names: Names) -> Any:
     """A frame of the model's columns in its order. Dask then reads no others."""
     frame = collection.to_frame() if collection.ndim == 1 else collection
-    given = frames.names_of(frame._meta)
-    return frame[list(frame.columns[frames.places_of(names, given)])] if names and given and names != given else frame
+    given = frames.names_for(frame._meta, names)
+    return frame[list(frame.columns[places_of(names, given)])] if names and given and names != given else frame
 
 
 def whole_rows(array: Any) -> Any:

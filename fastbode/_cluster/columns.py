@@ -72,7 +72,7 @@ def learn_codec(tasks: Tasks, meta: Any, kinds: Any, keeps_floats: bool) -> tupl
     counts = tasks.reduce("count", count, Counts.merged)
     check_shape((counts.n_rows, 1))
     # A generator of its own, so that a small collection gets the fit that it would in memory.
-    picker = Picker(Counts(counts.lengths, None), data.most_rows(keys.dim), np.random.default_rng(0))
+    picker = Picker(counts._replace(histogram=None), data.most_rows(keys.dim), np.random.default_rng(0))
 
     def pick(part: Partition) -> _Some:
         picks, own, _ = picker(part._replace(weights=None))
@@ -97,5 +97,6 @@ def learn_codec(tasks: Tasks, meta: Any, kinds: Any, keeps_floats: bool) -> tupl
     )
     settled = {place: kind for place, kind in found.items() if kind in ("category", "ignore")}
     if "ignore" in settled.values():
-        learn(sample.block, given, keeps_floats)  # for its notice of the columns that are left out
-    return *learn(_joined([sample, telling]).block, given | settled, keeps_floats), counts
+        learn(sample.block, kinds, keeps_floats)  # for its notice of the columns that are left out
+    chosen = keys.keyed(map((given | settled).get, range(keys.dim)))
+    return *learn(_joined([sample, telling]).block, chosen, keeps_floats), counts

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._columns import frames, mixed
+from .._columns.alignment import aligned
 from .._columns.schema import Schema
 from .._columns.validation import check_rows
 from .._core import checks
@@ -15,7 +16,7 @@ from .._joint.booster import Booster, fit_table
 from .._joint.plan import check_options
 from .._table import api, settings
 from .._table.density import TableDensity
-from .collections import columns_of, is_frame, matching, module, whole_rows
+from .collections import is_frame, matching, module, whole_rows
 from .columns import learn_codec
 from .partitions import Counts, Partitions, Reader, weights_of
 from .tasks import Partition, Tasks
@@ -29,12 +30,17 @@ def _weighted(block: Any, weights: Any) -> Any:
         raise ValueError(
             f"a partition of sample_weight has {len(weights)} values, but the collection's has {len(block)} rows"
         )
-    return block.assign(**{_WEIGHTS: weights.array})
+    return block.assign(**{_WEIGHTS: aligned(weights, block.index, "sample_weight").array})
 
 
 def open_collection(collection: Any, weights: Any) -> tuple[Tasks, Any]:
     """Its tasks, and a partition with no rows."""
-    rows = columns_of(collection, None) if is_frame(collection) else whole_rows(collection)
+    if not is_frame(collection):
+        rows = whole_rows(collection)
+    else:
+        rows = collection.to_frame() if collection.ndim == 1 else collection
+        if isinstance(weights, module("pandas").Series):
+            weights = module("dask.dataframe").from_pandas(weights, 1, sort=False)
     meta: Any = rows._meta if is_frame(rows) else np.empty((0, rows.shape[1]))
     if is_frame(rows) and isinstance(weights, str):
         checks.choice("sample_weight, as a column's name,", weights, list(rows.columns))
@@ -45,8 +51,11 @@ def open_collection(collection: Any, weights: Any) -> tuple[Tasks, Any]:
         and weights.npartitions == rows.npartitions
     ):
         # As one frame, since Dask would merge the small files of two in different ways.
-        return Tasks(rows.map_partitions(_weighted, weights, meta=_weighted(meta, weights._meta)), _WEIGHTS), meta
-    return Tasks(rows, None if weights is None else matching(weights, rows)), meta
+        both = rows.map_partitions(_weighted, weights, meta=_weighted(meta, weights._meta))
+        # A source that both share is computed once in a pass, so it may change its order.
+        left, right = ({step._name for step in own.expr.walk()} for own in (rows, weights))
+        return Tasks(both, _WEIGHTS, left.isdisjoint(right)), meta
+    return Tasks(rows) if weights is None else Tasks(rows, matching(weights, rows), True), meta
 
 
 def _real(schema: Schema, block: Any) -> NDArray[Any]:
@@ -54,8 +63,8 @@ def _real(schema: Schema, block: Any) -> NDArray[Any]:
 
 
 def fit_joint(estimator: Booster, tasks: Tasks, meta: Any) -> None:
-    frames.real_values(meta)  # refuses dates
     schema = Schema.plain(meta.shape[1], frames.names_of(meta)).with_bounds(estimator.bounds)
+    schema.values(meta)  # refuses dates
     check_options(estimator, schema.dim)  # before a pass over the data, which may be long
 
     def check(part: Partition) -> Counts:

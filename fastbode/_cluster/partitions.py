@@ -1,6 +1,7 @@
 """A Dask collection as the table of a fit. Only samples and sums leave a partition, so each pass computes it again."""
 
 import dataclasses
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ _POOL_ROWS, _POOL_VALUES = 2_000_000, 8_000_000  # each worker holds a copy
 _POOL_PARTS = 32
 _CHUNK_VALUES = 400_000  # that a pass over all rows works on at once
 _MOST_FETCHES = 4  # in each of the base's two passes, when this process trains
+_ORDER_ROWS = 64  # of a partition, that stand for its order
 _CHANGED = "the collection must give the same rows each time it is computed; persist it or write it to disk"
 
 
@@ -37,19 +39,30 @@ def weights_of(part: Partition) -> Doubles | None:
     return weights
 
 
+def _order_of(part: Partition) -> int:
+    """A checksum that changes if paired rows or weights come in another order."""
+    if not part.is_paired:
+        return 0
+    every = slice(None, None, 1 + len(part.block) // _ORDER_ROWS)
+    return zlib.crc32(repr([np.asarray(take(own, every)).tolist() for own in (part.block, part.weights)]).encode())
+
+
 class Counts(NamedTuple):
     lengths: Integers  # of the partitions
     histogram: Integers | None  # of the weights
+    orders: Integers  # of the partitions
 
     @classmethod
     def of(cls, part: Partition) -> "Counts":
         weights = weights_of(part)
-        return cls(np.array([len(part.block)]), None if weights is None else tables.count_levels(weights))
+        histogram = None if weights is None else tables.count_levels(weights)
+        return cls(np.array([len(part.block)]), histogram, np.array([_order_of(part)]))
 
     @classmethod
     def merged(cls, parts: Sequence["Counts"]) -> "Counts":
-        lengths, histograms = zip(*parts, strict=True)
-        return cls(np.concatenate(lengths), None if histograms[0] is None else np.sum(histograms, axis=0))
+        lengths, histograms, orders = zip(*parts, strict=True)
+        histogram = None if histograms[0] is None else np.sum(histograms, axis=0)
+        return cls(np.concatenate(lengths), histogram, np.concatenate(orders))
 
     @property
     def n_rows(self) -> int:
@@ -63,7 +76,7 @@ class Picker:
     """Chooses about `most` rows that stand for all, in each partition apart. None takes every row that has weight."""
 
     def __init__(self, counts: Counts, most: int | None, rng: "np.random.Generator") -> None:
-        self._lengths, ends = counts.lengths, np.cumsum(counts.lengths)
+        self._lengths, self._orders, ends = counts.lengths, counts.orders, np.cumsum(counts.lengths)
         self._starts, self._shares, self._threshold, self._seed = ends - counts.lengths, counts.lengths, 0.0, 0
         if counts.histogram is not None:
             self._unit = tables.unit_weight(counts.histogram)
@@ -78,6 +91,8 @@ class Picker:
         length, rng = self._lengths[part.number], np.random.default_rng([self._seed, part.number])
         if len(part.block) != length:
             raise ValueError(f"there were {length} rows and now there are {len(part.block)}: {_CHANGED}")
+        if part.weights is not None and _order_of(part) != self._orders[part.number]:
+            raise ValueError(f"the rows or sample_weight changed between passes, and cannot be matched: {_CHANGED}")
         if (weights := weights_of(part)) is None:
             picks = tables.uniform_places(length, self._shares[part.number], rng)
             return picks, self._starts[part.number] + picks, None

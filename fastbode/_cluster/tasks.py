@@ -26,6 +26,7 @@ class Partition(NamedTuple):
     number: int
     block: Any
     weights: Any
+    is_paired: bool = False  # with weights that were computed apart, so that only the order ties them to the rows
 
 
 def _packed(value: Any) -> bytes:
@@ -41,11 +42,11 @@ def _packed(value: Any) -> bytes:
     return file.getvalue()
 
 
-def _on_partition(number: int, column: Any, function: bytes, block: Any, weights: Any = None) -> Any:
+def _on_partition(number: int, column: Any, is_paired: bool, function: bytes, block: Any, weights: Any = None) -> Any:
     with in_partition(number):
         if column is not None:
             block, weights = block.drop(columns=column), block[column]
-        return pickle.loads(function)(Partition(number, block, weights))
+        return pickle.loads(function)(Partition(number, block, weights, is_paired))
 
 
 def _merge(function: bytes, *results: Any) -> Any:
@@ -70,12 +71,12 @@ def _blocks(collection: Any) -> tuple[dict[Any, Any], list[Any]]:
 
 
 class Tasks(StaysHere):
-    def __init__(self, collection: Any, weights: Any = None) -> None:
+    def __init__(self, collection: Any, weights: Any = None, is_paired: bool = False) -> None:
         """`weights` is an array with the collection's partitions, or the name of a column, which is split off."""
         self._get = module("dask.base").get_scheduler(collections=[collection])
         owner = getattr(self._get, "__self__", None)
         self._client: Any = owner if hasattr(owner, "nthreads") else None
-        self._starts = itertools.count()
+        self._starts, self._is_paired = itertools.count(), is_paired
         self._graph, blocks = _blocks(collection)
         self._inputs, self._column = [blocks], weights if isinstance(weights, str) else None
         if weights is not None and self._column is None:
@@ -104,7 +105,7 @@ class Tasks(StaysHere):
         """The tree of merges depends on the partitions alone, and so do the last bits of a sum."""
         name, shared, merger = _name(step), _name("function"), _name("function")
         layer: dict[Any, Any] = {
-            (name, number): (partial(_on_partition, number, self._column), shared, *inputs)
+            (name, number): (partial(_on_partition, number, self._column, self._is_paired), shared, *inputs)
             for number, inputs in enumerate(zip(*self._inputs, strict=True))
         }
         graph = self._graph | layer | {shared: _packed(function)}

@@ -6,8 +6,7 @@ time is a number of one unit from an origin.
 
 import dataclasses
 import datetime
-import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,14 @@ from .._core import checks
 from .._core.lazy import lazy
 from .._files.sections import Section
 from . import frames, saved_codec, sheet, writing
+from .alignment import aligned, index_of
 from .cells import as_array, is_series, read
 from .clock import Clock
 from .field import UNSEEN, Field
-from .frames import Names
 from .kinds import MAX_LEVELS, given_kinds, infer
+from .names import Names, are_near, distinct_names, label_of, places_of, words_of
+from .names import from_section as with_labels
+from .names import to_section as label_forms
 from .schema import Column, Key, Schema, read_table
 from .sheet import Sheet
 
@@ -60,6 +62,11 @@ class Codec:
         return self.all_names and tuple(self.all_names[place] for place in self._places)
 
     @lazy
+    def keys(self) -> Sequence[str | int]:
+        """The modelled columns' names, or else their places in the training table."""
+        return self.names or self._places
+
+    @lazy
     def kinds(self) -> tuple[str, ...]:
         return tuple(field.kind for field in self._fields)
 
@@ -75,16 +82,16 @@ class Codec:
     def reported(self) -> dict[Key, str]:
         return self._all.keyed(field.kind if field else "ignore" for field in self.all_fields)
 
-    def is_ignored(self, key: Any) -> bool:
-        return self.all_fields[self._all.index(key)] is None
-
     def index(self, key: Any) -> int:
-        place = self._all.index(key)
-        if self.all_fields[place] is None:
+        return self.indices([key])[0]
+
+    def indices(self, keys: Any) -> list[int]:
+        places = self._all.indices(keys)
+        if ignored := [place for place in places if self.all_fields[place] is None]:
             raise ValueError(
-                f"{self._all.label(place)} was left out of the model; to keep it, fit with its kind in kinds="
+                f"{self._all.label(ignored[0])} was left out of the model; to keep it, fit with its kind in kinds="
             )
-        return self._places.index(place)
+        return [self._places.index(place) for place in places]
 
     def label(self, *columns: int) -> str:
         return self._all.label(*(self._places[column] for column in columns))
@@ -131,14 +138,16 @@ class Codec:
         """As `cells`, but a zone's times keep it."""
         return self._fields[column].answers(numbers.reshape(-1)).reshape(numbers.shape)
 
+    def _sheet(self, table: Any, name: str) -> Sheet:
+        found = sheet.open_sheet(table, name, self.dim == 1, self.all_names)
+        return found if frames.as_frame(table) is None else found._replace(keys=frames.names_for(table, self.all_names))
+
     def _open(self, table: Any, name: str, partial: bool) -> tuple[Sheet, list[int | None]]:
         """The table, and the place in it of each modelled column."""
-        found = sheet.open_sheet(table, name, self.dim == 1, self.all_names)
-        width, keys = found.shape[1], found.keys
+        found = self._sheet(table, name)
+        width, keys = found.shape[1], found.keys and [*map(str, found.keys)]
         if isinstance(table, Mapping):
-            keys = [self._key(key) for key in table]
-            if len(set(keys)) < len(keys):
-                raise ValueError(f"a column is named twice in {name}: {list(table)}")
+            keys = self._keys_in(table)
         elif keys is None or self.names is None:
             if width not in (len(self.all_fields), self.dim):
                 less = f" ({self.dim} without those left out)" if self.dim < len(self.all_fields) else ""
@@ -147,17 +156,45 @@ class Codec:
                     f"input{less}. Reshape your data, or pass a table with named columns"
                 )
             return found, [*(range(width) if width == self.dim else self._places)]
-        wanted: Any = self.names or self._places
         if not partial:
-            frames.places_of(wanted, keys)
+            places_of(self.keys, keys)
         places = {key: place for place, key in enumerate(keys)}
-        return found, [places.get(key) for key in wanted]
+        return found, [places.get(key) for key in self.keys]
 
-    def _key(self, key: Any) -> Any:
-        if not isinstance(key, numbers.Integral) and self.all_names:
-            return key
-        place = self._all.index(key)
-        return self.all_names[place] if self.all_names else place
+    def _keys_in(self, table: Mapping[Any, Any]) -> list[Any]:
+        """A dict may hold other names than the model's, but no other numbers."""
+        others = [key for key in table if not (self.all_names and isinstance(key, str))]
+        places = zip(others, self._all.indices(others), strict=True)
+        known = {key: self.all_names[place] if self.all_names else place for key, place in places}
+        if len({*(keys := [known.get(key, key) for key in table])}) < len(keys):
+            raise ValueError(f"a column is named twice in {list(table)}")
+        return keys
+
+    def check_names(self, table: Any, name: str, target: int | None = None) -> None:
+        """Refuse a table whose absent columns, which count as unknown, seem to be there under other names."""
+        if isinstance(table, Mapping):
+            (self.indices if name == "given" else self._all.indices)(table)
+            return
+        found, places = self._open(table, name, True)
+        if not (found.keys and self.names and self.all_names):
+            return
+        known = {*self.all_names}
+        unused = {key: words_of(str(key)) for key in found.keys if str(key) not in known}
+        for column in (column for column, place in enumerate(places) if place is None and column != target):
+            words = words_of(self.names[column])
+            if near := [label_of(key) for key, own in unused.items() if are_near(words, own)]:
+                raise ValueError(
+                    f"{name} lacks {self.label(column)}, but has {near[0]!r}; rename that, or drop it if it is "
+                    "another column"
+                )
+        if {*places} == {None} and (target is None or self.dim > 1) and (unused or name == "given"):
+            raise ValueError(f"{name} has none of the model's columns, which are {[*map(label_of, self.names)]}")
+
+    def cell(self, table: Any, row: int, column: int) -> Any:
+        """As the user gave it."""
+        found, places = self._open(table, "table", True)
+        cells = read(found.column(places[column] or 0), self._where(column, "table"))
+        return writing.to_objects(cells)[row]
 
     def encode(self, table: Any, name: str = "table", partial: bool = False) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The matrix, and which of its columns the table has. A numeric array may come back as it is, in its dtype."""
@@ -178,7 +215,7 @@ class Codec:
         as_records = library is None and self.names is not None
         library = checks.choice("library", self.library if library is None else library, frames.LIBRARIES)
         columns = zip(self._fields, np.ascontiguousarray(rows.T, np.float64), strict=True)
-        return sheet.assemble([field.decode(values) for field, values in columns], self.names, library, as_records)
+        return sheet.assemble([field.decode(values) for field, values in columns], self.keys, library, as_records)
 
     def fill(self, table: Any, rows: NDArray[Any], mask: NDArray[np.bool_]) -> Any:
         """A copy of the table, with the cells that `mask` marks taken from `rows`. Absent columns stay absent."""
@@ -192,11 +229,14 @@ class Codec:
     def mask(self, where: Any, table: Any) -> NDArray[np.bool_]:
         """The cells that a boolean table marks, as [row, modelled column]."""
         found, places = self._open(table, "table", True)
-        marks = sheet.open_sheet(where, "where", self.dim == 1, self.all_names)
-        if marks.keys is not None and (self.names or isinstance(where, Mapping)):
-            for key in marks.keys:
-                if key not in (found.keys or ()):
-                    self._all.index(key)
+        where = aligned(where, index_of(table), "where")
+        marks = self._sheet(where, "where")
+        if marks.keys is not None and found.keys is not None and not self.names and {*marks.keys} <= {*found.keys}:
+            own = {key: place for place, key in enumerate(marks.keys)}
+            places = [None if place is None else own.get(found.keys[place]) for place in places]
+            shape = found.shape[0], marks.shape[1]
+        elif marks.keys is not None and (self.names or isinstance(where, Mapping)):
+            self._all.indices({*marks.keys} - {*(found.keys or ())})
             places, shape = self._open(where, "where", True)[1], (found.shape[0], marks.shape[1])
         else:
             shape = found.shape
@@ -213,14 +253,15 @@ class Codec:
 
     def like(self, table: Any, matrix: NDArray[Any]) -> Any:
         """A number for each modelled cell, in the table's library and with its index."""
-        return sheet.like(table, matrix, self.names)
+        return sheet.like(table, matrix, self.keys)
 
     def to_section(self) -> Section:
-        return saved_codec.to_section(self.all_names, self.all_fields, self.library)
+        return saved_codec.to_section(self.all_names, self.all_fields, self.library) | label_forms(self.all_names)
 
 
 def from_section(section: Section) -> Codec:
-    return Codec(*saved_codec.from_section(section))
+    codec = Codec(*saved_codec.from_section(section))
+    return dataclasses.replace(codec, all_names=with_labels(section, codec.all_names))
 
 
 def learn(table: Any, kinds: Mapping[Any, str] | None = None, keeps_floats: bool = False) -> tuple[Codec, NDArray[Any]]:
@@ -228,8 +269,7 @@ def learn(table: Any, kinds: Mapping[Any, str] | None = None, keeps_floats: bool
     found = sheet.open_sheet(table, "table", True)
     if 0 in found.shape:
         read_table(np.empty(found.shape))
-    frames.warn_if_renumbered(table)
-    names = None if found.keys is None else frames.distinct_names([str(key) for key in found.keys])
+    names = None if found.keys is None else distinct_names(found.keys)
     keys = _keys(names, found.shape[1])
     given = given_kinds(kinds, keys)
     checks.integer("the number of columns", max(keys.dim - [*given.values()].count("ignore"), 1), 1, checks.MAX_COLUMNS)

@@ -1,16 +1,16 @@
 """Turn a data frame, a record array or a labelled row into plain arrays. No other module looks inside one."""
 
-import numbers
 import re
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._core import checks
-
-Names: TypeAlias = tuple[str, ...] | None
+from .alignment import aligned, index_of
+from .names import Names as Names
+from .names import from_labels, label_of, matched, places_of
 
 LIBRARIES = ("numpy", "pandas", "polars", "pyarrow")
 _CODE = re.compile(r"\s*0\d{2,}\s*")  # a postcode or an account number, whose zeros a number would lose
@@ -26,16 +26,11 @@ class NamedRows:
         return np.array(self.values, dtype=dtype, copy=copy)
 
 
-def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
-    repeated = sorted({name for name in names if names.count(name) > 1})
-    if repeated:
-        raise ValueError(f"column names must differ, but {repeated} appear more than once")
-    return tuple(str(name) for name in names)
-
-
 def _labels(table: Any) -> list[Any] | None:
     if isinstance(table, np.ndarray):
         return table.dtype.names and list(table.dtype.names)  # type: ignore[return-value]
+    if isinstance(table, Mapping):
+        return list(table)
     # The type is asked, because pandas also gives a column or an entry of that name as an attribute.
     if hasattr(type(table), "column_names"):
         return list(table.column_names)
@@ -45,31 +40,23 @@ def _labels(table: Any) -> list[Any] | None:
 
 
 def names_of(table: Any) -> Names:
-    """A frame's column names. Ascending numbers, as pandas makes up, are no names."""
-    labels = _labels(table) or []
-    if not all(isinstance(name, numbers.Real) for name in labels):
-        return distinct_names([str(name) for name in labels])
-    if labels != sorted(labels):
-        raise ValueError(
-            f"the columns are numbered out of order, {labels}, and numbers are not matched as names are; "
-            "sort the columns, name them with strings, or pass .to_numpy()"
-        )
-    return None
+    """The column names of a table that a model is to be made of."""
+    return from_labels(_labels(table) or [])
 
 
-def warn_if_renumbered(table: Any) -> None:
-    """In `bounds` and the like, a number is a position, which such a frame's user may take for a label."""
-    if (labels := _labels(table)) and names_of(table) is None and labels != list(range(len(labels))):
-        checks.warn(
-            "the frame's columns are labelled with numbers, which are not kept: from here on they count from 0. "
-            "To keep them as names, pass X.rename(columns=str)"
-        )
+def names_for(table: Any, known: Names) -> Names:
+    """Those of a table that is given to a model of the `known` ones, or None if it goes by position."""
+    return matched(_labels(table) or [], known)
 
 
-def places_of(wanted: Sequence[str], given: Sequence[str]) -> list[int]:
-    if missing := [name for name in wanted if name not in given]:
-        raise ValueError(f"the data lack the model's columns {missing}; they have {list(given)}")
-    return [given.index(name) for name in wanted]
+def check_eager(table: Any, name: str) -> None:
+    if hasattr(type(table), "collect") and not hasattr(table, "__array__"):
+        raise TypeError(f"{name} is a lazy frame, which holds no rows yet; pass {name}.collect()")
+
+
+def check_width(table: Any) -> None:
+    """Before a frame's cells are converted, which takes a while for each column."""
+    checks.integer("the number of columns", len(_labels(table) or ()) or 1, 1, checks.MAX_COLUMNS)
 
 
 def as_frame(table: Any) -> Any:
@@ -88,21 +75,12 @@ def library_of(table: Any) -> str:
     return library if library in LIBRARIES else "numpy"
 
 
-def make_table(rows: NDArray[Any], names: Names, library: str) -> Any:
-    if library == "numpy":
-        return rows
-    import narwhals
-
-    frame = narwhals.from_numpy(rows, names and list(names), backend=library).to_native()  # type: ignore[arg-type]
-    return frame if names or library != "pandas" else frame.set_axis(range(rows.shape[1]), axis=1)
-
-
-def split_off(table: Any, name: str) -> tuple[Any, NDArray[Any]]:
+def split_off(table: Any, label: Any) -> tuple[Any, NDArray[Any]]:
     """A frame without one of its columns, and that column's cells."""
     frame = as_frame(table)
-    if frame is None or name not in frame.columns:
-        raise ValueError(f"the table must be a data frame with a column {name!r}; its columns are {_labels(table)}")
-    return frame.drop(name).to_native(), frame[name].to_numpy()
+    if frame is None or label not in frame.columns:
+        raise ValueError(f"the table must be a data frame with a column {label!r}; its columns are {_labels(table)}")
+    return frame.drop(label).to_native(), frame.get_column(label).to_numpy()
 
 
 def _numbers(series: Any, label: str, name: str) -> NDArray[Any]:
@@ -126,25 +104,28 @@ def _numbers(series: Any, label: str, name: str) -> NDArray[Any]:
     return checks.real_array(cells[:, None], name, lambda _: label)[:, 0]
 
 
-def _labelled_row(values: Any, wanted: tuple[str, ...]) -> NDArray[Any] | None:
-    """A Series is a row if it is labelled with the names, and may otherwise be the only column."""
-    if not hasattr(values, "keys") or not (len(wanted) > 1 or isinstance(values, dict) or wanted[0] in values):
-        return None
-    if not (given := [key for key in values.keys() if isinstance(key, str)]):  # noqa: SIM118  # or a Series
-        return None
-    places_of(wanted, given)
-    return np.stack([checks.real_array(values[name], name) for name in wanted], axis=-1)
+def is_labelled_row(values: Any, known: Names, is_column: bool) -> bool:
+    """A Series is a row if it is labelled with the names. With `is_column`, it may otherwise be the only column."""
+    if not (known and hasattr(type(values), "iloc") and values.ndim == 1):
+        return False
+    if any(type(name) is str and name in values for name in known):
+        return True
+    if is_column:  # whose own index may hold the number that labels it
+        return len(values) <= len(known) and label_of(known[0]) in values
+    is_numbered = any(type(name) is not str or name.isdigit() for name in known)
+    return any(isinstance(key, str) for key in values.index) or (is_numbered and bool(matched([*values.index], known)))
 
 
 def real_values(values: Any, name: str = "X", wanted: Names = None) -> NDArray[Any]:
     """Real numbers, with the `wanted` columns picked by name. Anything without names is taken by position."""
     if type(values) is np.ndarray and values.dtype.kind in "fiub":
         return values
-    if hasattr(type(values), "collect") and not hasattr(values, "__array__"):
-        raise TypeError(f"{name} is a lazy frame, which holds no rows yet; pass {name}.collect()")
-    given = names_of(values)
-    if wanted and not given and _labels(values) is None and (row := _labelled_row(values, wanted)) is not None:
-        return row
+    check_eager(values, name)
+    if wanted and (isinstance(values, Mapping) or is_labelled_row(values, wanted, len(wanted) == 1)):
+        cells = {str(key): value for key, value in aligned(values, index_of(values), name).items()}
+        places_of(wanted, [*cells])
+        return np.stack([checks.real_array(cells[name], name) for name in wanted], axis=-1)
+    given = names_for(values, wanted)
     places = places_of(wanted, given) if wanted and given and wanted != given else None
     names = wanted if places else given
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,9 +14,9 @@ from fastbode_kernels.layout import Doubles
 from .._core import checks
 from .._core.lazy import lazy
 from . import frames
-from .frames import Names
+from .names import Names, distinct_names, label_of, labels_of
 
-Key: TypeAlias = str | int
+Key: TypeAlias = Any  # a column's label, the text of that, or its position
 Bounds: TypeAlias = Mapping[Any, tuple[float | None, float | None]]
 
 KINDS = ("real", "integer")
@@ -57,9 +57,9 @@ class Schema:
         if names is None:
             return cls((Column(),) * dim)
         listed = [] if isinstance(names, str) or not hasattr(names, "__iter__") else list(names)
-        if len(listed) != dim or not all(isinstance(name, str) for name in listed):
-            raise ValueError(f"columns must be {dim} strings, not {names!r}")
-        return cls(tuple(map(Column, frames.distinct_names(listed))))
+        if len(listed) != dim or not all(isinstance(name, Hashable) for name in listed):
+            raise ValueError(f"columns must be {dim} strings or other labels, not {names!r}")
+        return cls(tuple(map(Column, distinct_names(listed))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self.columns,)
@@ -70,7 +70,11 @@ class Schema:
 
     @lazy
     def names(self) -> Names:
-        return None if self.columns[0].name is None else tuple(str(column.name) for column in self.columns)
+        return None if self.columns[0].name is None else tuple(column.name or "" for column in self.columns)
+
+    @lazy
+    def _places(self) -> dict[Any, int]:
+        return {key: place for place, name in enumerate(self.names or ()) for key in (name, label_of(name))}
 
     @lazy
     def limits(self) -> Doubles:
@@ -78,8 +82,9 @@ class Schema:
         return checks.frozen([[column.low for column in self.columns], [column.high for column in self.columns]])
 
     def keyed(self, values: Iterable[Any]) -> dict[Key, Any]:
-        """A value for each column, by name if there are names. Zeros and Nones are left out."""
-        return {self.names[index] if self.names else index: value for index, value in enumerate(values) if value}
+        """A value for each column, by label if there are names. Zeros and Nones are left out."""
+        keys = labels_of(self.names) or range(self.dim)
+        return {keys[index]: value for index, value in enumerate(values) if value}
 
     @property
     def bounds(self) -> dict[Key, tuple[float | None, float | None]]:
@@ -133,20 +138,28 @@ class Schema:
         return Schema(tuple(self.columns[index] for index in indices))
 
     def label(self, *indices: int) -> str:
-        return ", ".join(f"column {self.names[index]!r}" if self.names else f"column {index}" for index in indices)
+        return ", ".join(f"column {label_of(self.names[index]) if self.names else int(index)!r}" for index in indices)
+
+    def _is_position(self, key: Any) -> bool:
+        return isinstance(key, numbers.Integral) and not isinstance(key, bool) and -self.dim <= int(key) < self.dim
 
     def index(self, key: Any) -> int:
-        names, dim = self.names, self.dim
-        if isinstance(key, str) and names and key in names:
-            return names.index(key)
-        if isinstance(key, numbers.Integral) and not isinstance(key, bool) and -dim <= int(key) < dim:
-            return int(key) % dim
-        known = f"{', '.join(map(repr, names))} (or 0 to {dim - 1})" if names else f"0 to {dim - 1}, with no names"
+        """A number is a label before it is a position, as in pandas."""
+        if isinstance(key, Hashable) and key in self._places:
+            return self._places[key]
+        if self._is_position(key):
+            return int(key) % self.dim
+        if str(key) in self._places:
+            return self._places[str(key)]
+        labels, last = labels_of(self.names), self.dim - 1
+        known = f"{', '.join(map(repr, labels))} (or 0 to {last})" if labels else f"0 to {last}, with no names"
         raise ValueError(f"there is no column {key!r}; the columns are {known}")
 
     def indices(self, keys: Any) -> list[int]:
-        listed = [keys] if isinstance(keys, str | numbers.Integral) else list(keys)
-        indices = [self.index(key) for key in listed]
+        """If one of the numbers can only be a position, the others count from 0 too."""
+        listed = list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+        are_positions = all(map(self._is_position, listed)) and any(key not in self._places for key in listed)
+        indices = [int(key) % self.dim if are_positions else self.index(key) for key in listed]
         if len(set(indices)) < len(indices):
             raise ValueError(f"a column is named twice in {listed}")
         return indices
@@ -201,4 +214,7 @@ def _as_table(rows: NDArray[Any], name: str) -> NDArray[Any]:
 
 def read_table(given: Any, name: str = "X") -> tuple[NDArray[Any], Names]:
     """A table that a model is to be made of: a non-empty 2-D array, and its names. The values are not looked at."""
-    return _as_table(frames.real_values(given, name), name), frames.names_of(given)
+    frames.check_eager(given, name)
+    frames.check_width(given)
+    names = frames.names_of(given)
+    return _as_table(frames.real_values(given, name, names), name), names

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from .._core import checks
 from . import frames, writing
+from .alignment import aligned, index_of
 from .cells import Cells, as_array, is_series
+from .names import label_of
 
 
 class Sheet(NamedTuple):
@@ -22,13 +24,12 @@ def open_sheet(table: Any, name: str, is_column: bool, names: frames.Names = Non
     """`is_column` says how to take a 1-D array. A series that is labelled with any of `names` is a row."""
     if hasattr(table, "toarray") and hasattr(table, "nnz"):
         checks.real_array(table, name)
-    if hasattr(type(table), "collect") and not hasattr(table, "__array__"):
-        frames.real_values(table, name)
+    frames.check_eager(table, name)
     keys = frames.names_of(table)
     if (frame := frames.as_frame(table)) is not None:
         labels = frame.columns
         return Sheet(keys, frame.shape, lambda place: frame.get_column(labels[place]).to_native())
-    if isinstance(table, Mapping) or is_labelled_row(table, is_column, names):
+    if isinstance(table, Mapping) or frames.is_labelled_row(table, names, is_column):
         return _of_mapping(dict(table.items()), name)
     if is_column and is_series(table):
         return Sheet(None, (len(table), 1), lambda _: table)
@@ -48,13 +49,8 @@ def open_sheet(table: Any, name: str, is_column: bool, names: frames.Names = Non
     return Sheet(keys, array.shape, lambda place: array[:, place], array)
 
 
-def is_labelled_row(table: Any, is_column: bool, names: frames.Names) -> bool:
-    if not (names and is_series(table) and hasattr(table, "keys")):
-        return False
-    return any(name in table for name in names) or (not is_column and any(isinstance(k, str) for k in table.index))
-
-
 def _of_mapping(table: dict[Any, Any], name: str) -> Sheet:
+    table = aligned(table, index_of(table), name)
     columns = [value if is_series(value) else as_array(value) for value in table.values()]
     shapes = [shape_of(column) for column in columns]
     if len(lengths := {*shapes} - {()}) > 1 or any(len(shape) > 1 for shape in lengths):
@@ -68,21 +64,28 @@ def shape_of(column: Any) -> tuple[int, ...]:
     return column.shape if isinstance(column, np.ndarray) else (len(column),)
 
 
-def assemble(columns: Sequence[Cells], names: frames.Names, library: str, as_records: bool) -> Any:
+def assemble(columns: Sequence[Cells], keys: Sequence[str | int], library: str, as_records: bool) -> Any:
+    """`keys` are the columns' names, or else their places in the training table."""
     written = [writing.write(cells, library) for cells in columns]
     if library == "numpy":
         if as_records:
-            return _records(written, names)
+            return _records(written, [*map(str, keys)])
         kinds = {column.dtype.kind for column in written}
         if len(kinds) > 1 and not kinds <= {*"fiub"}:
             written = [writing.to_objects(cells) for cells in columns]
         return np.stack(written, axis=1)
-    labels = names or [place if library == "pandas" else f"column_{place}" for place in range(len(columns))]
+    return _frame(written, keys, library)
+
+
+def _frame(columns: Sequence[Any], keys: Sequence[str | int], library: str) -> Any:
     import narwhals
 
     backend = narwhals.Implementation.from_string(library).to_native_namespace()
-    build = backend.table if library == "pyarrow" else backend.DataFrame
-    return build(dict(zip(labels, written, strict=True)))
+    if library == "pandas":
+        labels = [label_of(key) if isinstance(key, str) else key for key in keys]
+        return backend.DataFrame(dict(zip(labels, columns, strict=True)))
+    names = [str(key) if isinstance(key, str) else f"column_{place}" for place, key in enumerate(keys)]
+    return (backend.table if library == "pyarrow" else backend.DataFrame)(dict(zip(names, columns, strict=True)))
 
 
 def _records(columns: Sequence[NDArray[Any]], names: Any) -> NDArray[Any]:
@@ -119,9 +122,12 @@ def replaced(table: Any, sheet: Sheet, columns: dict[int, Any]) -> Any:
             return column.alias(table.name) if hasattr(column, "alias") else column
         return type(table)(column, name=table.name, copy=True).set_axis(table.index)
     cells = dict(table.items())
+    cells = aligned(cells, index_of(cells), "table")
     for place, column in columns.items():
         key = sheet.keys[place]
         is_scalar = not is_series(cells[key]) and np.ndim(cells[key]) == 0 and sheet.shape[0] == 1
+        if (index := index_of(cells[key])) is not None:
+            column = type(cells[key])(column, name=cells[key].name).set_axis(index)
         cells[key] = column[0] if is_scalar else column
     if isinstance(table, Mapping):
         return cells
@@ -129,6 +135,9 @@ def replaced(table: Any, sheet: Sheet, columns: dict[int, Any]) -> Any:
     return row if table.dtype == object else row.infer_objects()
 
 
-def like(table: Any, matrix: NDArray[Any], names: frames.Names) -> Any:
-    made = frames.make_table(np.asarray(matrix, np.float64), names, library := frames.library_of(table))
+def like(table: Any, matrix: NDArray[Any], keys: Sequence[str | int]) -> Any:
+    matrix, library = np.asarray(matrix, np.float64), frames.library_of(table)
+    if library == "numpy":
+        return matrix
+    made = _frame([*np.ascontiguousarray(matrix.T)], keys, library)
     return made.set_axis(table.index) if library == "pandas" else made

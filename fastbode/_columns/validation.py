@@ -11,6 +11,8 @@ from fastbode_kernels.layout import Doubles, Integers
 from .._core import checks
 from .._core.limits import inside
 from .._core.weights import effective_size
+from . import frames
+from .alignment import aligned, index_of
 from .bulk import find_bulk
 from .schema import Schema
 from .ties import is_constant, is_single
@@ -27,6 +29,14 @@ def check_shape(shape: tuple[int, ...]) -> None:
             f"X has shape {shape}: {n_rows} sample(s) of {dim} column(s), which need at least {max(3, dim + 1)}{hint}"
         )
     checks.integer("the number of columns", dim, 1, checks.MAX_COLUMNS)
+
+
+def beside(table: Any, weights: Any, groups: Any = None) -> tuple[Any, Any, Any]:
+    """A table, and its rows' weights and groups in its order. A column that `groups` names is split off."""
+    index = index_of(table)
+    if isinstance(groups, str | int | np.integer):
+        table, groups = frames.split_off(table, groups)
+    return table, aligned(weights, index, "sample_weight"), aligned(groups, index, "groups")
 
 
 def check_weights(given: Any, n_rows: int, name: str = "sample_weight", table: str = "X") -> Doubles | None:

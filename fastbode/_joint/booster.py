@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._columns import data, frames, validation
+from .._columns import data, validation
+from .._columns.alignment import aligned, index_of
 from .._columns.memorising import warn_if_memorised
 from .._columns.schema import Bounds, Key, Schema, read_table
 from .._columns.tables import Table, checked_tables
@@ -70,20 +71,22 @@ class Booster:
         sample_weight: ArrayLike | None = None,
         *,
         X_val: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
+        groups: Any = None,
         sample_weight_val: ArrayLike | None = None,
     ) -> Self:
         """Fit to the rows of `X`, of shape (n, d). `y` is ignored.
 
         Only the ratios of `sample_weight` matter, and a row of weight zero is removed. The exception is a
         frequency table, with one row for each cell of a grid: its rows are repeated as their weights say.
-        `groups` gives each row a label, and the hold-out never splits a group. Copies of rows need none.
+        `groups` gives each row a label, or names a column of them, and the hold-out never splits a group. Copies of
+        rows need none.
         `X_val`, weighted by `sample_weight_val`, replaces the random hold-out, as rows in time order need; it is
         never trained on.
         """
         device = open_device(self.device, self.n_jobs)
+        X, sample_weight, groups = validation.beside(X, sample_weight, groups)
+        sample_weight_val = aligned(sample_weight_val, index_of(X_val), "sample_weight_val")
         rows, names = read_table(on_host(X, device))
-        frames.warn_if_renumbered(X)
         validation.check_shape(rows.shape)
         schema = Schema.plain(rows.shape[1], names).with_bounds(self.bounds)
         others = None if X_val is None else on_host(X_val, device)
@@ -104,7 +107,7 @@ def fit_table(estimator: Booster, table: Table, schema: Schema, held_out: Table 
     estimator.density_ = restore(saved, estimator.device, estimator.n_jobs)
     estimator.resolution_ = schema.keyed(column.step for column in prepared.schema.columns)
     estimator.off_resolution_, estimator.n_features_in_ = schema.keyed(prepared.off_lattice), schema.dim
-    if schema.names:
+    if schema.names and all(type(name) is str for name in schema.names):  # scikit-learn keeps no other labels
         estimator.feature_names_in_ = np.array(schema.names, dtype=object)
     elif hasattr(estimator, "feature_names_in_"):
         del estimator.feature_names_in_

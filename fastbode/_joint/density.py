@@ -13,6 +13,7 @@ from fastbode_kernels.seam import DENSITY, LOG_DENSITY, Buffer
 
 from .. import theory
 from .._columns.chains import Chains, check_settings, check_start, warn_if_poorly_mixed
+from .._columns.names import labels_of
 from .._columns.points import at_points
 from .._columns.schema import Bounds, Key, Schema
 from .._core import checks
@@ -68,7 +69,7 @@ class Density:
         *,
         ceiling: float | None = None,
         bounds: Bounds | None = None,
-        columns: Sequence[str] | None = None,
+        columns: Sequence[Key] | None = None,
         random_state: RandomState = None,
     ) -> None:
         if not isinstance(base, Mixture):
@@ -101,9 +102,9 @@ class Density:
         return self._dim
 
     @property
-    def columns(self) -> tuple[str, ...] | None:
-        """The column names, or None if the data had none."""
-        return self._schema.names
+    def columns(self) -> tuple[Key, ...] | None:
+        """The columns' labels, or None if the data had none."""
+        return labels_of(self._schema.names)
 
     @property
     def bounds(self) -> dict[Key, tuple[float | None, float | None]]:
@@ -136,7 +137,7 @@ class Density:
         return float(self._saved.normalisers.errors[-1])
 
     def __repr__(self) -> str:
-        columns = f"({', '.join(self.columns)})" if self.columns else f"{self._dim} column(s)"
+        columns = f"({', '.join(names)})" if (names := self._schema.names) else f"{self._dim} column(s)"
         ceiling = "no ceiling" if self.ceiling is None else f"ceiling {self.ceiling:.3g}"
         bounds = f", bounds {self.bounds}" if self.bounds else ""
         return (

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastbode_kernels.layout import Doubles
 
 from .._columns import validation
+from .._columns.alignment import aligned, index_of
 from .._core import checks
 from .._core.devices import on_host
 from .booster import Booster
@@ -83,7 +84,7 @@ class BoostedDensity(Booster, DensityMixin, BaseEstimator):
             scores = self.score_samples(X)
             return float((scores if isinstance(scores, np.ndarray) else device.download(scores)).mean())
         rows = self.density_._schema.table(on_host(X, device))
-        weights = validation.check_weights(sample_weight, len(rows))
+        weights = validation.check_weights(aligned(sample_weight, index_of(X), "sample_weight"), len(rows))
         assert weights is not None
         scores = self.score_samples(np.where(weights[:, None] > 0, rows, 0))
         return float(np.average(scores[weights > 0], weights=weights[weights > 0] / weights.max()))

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._columns import frames, mixed
+from .._columns import mixed
 from .._columns.codec import Codec, learn
 from .._columns.memorising import warn_if_memorised
 from .._columns.schema import Bounds, Schema
+from .._columns.validation import beside
 from .._core import checks
 from .._core.devices import open_device, open_link_device
 from . import settings
@@ -69,8 +70,7 @@ def fit(
     (array([0.1]), (3, 2))
     """
     effort, rng = check_options(effort, device, n_jobs), checks.generator(random_state)
-    if isinstance(groups, str):
-        table, groups = frames.split_off(table, groups)
+    table, sample_weight, groups = beside(table, sample_weight, groups)
     codec, rows = learn(table, kinds, keeps_floats=resolution is None)
     schema, widths = settings.read_schema(codec, bounds, periods), settings.read_widths(codec, resolution, rows)
     data = mixed.prepare(

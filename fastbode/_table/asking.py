@@ -1,5 +1,7 @@
 """Turn a user's rows into a question that the model can trust."""
 
+import difflib
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -48,13 +50,30 @@ def checked(
     return rows, (rows < low) | (rows > high)
 
 
-def check_whole(codec: Codec, given: Doubles) -> None:
-    """A draw repeats its conditions, and an integer column could hold a fraction only by rounding it."""
-    if (is_fraction := (given % 1 > 0) & (np.array(codec.kinds) == "integer")).any():
-        row, column = np.argwhere(is_fraction)[0].tolist()
-        raise ValueError(
-            f"given holds {given[row, column]} at row {row}, {codec.label(column)}, which has whole numbers"
-        )
+def _nearest_level(model: Model, codec: Codec, column: int, value: Any) -> Any:
+    levels = codec.answers(column, np.flatnonzero(model.margins[column].listed.shares[:-1]).astype(float)).tolist()
+    if all(isinstance(level, numbers.Real) for level in (value, *levels)):
+        return min(levels, key=lambda level: abs(level - value))
+    by_text = {str(level).casefold(): level for level in levels}
+    return by_text[difflib.get_close_matches(str(value).casefold(), by_text, 1, 0)[0]]
+
+
+def _check_given(model: Model, codec: Codec, table: Any, is_gap: NDArray[np.bool_], rows: Doubles) -> None:
+    """A draw repeats its conditions, so each must be a value that the model could have drawn."""
+    for column, (margin, values) in enumerate(zip(model.margins, rows.T, strict=True)):
+        faults = [
+            (is_gap[:, column] & ~model.has_gaps[column], "which had no gaps at the fit; leave it out to draw it"),
+            (~np.isnan(values) & ~model.has_values[column], "which had only gaps at the fit"),
+            (margin.is_unseen(values), "which has no such level in the model; the nearest is {!r}"),
+            ((values % 1 > 0) & (codec.kinds[column] == "integer"), "which has whole numbers"),
+        ]
+        for is_faulty, problem in faults:
+            if is_faulty.any():
+                value = codec.cell(table, row := int(is_faulty.argmax()), column)
+                if "{" in problem:
+                    problem = problem.format(_nearest_level(model, codec, column, value))
+                shown = "a gap" if is_gap[row, column] else repr(value) if isinstance(value, str) else value
+                raise ValueError(f"given holds {shown} at row {row}, {codec.label(column)}, {problem}")
 
 
 def question(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], seed: int | None = None) -> Question:
@@ -69,8 +88,7 @@ def conditions(
     model: Model, codec: Codec, table: Any, name: str, seed: int | None, target: int | None = None
 ) -> tuple[Question, Doubles]:
     """The question, and the rows as they were given. Absent columns are unknown, and so is the `target`."""
-    for key in table if isinstance(table, Mapping) else ():
-        codec.is_ignored(key) if name == "table" else codec.index(key)  # a misspelt name is an error
+    codec.check_names(table, name, target)
     given, is_present = codec.encode(table, name, partial=True)
     if target is not None:
         given, is_present = (
@@ -82,6 +100,8 @@ def conditions(
         row, column = np.argwhere(is_outside)[0].tolist()
         value, bounds = codec.cells(column, rows[row, column]), model.margins[column].column.bounds
         raise ValueError(f"{name} holds {value} at row {row}, {codec.label(column)}, outside its bounds {bounds}")
+    if name == "given":
+        _check_given(model, codec, table, np.isnan(rows) & is_present, rows)
     is_unseen = np.transpose([margin.is_unseen(x) for margin, x in zip(model.margins, rows.T, strict=True)])
     if is_unseen.any():
         labels = codec.label(*np.flatnonzero(is_unseen.any(axis=0)))

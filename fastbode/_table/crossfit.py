@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles
 
-from .._columns import frames
 from .._columns.codec import learn
 from .._columns.gulfs import FEW_STEPS, range_within_gulfs
 from .._columns.schema import Schema
-from .._columns.validation import check_weights
+from .._columns.validation import beside, check_weights
 from .._core import checks
 from . import api, asking, noise, settings
 from .density import TableDensity, parts_of
@@ -95,8 +94,7 @@ def cross_fit(table: Any, share: float, *, sample_weight: Any, groups: Any, **op
     Rows are left out by a weight of 0, so that all the folds' models read a table alike.
     """
     rng = checks.generator(options.pop("random_state"))
-    if isinstance(groups, str):
-        table, groups = frames.split_off(table, groups)
+    table, sample_weight, groups = beside(table, sample_weight, groups)
     codec, rows = learn(table, options["kinds"], keeps_floats=options["resolution"] is None)
     schema, weights = settings.read_schema(codec, None, options["periods"]), check_weights(sample_weight, len(rows))
     weights = np.ones(len(rows)) if weights is None else weights

@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.links import ANY_BUT_THE_LAST
 
+from .._columns.alignment import index_of
 from .._columns.chains import Chains, check_settings, check_start, warn_if_poorly_mixed
+from .._columns.names import labels_of
 from .._columns.schema import Key
 from .._core import checks
 from .._core.checks import RandomState
@@ -44,9 +46,9 @@ class TableDensity:
         return self._codec.dim
 
     @property
-    def columns(self) -> tuple[str, ...] | None:
-        """The modelled columns' names, or None if the table had none."""
-        return self._codec.names
+    def columns(self) -> tuple[Key, ...] | None:
+        """The modelled columns' labels, or None if the table had none."""
+        return labels_of(self._codec.names)
 
     @property
     def kinds(self) -> dict[Key, str]:
@@ -69,7 +71,7 @@ class TableDensity:
         return {name: values.copy() for name, values in self._saved.history.items()}
 
     def __repr__(self) -> str:
-        columns = f"({', '.join(self.columns)})" if self.columns else f"{self.dim} column(s)"
+        columns = f"({', '.join(names)})" if (names := self._codec.names) else f"{self.dim} column(s)"
         return f"<TableDensity of {columns}: {len(self._model.orders)} order(s) of the columns>"
 
     def _by_chunks(
@@ -153,6 +155,7 @@ class TableDensity:
         """Draws, in a table like the training one. A column that had no negative value gets none.
 
         `given` is a dict of some columns' values, or a table of them for `n` draws of each of its rows in turn.
+        A level or a gap that the model does not have in that column is refused.
         """
         n, rng = checks.integer("n", n, 0), checks.generator(random_state)
         checks.result_fits(n, self.dim)
@@ -160,13 +163,11 @@ class TableDensity:
             return self._codec.decode(self._model.draw(self._device, n, checks.new_seed(rng)))
         question, rows = asking.conditions(self._model, self._codec, given, "given", checks.new_seed(rng))
         checks.result_fits(n, *rows.shape)
-        asking.check_whole(self._codec, rows)
         if not n * len(rows):
             return self._codec.decode(rows[:0])
         with Asker(self._model, self._device) as asker:
             draws = asker.draw(question, n)
-        # A level that the dtype declares is kept as it was given, even if no row had it.
-        is_kept = ~np.isnan(rows) & ((question.wanted == 0) | (rows >= 0))
+        is_kept = ~np.isnan(rows)
         return self._codec.decode(np.where(is_kept[:, None], rows[:, None], draws).reshape(-1, self.dim))
 
     def predict(self, table: Any, column: Key, random_state: RandomState = None) -> Predictive:
@@ -188,7 +189,7 @@ class TableDensity:
             with Asker(model, self._device) as asker:
                 return np.where(is_outside[:, index], -np.inf, asker.evidence(asked) - evidence)
 
-        return Predictive(distributions, self._codec, index, score)
+        return Predictive(distributions, self._codec, index, score, index_of(table))
 
     def impute(self, table: Any, *, where: Any = None, draw: bool = False, random_state: RandomState = None) -> Any:
         """A copy of the table with its gaps filled: by the likeliest level or the median, or with `draw` by a draw.

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastbode_kernels.layout import Doubles
 
+from .._columns.alignment import aligned
 from .._columns.codec import Codec
 from .._core import checks
 from .distributions import Distributions
@@ -17,13 +18,14 @@ class Predictive:
     """One distribution for each row, given that the column is not a gap there.
 
     As in `scipy.stats`, arguments broadcast against the rows, which are the last axis: `ppf(0.5)` has one value for
-    each row, and `ppf([[0.1], [0.9]])` two rows of them.
+    each row, and `ppf([[0.1], [0.9]])` two rows of them. A pandas Series is matched with the rows by its index.
     """
 
     def __init__(
-        self, distributions: Distributions, codec: Codec, column: int, score: Callable[[Doubles], Doubles]
+        self, distributions: Distributions, codec: Codec, column: int, score: Callable[[Doubles], Doubles], index: Any
     ) -> None:
         self._own, self._codec, self._column, self._score = distributions, codec, column, score
+        self._index = index if index is not None and len(index) == len(self) else None
 
     def __len__(self) -> int:
         return len(self._own.listed)
@@ -48,8 +50,11 @@ class Predictive:
             )
         return self._own
 
+    def _aligned(self, values: Any, name: str) -> Any:
+        return aligned(values, self._index, name) if getattr(values, "ndim", 0) == 1 else values
+
     def _numbers(self, y: Any) -> Doubles:
-        numbers = self._codec.numbers(self._column, y, "y")
+        numbers = self._codec.numbers(self._column, self._aligned(y, "y"), "y")
         if np.isnan(numbers).any():
             raise ValueError("y holds a gap, and the distributions are those of a value; drop such rows")
         return numbers
@@ -60,7 +65,7 @@ class Predictive:
 
     def ppf(self, q: ArrayLike) -> NDArray[Any]:
         """Quantiles, which are values that the column can hold."""
-        shares = np.asarray(checks.real_array(q, "q"), np.float64)
+        shares = np.asarray(checks.real_array(self._aligned(q, "q"), "q"), np.float64)
         if not ((shares >= 0) & (shares <= 1)).all():
             raise ValueError(f"q must be from 0 to 1, not {q!r}")
         return self._codec.answers(self._column, self._each(self._ordered("quantiles").ppf, shares, "q"))

@@ -13,10 +13,7 @@ from .._core import checks
 
 
 def _by_column(codec: Codec, given: Mapping[Any, Any]) -> dict[int, Any]:
-    found = {codec.index(key): value for key, value in given.items()}
-    if len(found) < len(given):
-        raise ValueError(f"a column is named twice in {list(given)}")
-    return found
+    return dict(zip(codec.indices(given), given.values(), strict=True))
 
 
 def _ends(codec: Codec, given: Any, name: str) -> Any:
@@ -29,7 +26,7 @@ def _ends(codec: Codec, given: Any, name: str) -> Any:
             raise ValueError(f"{codec.label(column)} is a category, so it takes no {name}")
         if codec.kinds[column] == "time" and isinstance(pair, tuple | list | np.ndarray):
             found[column] = [None if end is None else float(codec.numbers(column, end, name)) for end in pair]
-    return found
+    return {codec.names[column] if codec.names else column: pair for column, pair in found.items()}
 
 
 def read_schema(codec: Codec, bounds: Any, periods: Any) -> Schema:

@@ -63,7 +63,7 @@ def test_numbered_columns_are_never_misread():
     frame = pd.DataFrame(ROWS)
     model = fit(frame)
     assert model.density_.columns is None and model.score(frame) == model.score(ROWS)
-    for use in (model.score_samples, model.density_.logpdf, fit):
+    for use in (model.score_samples, model.density_.logpdf):
         with pytest.raises(ValueError, match="numbered out of order"):
             use(frame[[1, 0]])
 
@@ -95,11 +95,6 @@ def test_settings_take_names_and_a_refit_forgets_them():
     model = fit(pl.DataFrame(TABLE), bounds={"size": (-9, None)}, resolution={"column_names": 2})
     assert (model.density_.bounds, model.resolution_) == ({"size": (-9, None)}, {"column_names": 2})
     assert not hasattr(model.set_params(bounds=None, resolution=None).fit(ROWS), "feature_names_in_")
-
-
-def test_numeric_labels_that_are_not_positions_get_a_warning():
-    with pytest.warns(UserWarning, match="count from 0"):
-        fit(pd.DataFrame(ROWS, columns=[1, 2]))
 
 
 def test_one_column_is_picked_from_a_labelled_row_but_a_column_stays_a_column(named):

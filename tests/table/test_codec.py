@@ -196,7 +196,7 @@ def test_columns_that_are_left_out():
     table = pd.DataFrame({"row": range(12), "x": 0.5, "name": list("abcdefghijkl"), "junk": [[1]] * 12, "y": 2})
     with pytest.warns(UserWarning, match="left out column 'row', column 'name':") as caught:
         codec, rows = learn(table, {3: "ignore"})
-    assert (len(caught), codec.names, codec.index(4), codec.is_ignored("row")) == (1, ("x", "y"), 1, True)
+    assert (len(caught), codec.names, codec.index(4), codec.reported["row"]) == (1, ("x", "y"), 1, "ignore")
     for given in (table, table.to_numpy(), rows, table[["y", "x"]]):
         assert_array_equal(codec.encode(given, "X")[0], rows)
     with pytest.raises(ValueError, match="column 'name' was left out"):

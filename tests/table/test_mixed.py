@@ -140,7 +140,7 @@ def test_rare_levels_keep_their_share_and_unseen_ones_are_never_drawn():
     assert np.isfinite(logs).all()
     assert logs[0] - 5 > logs[1] > logs[3]
     with pytest.warns(UserWarning, match="column 'name'.* no training row had"):
-        assert set(model.sample(50, given={"name": "new"}, random_state=0).x) == {0, 1, 2}
+        assert set(model.predict({"name": "new"}, "x").rvs(50, random_state=0).ravel()) == {0, 1, 2}
 
 
 def test_a_whole_float_names_a_level_of_text():
