@@ -138,6 +138,13 @@ class Codec:
         """As `cells`, but a zone's times keep it."""
         return self._fields[column].answers(numbers.reshape(-1)).reshape(numbers.shape)
 
+    def would_change(self, column: int, numbers: Doubles) -> NDArray[np.bool_]:
+        """Which numbers a column of integers or of dates could hold only as other ones."""
+        field, is_changed = self._fields[column], np.zeros(len(numbers), bool)
+        if (field.kind == "integer" or field.dtype.unit == "D") and (at := ~np.isnan(numbers)).any():
+            is_changed[at] = field.encode(field.decode(numbers[at]), "{}") != numbers[at]
+        return is_changed
+
     def _sheet(self, table: Any, name: str) -> Sheet:
         found = sheet.open_sheet(table, name, self.dim == 1, self.all_names)
         return found if frames.as_frame(table) is None else found._replace(keys=frames.names_for(table, self.all_names))

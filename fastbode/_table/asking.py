@@ -61,11 +61,15 @@ def _nearest_level(model: Model, codec: Codec, column: int, value: Any) -> Any:
 def _check_given(model: Model, codec: Codec, table: Any, is_gap: NDArray[np.bool_], rows: Doubles) -> None:
     """A draw repeats its conditions, so each must be a value that the model could have drawn."""
     for column, (margin, values) in enumerate(zip(model.margins, rows.T, strict=True)):
+        is_constant = len(margin.listed.values) == 1 and not (margin.has_number or margin.is_category)
+        is_other = is_constant and ~margin.nearest_listed(values)[1]
+        unit = "days" if codec.kinds[column] == "time" else "numbers"
         faults = [
             (is_gap[:, column] & ~model.has_gaps[column], "which had no gaps at the fit; leave it out to draw it"),
             (~np.isnan(values) & ~model.has_values[column], "which had only gaps at the fit"),
             (margin.is_unseen(values), "which has no such level in the model; the nearest is {!r}"),
-            ((values % 1 > 0) & (codec.kinds[column] == "integer"), "which has whole numbers"),
+            (codec.would_change(column, values), f"which has whole {unit}, within the range of its dtype"),
+            (is_other & ~np.isnan(values), "which had one other value in every row"),
         ]
         for is_faulty, problem in faults:
             if is_faulty.any():

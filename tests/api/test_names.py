@@ -161,6 +161,16 @@ def test_a_condition_that_would_be_ignored_is_refused(bills, given, message):
         bills.sample(given=given)
 
 
+def test_a_condition_that_a_draw_could_not_follow_is_refused():
+    days = np.datetime64("2024-01-01") + RNG.integers(99, size=200)
+    model = fit({"year": np.full(200, 2024), "small": ROWS[:, 1].astype(np.int8), "day": days})
+    given = {"year": 2024, "small": 50, "day": datetime.date(2024, 2, 1)}
+    assert model.sample(given=given).tolist() == [(*given.values(),)]
+    for key, value in {"year": 2025, "small": 300, "day": datetime.datetime(2024, 2, 1, 13)}.items():
+        with pytest.raises(ValueError, match=f"given holds {value} at row 0, column '{key}'"):
+            model.sample(given={key: value})
+
+
 def test_other_questions_take_unseen_levels_and_a_known_gap_is_a_condition(bills):
     rows = BILLS[:3].assign(segment="Direct", tip=np.nan)
     with pytest.warns(UserWarning, match="taken as unknown"):
