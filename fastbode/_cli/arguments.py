@@ -142,7 +142,7 @@ def build_parser() -> argparse.ArgumentParser:
     root = _Parser(prog="fastbode", description="Boosted density estimation.", allow_abbrev=False)
     root.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    data_help = "a CSV, TSV, Parquet, .npy, .xlsx or .arff file, or - for standard input"
+    data_help = "a CSV, TSV, JSON Lines, Parquet, .npy, .xlsx or .arff file, or - for standard input"
     output_help = "file to write (default: standard output)"
 
     def command(name: str, module: str, summary: str, *, model: bool = True) -> argparse.ArgumentParser:

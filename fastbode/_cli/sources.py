@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import math
 import os
 import re
 import shutil
@@ -11,6 +12,7 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple, TextIO
@@ -30,6 +32,16 @@ BLOCK_CELLS = 200_000
 _PIECE_BYTES = 1 << 18
 _HEAD_LINES = 1000
 _ENCODINGS = ("ascii", "cp1252", "utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "le", "be")))
+_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{"\n])')
+_OTHER_FORMATS = {
+    "Stata": rb"<stata_dta>|[f-s][\x01\x02]\x01\0",
+    "SPSS": rb"\$FL[23]",
+    "SAS": rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
+    "R data": rb"RD[ABX]\d\n|X\n\0\0\0",
+    "Feather": rb"ARROW1\0",
+    "HDF5": rb"\x89HDF",
+    "SQLite": rb"SQLite format 3\0",
+}
 
 
 class ReadOptions(NamedTuple):
@@ -90,12 +102,14 @@ def open_table(path: str, options: ReadOptions) -> Iterator[Table]:
             plain: Any = xopen(file, "rb", threads=0)
             stream = stack.enter_context(io.BufferedReader(plain))
             head = stream.peek()
+            if name := next((name for name, start in _OTHER_FORMATS.items() if re.match(start, head)), None):
+                raise ValueError(f"{name} files are not read; save the table as CSV or Parquet")
             if read := next((read for start, read in _BINARY_FORMATS.items() if head.startswith(start)), None):
                 if path == "-" or plain is not file or not os.path.isfile(path):  # These formats need to seek.
                     path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "table")
                     with open(path, "wb") as copy:
                         shutil.copyfileobj(stream, copy)
-                table = read(path, label, options)
+                table = read(stack.enter_context(open(path, "rb")), label, options)
             else:
                 source: Any = stream if options.encoding else _Utf8(stream, label)
                 table = _text(io.TextIOWrapper(source, options.encoding or "utf-8", newline=""), label, options)
@@ -162,6 +176,8 @@ def _text(text: TextIO, label: str, options: ReadOptions) -> Table:
         raise ValueError("the file is empty")
     if next((line for line in map(str.strip, top) if line[:1] not in "%"), "").lower().startswith("@relation"):
         return _arff(chain(top, text), label, options)
+    if options.header_line is None and _JSON.match("".join(top)):
+        return _json_lines("".join(chain(top, text)), label, options)
     layout = find_layout(top, options.delimiter, options.header_line, options.is_mixed, options.names)
     above = layout.n_lines_above
     if above > (layout.header is not None):
@@ -197,12 +213,11 @@ def _arff(lines: Iterable[str], label: str, options: ReadOptions) -> Table:
     return Table(label, names, True, map(from_records, batches), options, "line", range(len(names)), declared)
 
 
-def _workbook(path: str, label: str, options: ReadOptions) -> Table:
+def _workbook(file: IO[bytes], label: str, options: ReadOptions) -> Table:
     """A sheet has titles, notes and totals as its CSV would, so it is read as one."""
     calamine = _extra("python_calamine", "a workbook")
     try:
-        with open(path, "rb") as file:
-            book = calamine.CalamineWorkbook.from_filelike(file)
+        book = calamine.CalamineWorkbook.from_filelike(file)
     except calamine.CalamineError as error:
         raise ValueError(f"an archive or model, or a workbook that cannot be opened ({error})") from None
     shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible]
@@ -236,16 +251,17 @@ def _numbered(batches: Iterable[Sequence[pa.Array]]) -> Iterator[Block]:
         start += len(columns[0])
 
 
-def _npy(path: str, label: str, options: ReadOptions) -> Table:
+def _npy(file: IO[bytes], label: str, options: ReadOptions) -> Table:
+    mapped = partial(np.load, file.name, mmap_mode="r")  # A map cannot be closed, so none outlives its statement.
     try:
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
+        dtype, shape = mapped().dtype, mapped().shape
     except Exception as error:
         raise ValueError(f"not a readable array of numbers ({error})") from None
-    fields, kinds = array.dtype.names, "biufUSM" if options.is_mixed else "biuf"
-    if array.ndim not in ((1,) if fields else (1, 2)) or not (fields or array.dtype.kind in kinds):
-        raise ValueError(f"expected rows of real numbers, not {array.dtype} with shape {array.shape}")
-    columns = [array[field] for field in fields] if fields else list(np.atleast_2d(array.T))
-    names, size = list(fields or default_names(len(columns))), _block_rows(len(columns))
+    fields, kinds = dtype.names, "biufUSM" if options.is_mixed else "biuf"
+    if len(shape) not in ((1,) if fields else (1, 2)) or not (fields or dtype.kind in kinds):
+        raise ValueError(f"expected rows of real numbers, not {dtype} with shape {shape}")
+    names = list(fields or default_names(math.prod(shape[1:])))
+    size = _block_rows(len(names))
 
     def convert(part: np.ndarray) -> pa.Array:
         if part.ndim == 1 and part.dtype.kind in "iuf":
@@ -254,20 +270,46 @@ def _npy(path: str, label: str, options: ReadOptions) -> Table:
             return strings(part.astype(str).tolist())
         return strings(map(str, part.tolist()))
 
-    batches = ([convert(column[i : i + size]) for column in columns] for i in range(0, array.size and len(array), size))
+    parts = (np.array(mapped()[i : i + size]) for i in range(0, len(names) and shape[0], size))
+    batches = (list(map(convert, [part[f] for f in fields] if fields else np.atleast_2d(part.T))) for part in parts)
     return Table(label, names, bool(fields), _numbered(batches), options, typed=range(len(names)))
 
 
-def _parquet(path: str, label: str, options: ReadOptions) -> Table:
+def _typed(schema: pa.Schema, batches: Iterable[pa.RecordBatch], label: str, options: ReadOptions) -> Table:
+    typed = {j for j, field in enumerate(schema) if "string" not in str(field.type)}
+    blocks = _numbered(batch.columns for batch in batches)
+    return Table(label, schema.names, True, blocks, options, typed=typed, declared=dict(enumerate(schema.types)))
+
+
+def _parquet(file: IO[bytes], label: str, options: ReadOptions) -> Table:
     from pyarrow.parquet import ParquetFile
 
-    source = ParquetFile(pa.OSFile(os.fsencode(os.path.realpath(path))), buffer_size=1 << 20, pre_buffer=False)
+    source = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
     schema = source.schema_arrow
-    batches = (batch.columns for batch in source.iter_batches(_block_rows(len(schema)), use_threads=False))
-    typed = {j for j, field in enumerate(schema) if "string" not in str(field.type)}
-    return Table(
-        label, schema.names, True, _numbered(batches), options, typed=typed, declared=dict(enumerate(schema.types))
-    )
+    return _typed(schema, source.iter_batches(_block_rows(len(schema)), use_threads=False), label, options)
+
+
+def _json_lines(text: str, label: str, options: ReadOptions) -> Table:
+    """Read whole, since any row may bring a new key."""
+    from pyarrow import json
+
+    rule = "JSON is read only as JSON Lines, with one object for each row on a line of its own"
+    if odd := re.search(r"^(?![ \t]*(\{.*\})?[ \t\r]*$)", text, re.MULTILINE):
+        raise ValueError(f"{rule}, and line {1 + text.count(chr(10), 0, odd.start())} is not one")
+    data = pa.py_buffer(text.encode())
+    read = partial(json.read_json, data, json.ReadOptions(False, min(len(data) + 1, 1 << 30)))
+    try:
+        rows = read()
+    except pa.ArrowInvalid as error:  # Arrow counts from 0.
+        raise ValueError(re.sub(r"(?<=in row )\d+", lambda row: str(int(row[0]) + 1), str(error))) from None
+    if len(rows) == 1 and any(map(pa.types.is_nested, rows.schema.types)):
+        raise ValueError(rule)
+    # Arrow takes dates for times at midnight, and drops zones.
+    if times := [(field.name, pa.string()) for field in rows.schema if pa.types.is_timestamp(field.type)]:
+        rows = read(json.ParseOptions(pa.schema(times))).select(rows.column_names)
+    while any(map(pa.types.is_struct, rows.schema.types)):
+        rows = rows.flatten()
+    return _typed(rows.schema, rows.to_batches(_block_rows(rows.num_columns)), label, options)
 
 
 _BINARY_FORMATS = {b"PAR1\x15": _parquet, b"\x93NUMPY": _npy, b"PK\x03\x04": _workbook, b"\xd0\xcf\x11\xe0": _workbook}

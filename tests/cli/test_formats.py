@@ -1,9 +1,12 @@
 import datetime
 import gzip
+import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -119,3 +122,63 @@ def test_typed_cells_are_spelled_as_python_spells_them(tmp_path):
     pq.write_table(pa.table({"a": times, "b": [[1, 2], None], "c": np.float32([0.1, 2])}), tmp_path / "a")
     expected = [["2024-01-02 00:00:00", "2024-01-02 03:04:50.25"], ["[1, 2]", ""], ["0.10000000149011612", "2.0"]]
     assert texts(tmp_path / "a") == expected
+
+
+JSON_LINES = """{"day": "2024-01-02", "x": 1.013, "at": "2024-01-02T03:00:00+01:00", "site": {"zip": "00501"}}
+
+{"x": 998, "day": null, "site": {"zip": "é, f"}, "paid": true}"""
+
+
+@pytest.mark.parametrize(
+    "content",
+    [JSON_LINES.encode(), JSON_LINES.replace("\n", "\r\n").encode("utf-16"), gzip.compress(JSON_LINES.encode())],
+    ids=["plain", "windows", "gzip"],
+)
+def test_json_lines_are_read_as_written(tmp_path, content):
+    assert read(tmp_path / "a", content, ["x"]).values.tolist() == [[1.013], [998]]
+    day, _, at, code, paid = texts(tmp_path / "a")
+    assert (day, at) == (["2024-01-02", ""], ["2024-01-02T03:00:00+01:00", ""])
+    assert (code, paid) == (["00501", "é, f"], ["", "true"])
+
+
+@pytest.mark.parametrize("row", ['{"x": "many"}', '{"x": 1', "x"])
+def test_a_bad_json_row_is_named(tmp_path, row):
+    with pytest.raises(ValueError, match=r"JSON.* (row|line) 3\b"):
+        read(tmp_path / "a", f'{{"x": 1}}\n{{"x": 2}}\n{row}\n{{"x": 3}}\n')
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("JSON", lambda frame, path: frame.to_json(path)),
+        ("JSON", lambda frame, path: frame.to_json(path, orient="records")),
+        ("JSON", lambda frame, path: frame.to_json(path, orient="values")),
+        ("JSON", lambda frame, path: frame.to_json(path, orient="split", indent=2)),
+        ("Stata", lambda frame, path: frame.to_stata(path, version=114)),
+        ("Stata", lambda frame, path: frame.to_stata(path, version=118, compression="gzip")),
+        ("Feather", lambda frame, path: frame.to_feather(path)),
+        ("SPSS", lambda _, path: path.write_bytes(b"$FL2@(#) IBM SPSS STATISTICS" + bytes(range(256)))),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(tmp_path, name, save):
+    save(pd.DataFrame({"a": [1.5, 2], "b": ["x", "y"]}), tmp_path / "a")
+    with pytest.raises(ValueError, match=f": {name} (files are not read|is read only as JSON Lines)"):
+        read(tmp_path / "a")
+
+
+@pytest.mark.parametrize("names", [["[m]", "[s]"], ["{a}", "{b}"]])
+def test_names_in_brackets_are_not_json(tmp_path, names):
+    assert read(tmp_path / "a", ",".join(names) + "\n1.5,2\n3,4\n").names == names
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="looks in /proc")
+@pytest.mark.parametrize("kind", ["npy", "parquet"])
+def test_a_temporary_copy_is_closed_after_an_early_exit(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("fastbode._cli.sources.BLOCK_CELLS", 10)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with gzip.open(tmp_path / "a", "wb") as file:
+        np.save(file, np.ones(99)) if kind == "npy" else pq.write_table(pa.table({"a": np.ones(99)}), file)
+    with open_table(str(tmp_path / "a"), ReadOptions()) as table:
+        assert len(next(table.blocks).positions) == 10
+    held = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+    assert str(tmp_path) not in "".join(held) + Path("/proc/self/maps").read_text()
