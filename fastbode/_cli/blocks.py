@@ -2,22 +2,25 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain, islice
-from typing import NamedTuple, TextIO
+from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from .arrays import from_numpy, strings, where
+from .arrays import from_numpy, strings
 from .cells import is_number, is_text
 from .layout import SPACE, Layout, Record, records
+from .notes import find_notes
 from .output import note
+from .totals import FOOTER_ROWS, Totals
 
-_FOOTER_ROWS = 8
-_SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean", "summe", "gesamt"}
+if TYPE_CHECKING:
+    from .sources import ReadOptions
 
 
 class Block(NamedTuple):
@@ -39,26 +42,44 @@ def places(positions: Sequence[int] | np.ndarray, unit: str = "line") -> str:
     return f"first at {unit} {positions[0]}" + (f", then {others}" if others else "")
 
 
-def text_blocks(top: Iterable[str], text: TextIO, layout: Layout, label: str, size: int) -> Iterator[Block]:
+def text_blocks(
+    top: Iterable[str], text: TextIO, layout: Layout, label: str, options: "ReadOptions", size: int
+) -> Iterator[Block]:
     """Read the lines in `top`, then the rest of `text`, about `size` characters at a time."""
     n_above, ahead = layout.n_lines_above, iter(top)
+    totals, sorts = Totals(layout, options.decimal, options.levels), [set[str]() for _ in range(layout.width)]
     while chunk := "".join(ahead) + text.read(size) + text.readline():
-        following = list(islice(text, 4 * _FOOTER_ROWS))  # The last block must hold the whole footer.
-        if is_last := len(following) < 4 * _FOOTER_ROWS:
+        following = list(islice(text, 4 * FOOTER_ROWS))  # The last block must hold the whole footer.
+        if is_last := len(following) < 4 * FOOTER_ROWS:
             chunk, following = chunk + "".join(following), []
         # Files joined end to end have marks in the middle; DOS ends a file with Ctrl-Z.
-        chunk, ahead = chunk.replace("\ufeff", "").rstrip("\x1a"), iter(following)
+        chunk, ahead, first_line = chunk.replace("\ufeff", "").rstrip("\x1a"), iter(following), n_above + 1
         if cells := _regular(chunk, layout):
-            block = Block(cells, n_above + 1 + np.arange(len(cells[0])))
+            block, ragged = Block(cells, n_above + 1 + np.arange(len(cells[0]))), dict[int, list[str]]()
             n_above += len(cells[0])
         else:
-            block, n_above = _irregular(list(io.StringIO(chunk, "")), chain(ahead, text), n_above, layout, label)
-        if len(block.positions):
-            reasons = _remarks(block, layout) | (_totals(block, layout) if is_last else {})
-            for reason in dict.fromkeys(reasons.values()):
-                lines = [block.positions[i] for i in reasons if reasons[i] == reason]
-                note(f"{label}: passed over {len(lines)} row(s) as {reason}, {places(lines)}")
-            yield block._replace(remarks=list(reasons))
+            block, ragged, n_above = _irregular(
+                list(io.StringIO(chunk, "")), chain(ahead, text), n_above, layout, label
+            )
+        if not len(block.positions):
+            continue
+        reasons = find_notes(block, ragged, _lines(chunk, first_line), layout, options.levels, is_last)
+        data = np.delete(np.arange(len(block.positions)), list(reasons))
+        found = totals.find(
+            [column.take(from_numpy(data)) for column in block.cells] if reasons else block.cells, is_last
+        )
+        reasons = dict(sorted((reasons | dict.fromkeys(data[found].tolist(), "a total or a summary")).items()))
+        _check_ragged(block, ragged, reasons, sorts, layout, "" in options.missing)
+        for reason in dict.fromkeys(reasons.values()):
+            lines = [block.positions[i] for i in reasons if reasons[i] == reason]
+            note(f"{label}: passed over {len(lines)} row(s) as {reason}, {places(lines)}")
+        yield block._replace(remarks=list(reasons))
+
+
+def _lines(chunk: str, first: int) -> Callable[[int], str]:
+    """Look up a line by its number. Few blocks need one, so the chunk is split only then."""
+    split = cache(lambda: list(io.StringIO(chunk, "")))
+    return lambda number: split()[number - first]
 
 
 def _regular(chunk: str, layout: Layout) -> list[pa.Array] | None:
@@ -85,74 +106,61 @@ def _regular(chunk: str, layout: Layout) -> list[pa.Array] | None:
     return [pc.ascii_ltrim(column, " ") for column in columns] if " " in chunk else columns
 
 
-def _irregular(lines: list[str], rest: Iterator[str], n_above: int, layout: Layout, label: str) -> tuple[Block, int]:
-    """Mend ragged rows one by one. A quoted cell may run on into `rest`, so the last line read is returned too."""
-    width, delimiter, last_line, rows, short = layout.width, layout.delimiter, n_above, [], []
+def _irregular(
+    lines: list[str], rest: Iterator[str], n_above: int, layout: Layout, label: str
+) -> tuple[Block, dict[int, list[str]], int]:
+    """Read row by row. Also returns the cells of each row that has too few or too many, and the last line read.
+
+    That line may lie in `rest`, where a quoted cell runs on.
+    """
+    width, delimiter, last_line, rows, ragged = layout.width, layout.delimiter, n_above, list[Record](), {}
     for line, last_line, cells, _ in records(chain(lines, rest), delimiter, offset=n_above, strict=True):
         # Two stray quotes, such as inch marks, make one cell of all the rows between them.
         n_swallowed = (width - 1) * (last_line - line)
         if n_swallowed and delimiter != SPACE and "".join(cells).count(delimiter) == n_swallowed:
             note(f"{label}: quotes join lines {line} to {last_line} into one row, though each looks like a whole row")
-        if len(cells) > width and cells[0].startswith("#"):
-            cells = [delimiter.join(cells)]
-        if len(cells) > width and "".join(cells[width:]).strip():
-            raise ValueError(
-                f"line {line} has {len(cells)} cells, but the table has {width} columns; "
-                "quote cells that hold the delimiter, or check --delimiter and --header-line"
-            )
-        if 1 < len(cells) < width:
-            short.append(line)
-            if delimiter == SPACE:  # Blanks do not show which cells are missing.
-                cells = ["  ".join(cells)]  # With one blank, "1 234" would be a number.
+        is_long = bool("".join(cells[width:]).strip())
+        if is_long or (len(cells) < width and "".join(cells).strip()):
+            ragged[len(rows)] = cells
+            if is_long or delimiter == SPACE:  # It can only stay as a note, in one piece.
+                cells = [lines[line - n_above - 1].strip()]
         if width == 1 or len(cells) > 1 or "".join(cells).strip():
             rows.append(Record(line, last_line, cells[:width] + [""] * (width - len(cells))))
         if last_line >= n_above + len(lines):
             break
-    if short:
-        which = "all" if delimiter == SPACE else "the last"
-        note(f"{label}: took {which} cells of {len(short)} short row(s) as missing, {places(short)}")
-    return from_records(rows), last_line
+    return from_records(rows), ragged, last_line
 
 
-def _remarks(block: Block, layout: Layout) -> dict[int, str]:
-    names = {name for name in layout.header or () if not is_number(name)}
-    first = block.cells[0]
-    starts = strings([*names, *(layout.header or ())[:1], *(layout.units or ())[:1]])
-    suspects = pc.or_(pc.starts_with(first, "# "), pc.is_in(first, starts))
-    is_alone = np.full(len(first), layout.width > 1)
-    for column in block.cells[1:]:
-        is_alone &= np.from_dlpack(pc.binary_length(column)) == 0
-    found, most_words = {}, -1
-    if layout.is_mixed and is_alone.any():  # A lone cell is a note only if it is wordier than the rest of its column.
-        others = first.filter(from_numpy(~is_alone)).unique().to_pylist()
-        most_words = max((len(cell.split()) for cell in others if is_text(cell)), default=0 if others else 1 << 30)
-    for i in where(pc.or_(suspects, from_numpy(is_alone))).tolist():
-        row = block.row(i)
-        if row in (layout.header, layout.units):
-            found[i] = "a repeated header" if row == layout.header else "units"
-        elif set(row) == names:
+def _sort(cell: str) -> str:
+    return "number" if is_number(cell) else "text" if is_text(cell) else ""
+
+
+def _check_ragged(
+    block: Block,
+    ragged: dict[int, list[str]],
+    remarks: Collection[int],
+    sorts: list[set[str]],
+    layout: Layout,
+    ends: bool,
+) -> None:
+    """Refuse a row with too many cells, or with too few unless it surely lacks its last ones.
+
+    Had it lost another, its last cell would belong further right. `sorts` gathers what the columns have held.
+    """
+    full = np.delete(np.arange(len(block.positions)), [*ragged, *remarks])
+    for j, column in enumerate(block.cells if ragged else ()):
+        sorts[j] |= {*map(_sort, column.take(from_numpy(full)).unique()[:1000].to_pylist())} - {""}
+    for i, cells in ragged.items():
+        later = [j for j in range(len(cells), layout.width) if sorts[j] or not layout.header or layout.header[j]]
+        sort = _sort(cells[-1])
+        is_doubtful = not ends and (not cells[-1] or any(not (sort and sorts[j]) or sort in sorts[j] for j in later))
+        if len(cells) > layout.width:
+            fix = "quote cells that hold the delimiter, or check --delimiter and --header-line"
+        elif layout.delimiter == SPACE:
+            fix = "blanks do not show which are missing, so write NA for those"
+        else:
+            fix = is_doubtful * "add the empty cells, or pass --missing= if such rows lack only their last ones"
+        if fix and i not in remarks:
             raise ValueError(
-                f"line {block.positions[i]} repeats the header in another order; reorder the columns below it"
+                f"line {block.positions[i]} has {len(cells)} cells, but the table has {layout.width} columns; {fix}"
             )
-        elif row[0].startswith("# "):
-            found[i] = "a note"
-        elif is_alone[i] and layout.is_mixed:
-            if not row[0].strip() or (is_text(row[0]) and len(row[0].split()) > most_words):
-                found[i] = "a note" if row[0].strip() else "empty"
-        elif is_alone[i] and row[0] and not is_number(row[0]):
-            found[i] = "a note"
-    return found
-
-
-def _totals(block: Block, layout: Layout) -> dict[int, str]:
-    """Find closing rows labelled "Total" or the like, unless that label is a category used further up."""
-
-    def label(row: Iterable[str]) -> str:
-        return next((cell.strip(" :").lower() for cell in row if cell.strip()), "")
-
-    last = {i: label(block.row(i)) for i in range(len(block.positions))[-_FOOTER_ROWS:]}
-    found = {i: word for i, word in last.items() if word in _SUMMARIES}
-    if layout.is_mixed:  # Beside other text, such a word is a level.
-        found = {i: word for i, word in found.items() if sum(map(is_text, block.row(i))) == 1}
-    labels = list(map(label, zip(*(column.to_pylist() for column in block.cells), strict=True))) if found else []
-    return {i: f"a summary labelled {word!r}" for i, word in found.items() if labels.count(word) == 1}

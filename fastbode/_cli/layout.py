@@ -11,6 +11,7 @@ from .cells import is_missing, is_number, is_text, loose
 
 SPACE = " "
 _DELIMITERS = ("\t", ";", "|", ",")
+_COMMENT = re.compile(r"\s*#(?!\w| of )")  # Not a colour, a tag, or "# of beds".
 
 
 class Record(NamedTuple):
@@ -25,6 +26,7 @@ class Layout(NamedTuple):
     header: list[str] | None
     width: int
     n_lines_above: int  # Lines before the first row: titles, comments and the header.
+    numeric: Sequence[int]  # The columns that hold mostly numbers.
     units: list[str] | None = None  # A row of words right under the header.
     is_mixed: bool = False  # A row may be all text and gaps.
 
@@ -67,7 +69,7 @@ def _find_layout(lines: Sequence[str], delimiter: str | None, header_line: int |
         lines = ["\n"] * (header_line - 1) + list(lines[header_line - 1 :])
     delimiter = delimiter or _guess_delimiter(lines[(header_line or 1) - 1 :][:200], is_mixed)
     rows = _filled(records(lines, delimiter))
-    rows = [row._replace(is_comment=lines[row.line - 1].lstrip().startswith("#")) for row in rows]
+    rows = [row._replace(is_comment=bool(_COMMENT.match(lines[row.line - 1]))) for row in rows]
     if not rows:
         raise ValueError("the file is empty")
     if header_line != 0 and _lacks_row_name_heading(rows):
@@ -91,7 +93,7 @@ def _find_layout(lines: Sequence[str], delimiter: str | None, header_line: int |
     # Rows with gaps may come before the first full one.
     while above and not any(map(is_text, _pick(above[-1], numeric))) and len(above[-1].cells) == _width(body):
         body.insert(0, above.pop())
-    return Layout(delimiter, None, _width(body), body[0].line - 1)
+    return Layout(delimiter, None, _width(body), body[0].line - 1, numeric)
 
 
 def _filled(rows: Iterable[Record]) -> list[Record]:
@@ -134,7 +136,7 @@ def _guess_delimiter(lines: Sequence[str], is_mixed: bool) -> str:
         return best
     all_digits = sum(sum(map(str.isdigit, line)) for line in lines)
     if spaced > merits[best] and (width == 1 or digits == 0 or digits < spaced[0] == all_digits):
-        return SPACE if spaced[0] else best
+        return SPACE if spaced[0] and spaced[2] > 1 else best
     return best
 
 
@@ -149,7 +151,16 @@ def _numeric_columns(rows: Sequence[Record]) -> list[int]:
 
 
 def _is_data(row: Record, numeric: Sequence[int]) -> bool:
-    return not re.match(r"#(?!\w)", row.cells[0]) and 2 * sum(map(is_number, _pick(row, numeric))) > len(numeric)
+    return not _COMMENT.match(row.cells[0]) and 2 * sum(map(is_number, _pick(row, numeric))) > len(numeric)
+
+
+def _is_flawed_row(row: Record, body: Sequence[Record], numeric: Sequence[int]) -> bool:
+    """Whether a line with text where numbers belong is a row all the same, such as one with "about 21.5"."""
+    cells, data = _pick(row, numeric), [other.cells for other in body if _is_data(other, numeric)]
+    labels = [(j, cell) for j, cell in enumerate(row.cells) if j not in numeric and is_text(cell)]
+    is_amount = len(texts := list(filter(is_text, cells))) == 1 and re.search(r"(?<![\w^/])\d", texts[0])
+    recurs = any(other[j : j + 1] == [cell] for j, cell in labels for other in data)
+    return bool(is_amount) or recurs or any(map(is_number, cells))
 
 
 def _uncommented(row: Record, delimiter: str) -> Record:
@@ -169,17 +180,20 @@ def _guess_header(
         needed = max(len(numeric) - 1, min(len(numeric), 2))  # An index column may have no name.
         return len(cells) == len(numeric) and named >= needed and any(map(is_text, cells))
 
-    plain = [row for row in above if not row.cells[0].startswith("#")]
+    plain = [row for row in above if not row.cells[0].startswith("#") or row.cells[0].startswith("# of ")]
     candidates = [row for row in plain if names_columns(row)]
     if not candidates:
         commented = (_uncommented(row, delimiter) for row in above if row not in plain)
         candidates = [row for row in commented if names_columns(row) and len(row.cells) == _width(body)][-1:]
     candidates = [row for row in candidates if len(row.cells) == _width(body)] or candidates
+    while len(candidates) > 1 and _is_flawed_row(candidates[-1], body, numeric):
+        candidates.pop()
     if len(candidates) > 1 and _width(body) > 1 and candidates[-2].last_line + 1 == candidates[-1].line:
         upper, lower = candidates[-2:]
         if upper.cells != lower.cells:
             raise ValueError(
-                f"lines {upper.line} and {lower.line} both look like the header; choose with --header-line"
+                f"line {lower.line} has {next(filter(is_text, _pick(lower, numeric)))!r} above numbers, "
+                f"so the header may be that line or line {upper.line}; choose with --header-line"
             )
     if candidates:
         return candidates[-1]
@@ -214,5 +228,6 @@ def _under_header(header: Record, below: Sequence[Record], numeric: Sequence[int
             "quote names that hold blanks, or pass --header-line 0"
         )
     cells = _pick(below[0], numeric) if below else []
-    has_units = len(cells) > 1 and not any(map(is_number, cells)) and 2 * sum(map(is_text, cells)) >= len(cells)
-    return Layout(delimiter, names, len(names), header.last_line, below[0].cells if has_units else None)
+    has_units = 2 * sum(map(is_text, cells)) >= len(cells) > 1 and not _is_flawed_row(below[0], below, numeric)
+    units, numeric = below[0].cells if has_units else None, [j for j in numeric if j < len(names)]
+    return Layout(delimiter, names, len(names), header.last_line, numeric, units)

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
@@ -16,6 +16,7 @@ from fastbode._table.density import parts_of
 
 from .arrays import from_numpy, spelled
 from .blocks import Block
+from .cells import loose
 from .columns import find_columns, find_named, same_names
 from .output import note
 from .sources import Table, default_names, open_table, read_options
@@ -38,8 +39,9 @@ def fields_of(density: TableDensity) -> dict[str, Field]:
     return {name: field for name, field in zip(names, codec.all_fields, strict=True) if field}
 
 
-def open_mixed(path: str, arguments: Namespace, names: Sequence[str] = ()) -> AbstractContextManager[Table]:
-    return open_table(path, read_options(arguments)._replace(is_mixed=True, names=names))
+def open_mixed(path: str, arguments: Namespace, fields: Mapping[str, Field] = {}) -> AbstractContextManager[Table]:
+    levels = {loose(str(level)) for field in fields.values() for level in field.levels}
+    return open_table(path, read_options(arguments)._replace(is_mixed=True, names=list(fields), levels=levels))
 
 
 def locate(

@@ -53,7 +53,7 @@ def _compare(density: "TableDensity", arguments: Namespace, drawn: Sequence[str]
     from .mixed import fields_of, in_file_terms, locate, open_mixed, read_whole
 
     figure = new_figure(arguments.output, (7, 5))
-    with open_mixed(arguments.data, arguments, list(fields_of(density))) as table:
+    with open_mixed(arguments.data, arguments, fields_of(density)) as table:
         places = locate(table, density, partial=True)
         if absent := [name for name in drawn if name not in places]:
             raise ValueError(f"{table.label} lacks {listed(absent)}; name the columns to draw with --columns")

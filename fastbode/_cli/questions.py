@@ -81,7 +81,7 @@ def _load(arguments: Namespace, command: str) -> TableDensity:
 
 @contextmanager
 def _open(density: TableDensity, arguments: Namespace, *, partial: bool, target: str | None = None) -> Iterator[_Rows]:
-    with open_mixed(arguments.data, arguments, list(fields_of(density))) as table:
+    with open_mixed(arguments.data, arguments, fields_of(density)) as table:
         yield _Rows(table, density, arguments.columns, partial, target)
 
 

@@ -56,6 +56,7 @@ class ReadOptions(NamedTuple):
     date_order: str | None = None
     is_mixed: bool = False  # Text is data too, as it is for the table model.
     names: Sequence[str] = ()  # A model's, which show the header's line.
+    levels: Container[str] = ()  # A model's, loosely spelled, which are data whatever they say.
 
 
 def read_options(arguments: Namespace) -> ReadOptions:
@@ -182,7 +183,7 @@ def _text(text: TextIO, label: str, options: ReadOptions) -> Table:
     above = layout.n_lines_above
     if above > (layout.header is not None):
         note(f"{label}: the rows start at line {above + 1}")
-    blocks = text_blocks(top[above:], text, layout, label, 10 * BLOCK_CELLS)
+    blocks = text_blocks(top[above:], text, layout, label, options, 10 * BLOCK_CELLS)
     names, options = layout.header or default_names(layout.width), options._replace(delimiter=layout.delimiter)
     return Table(label, names, layout.header is not None, blocks, options, "line")
 

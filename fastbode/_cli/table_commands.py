@@ -58,7 +58,7 @@ def _validation(
         warnings.simplefilter("ignore")  # The fit says the same.
         codec = learn(rows, kinds)[0]
     fields = {name: field for name, field in zip(rows.column_names, codec.all_fields, strict=True) if field}
-    with open_mixed(arguments.validation, arguments, list(fields)) as table:
+    with open_mixed(arguments.validation, arguments, fields) as table:
         if table.has_header and training.has_header:
             found = find_named(table, list(fields), "; --validation needs each fitted column")
         elif len(table.names) == len(training.names):

@@ -35,7 +35,7 @@ def _quoted(cells: pa.Array, pattern: str = r'[",\r\n]') -> pa.Array:
 
 
 def _lines(columns: Sequence[pa.Array], guard: Callable[[pa.Array], pa.Array]) -> pa.Buffer:
-    cells = [guard(column) if column.type == pa.string() else spelled(column) for column in columns]
+    cells = [guard(spelled(column)) if column.type == pa.string() else spelled(column) for column in columns]
     if len(cells) == 1:  # Other readers skip a blank line, so a lone gap is quoted.
         rows = _quoted(cells[0], r'[",\r\n]|^$')
     else:

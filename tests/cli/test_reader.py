@@ -77,7 +77,6 @@ SAME_TABLE = {
     "trailing delimiter": each_line("{line},"),
     "trailing delimiter in rows only": HEADER + BODY.replace("\n", ",\n"),
     "missing cells": HEADER + "NA,,3.5\n" + BODY + "1.5,#N/A,2\n1.5,inf,2\n",
-    "short row": CLEAN + "1.5,2\n",
     "repeated header": HEADER + BODY.replace("4.2\n", "4.2\n" + HEADER),
     "footer": CLEAN + "\nSource: a survey\n",
     "totals": each_line("site{i},{line}") + "Total,-85.51,4880,18.5\n",
@@ -110,8 +109,9 @@ def test_saved_forms_give_the_clean_numbers(path, form):
         ("2019,2020\n1.5,5\n3,9\n", "--header-line", {"header_line": 1}, [[1.5, 5], [3, 9]]),
         ("Title\n1.5,5\n3,9\n", "--header-line", {"header_line": 0}, [[1.5, 5], [3, 9]]),
         ("a,b\n1,5\n3,9\n".encode("cp037"), "--encoding", {"encoding": "cp037"}, [[1, 5], [3, 9]]),
-        ("s,a\np,oops\nq,1\nr,3\n", "--header-line", {"header_line": 1, "missing": ["oops"]}, [[1], [3]]),
+        ("s,a\np,oops\nq,1\nr,3\n", "'oops'.*--header-line", {"header_line": 1, "missing": ["oops"]}, [[1], [3]]),
         ("wind speed height\n1.5 5\n3 9\n", "--header-line 0", {"header_line": 0}, [[1.5, 5], [3, 9]]),
+        ("a,b,c\n1,5,2\n3,9\n", "line 3 has 2 .*--missing=", {"missing": [""], "columns": ["a"]}, [[1], [3]]),
         ("a:b\n1:5\n3:9\n", "--delimiter", {"delimiter": ":"}, [[1, 5], [3, 9]]),
         ("a,a\n1,5\n3,9\n", "several columns named 'a'.*--columns", {"columns": ["1"]}, [[5], [9]]),
     ],
@@ -128,6 +128,7 @@ def test_an_unclear_file_names_the_flag_that_settles_it(path, content, message, 
         ("", "empty"),
         (HEADER, "no rows"),
         (CLEAN + "1,5,2,3\n", "line 6 has 4 cells"),
+        ("a b c\n1.5 2 3\n4.5   6\n7.5 8 9\n", "line 3 has 2 cells.*write NA"),
         (CLEAN + '"1.5,2,3\n4,5,6\n', "line 6 .* quote"),
         (CLEAN + '"1,5",2,3\n', "line 6 .*--decimal"),
         (CLEAN + "mag,lat,depth\n" + BODY, "line 6 .*another order"),
@@ -207,7 +208,6 @@ def test_it_says_what_it_used_and_skipped(path, capsys):
     [
         (SAME_TABLE["thousands commas"], "depth", "'1,562' at line 2 is read as 1562", 4),
         ('n\ta\n"12 inch\t1\nb\t2\n3"\t4\nc\t7\n', "a", "quotes join lines 2 to 4", 2),
-        ("a b c\n1.5 2 3\n4.5   6\n7.5 8 9\n", "a", "all cells of 1 short row", 2),
     ],
 )
 def test_a_doubtful_reading_gets_a_notice(path, capsys, content, column, notice, n_rows):
@@ -351,11 +351,11 @@ def test_a_made_up_name_never_clashes(path):
 
 
 def test_each_row_left_out_is_reported_by_line_and_reason(path, capsys):
-    read(path, "s,a,b\nPoor,1.5,2\n# 1,2,3\nFair,,1\ns,a,b\nGood,2,5\nFine,NA,1\nAverage,4,1\n")
+    read(path, "s,a,b\nPoor,1.5,2\n# Poor,2,3\nFair,,1\ns,a,b\nGood,2,5\nFine,NA,1\nAverage,1.75,2.25\n")
     assert [line.split(": ")[2] for line in capsys.readouterr().err.splitlines() if "line" in line] == [
         "passed over 1 row(s) as a note, first at line 3",
         "passed over 1 row(s) as a repeated header, first at line 5",
-        "passed over 1 row(s) as a summary labelled 'average', first at line 8",
+        "passed over 1 row(s) as a total or a summary, first at line 8",
         "using a, b; 2 rows, skipped 2 without a finite number in each, first at line 4, then 7",
     ]
 
@@ -369,6 +369,6 @@ def test_line_numbers_hold_wherever_blocks_end(path, monkeypatch, ending, cells)
     for kind in np.random.default_rng(0).choice(4, 600, p=[0.94, 0.02, 0.02, 0.02]):
         line = len(lines) + 1
         lines += [[f"a,{line}"], [""], ['"b', *"cd" * 20, f'e",{line}'], [f'"f,g",{line},']][kind]
-    numbers = read(path, ending.join([*lines, "Total,1", "Source: a survey"]))
+    numbers = read(path, ending.join([*lines, "Total,9999999", "Source: a survey"]))
     assert numbers.values[:, 0].tolist() == numbers.positions.tolist()
     assert len(numbers.values) == sum(line.rstrip(",")[-1:].isdecimal() for line in lines)
