@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +11,14 @@ from fastbode_kernels.layout import Doubles
 
 from .._core import checks
 from . import data
+from .grouping import Roles, find_grouping
+from .grouping.copies import Codes
 from .recording import Recording, find_step, with_point_masses
-from .repeats import Codes, Repeat, first_rows
 from .rounding import dequantise
 from .sample import Sample
 from .schema import Schema
 from .tables import ArrayTable, Table, checked_table
-from .ties import Ties, are_common, find_ties
+from .ties import Ties, find_ties
 from .validation import check_shape, check_spread, check_weights, dependent_columns
 from .workers import Convert, Workers
 
@@ -129,24 +129,6 @@ def _check_real_columns(rows: Doubles, schema: Schema, recordings: Sequence[Reco
         del columns[culprits[-1]]
 
 
-def _is_honest(categories: Sequence[int], codes: Codes, repeat: Repeat) -> bool:
-    """Whether fresh rows will share these values too, so that holding their parents out would only lose them.
-
-    That is so if most rows have values that are common enough for point masses, as ratios of small counts do, or have a
-    level that names their parent, as a shop's name does its floor area.
-    """
-
-    def are_most(ties: Ties, is_chosen: NDArray[np.bool_]) -> bool:
-        return bool(ties.counts[is_chosen].sum() > len(ties.codes) / 2)
-
-    def is_key(levels: Ties) -> bool:
-        is_other = repeat.labels != repeat.labels[first_rows(levels.codes)][levels.codes]
-        return are_most(levels, (np.bincount(levels.codes, is_other) == 0) & (levels.counts >= 3))
-
-    shared, keys = ([codes.ties[column] for column in columns] for columns in (repeat.columns, categories))
-    return all(are_most(ties, are_common(ties.counts)) for ties in shared) or any(map(is_key, keys))
-
-
 def _warn_of_lost_levels(training: Sample, held_out: Sample, schema: Schema, categories: Sequence[int]) -> None:
     lost = []
     for column in categories:
@@ -221,20 +203,23 @@ def prepare_table(
     real = [column for column, found in enumerate(recordings) if found.has_number and not found.step]
     check_shape((len(sampled.values), max(len(real), 1)))
     _check_real_columns(sampled.values, schema, recordings, fills)
-    # A tie among cells or levels is honest, since its probability is bounded and fresh rows will have it too.
     categories = [column for column, kind in enumerate(kinds) if kind == "category"]
-    has_numbers = any(found.has_number for found in recordings)
-    originals = data.find_originals(table, sampled, codes, real, has_numbers, partial(_is_honest, categories))
+    grouping = find_grouping(
+        sampled,
+        codes,
+        sampled.groups is not None,
+        Roles(real, any(found.has_number for found in recordings), categories, categories),
+    )
     recordings = [
         with_point_masses(found, _recorded(*pair, fill), column, width != 0)
         for found, pair, fill, column, width in zip(
-            recordings, originals.without_copies(), fills, schema.columns, widths, strict=True
+            recordings, grouping.without_copies(), fills, schema.columns, widths, strict=True
         )
     ]
     share: Any = "auto"
     if len(real) < schema.dim and len(sampled.values) < 10 * _MOST_HELD:
         share = min(_HELD_SHARE, _MOST_HELD / len(sampled.values))
-    found = data.divide(table, validation, originals, Schema.plain(schema.dim), bool(real), lambda _: None, share, rng)
+    found = data.divide(table, validation, grouping, Schema.plain(schema.dim), bool(real), lambda _: None, share, rng)
 
     def restore(sample: Sample, rng: "np.random.Generator") -> Sample:
         return _restored(sample, schema, recordings, fills, rng)

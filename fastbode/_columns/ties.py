@@ -19,6 +19,11 @@ class Ties(NamedTuple):
     codes: Integers  # each row's place in `values`
     tolerance: float  # two values that are equal differ by less than this
 
+    @property
+    def ranks(self) -> Doubles:
+        """Each row's, as a share. Tied rows have their mean."""
+        return np.asarray(((np.cumsum(self.counts) - self.counts / 2) / len(self.codes))[self.codes])
+
 
 def are_common(counts: NDArray[Any]) -> NDArray[np.bool_]:
     """Whether each tie has rows enough for a point mass."""

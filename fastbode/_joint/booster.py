@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._columns import data, validation
 from .._columns.alignment import aligned, index_of
-from .._columns.memorising import warn_if_memorised
 from .._columns.schema import Bounds, Key, Schema, read_table
 from .._columns.tables import Table, checked_tables
 from .._core import checks
@@ -111,4 +110,3 @@ def fit_table(estimator: Booster, table: Table, schema: Schema, held_out: Table 
         estimator.feature_names_in_ = np.array(schema.names, dtype=object)
     elif hasattr(estimator, "feature_names_in_"):
         del estimator.feature_names_in_
-    warn_if_memorised(estimator.density_.logpdf, prepared.training)

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from .._columns import mixed
 from .._columns.codec import Codec, learn
-from .._columns.memorising import warn_if_memorised
 from .._columns.schema import Bounds, Schema
 from .._columns.validation import beside
 from .._core import checks
@@ -102,6 +101,4 @@ def fit_prepared(
     model = dataclasses.replace(model, guide=fit_guide(model.margins, data.training, devices[1], rng))
     history = {name: np.array([report[name] for report in reports], kind) for name, kind in HISTORY.items()}
     calibration = calibrate(judged, devices[0], data.held_out, data.training)
-    if model.is_smooth:
-        warn_if_memorised(lambda rows: model.log_density(devices[0], rows), data.training)
     return TableDensity(Saved(model, codec, calibration, history), device, n_jobs)

@@ -18,6 +18,7 @@ from .model import Model
 _MOST_ROWS, _MOST_TRAINING_ROWS = 20_000, 2000
 _SHIFT_PRIOR = 10.0  # rows
 _TAIL_SHARE = 0.05  # of the rows, whose excess sets how fast a p-value falls beyond them all
+_TAIL_UNITS = 2.0  # or of the independent units among them, if those are few
 _TAIL_INDEX = 4.0  # Pareto's. The model's own errors make surprises heavy-tailed, and few rows judge their scale.
 
 
@@ -52,17 +53,27 @@ class Calibration(NamedTuple):
 
     def pvalues(self, found: Doubles) -> Doubles:
         """Of rows that `measure` gave these statistics."""
-        known = self.statistics
-        tail = known[-max(int(_TAIL_SHARE * len(known)), 5) :]
+        known, least = self.statistics, self.shares[-1]
+        tail = known[-max(int(max(_TAIL_SHARE, _TAIL_UNITS * least) * len(known)), 5) :]
         excess = np.maximum(found - known[-1], 0) / max(tail.mean() - tail[0], 0.1)
-        beyond = self.shares[-1] / 2 * (1 + excess / _TAIL_INDEX) ** -_TAIL_INDEX
+        index = np.clip(2 * len(tail) / (least * len(known)) - 1, 2, _TAIL_INDEX)
+        beyond = least / 2 * (1 + excess / index) ** -index
         places = np.searchsorted(known, found - 1e-9)
         return np.where(places < len(known), self.shares[np.minimum(places, len(known) - 1)], beyond)
 
 
+def _design_effect(statistics: Doubles, sample: Sample, n_held: int) -> float:
+    """How many rows are worth one independent row. The training rows help to tell, since few units are held out."""
+    parts = np.split(statistics, [n_held])
+    ranks = np.concatenate([(np.argsort(np.argsort(part)) + 0.5) / len(part) - 0.5 for part in parts])
+    units = np.unique(2 * sample.units + (np.arange(len(ranks)) < n_held), return_inverse=True)[1]
+    errors = sample.weights * ranks
+    return max(float(np.square(np.bincount(units, errors)).sum() / (np.square(errors).sum() + 1e-300)), 1.0)
+
+
 def calibrate(model: Model, device: LinkDevice, held_out: Sample, training: Sample) -> Calibration:
     held_out = held_out.take(slice(_MOST_ROWS))
-    rows, weights, _ = held_out.followed_by(training.take(slice(_MOST_TRAINING_ROWS)))
+    rows, weights, _ = sample = held_out.followed_by(training.take(slice(_MOST_TRAINING_ROWS)))
     size = model.chunk * device.chunk_factor
     parts = device.map(lambda first: _terms(model, device, rows[first : first + size]), range(0, len(rows), size))
     terms = _Terms(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
@@ -81,8 +92,8 @@ def calibrate(model: Model, device: LinkDevice, held_out: Sample, training: Samp
     shifts = np.linalg.solve(gram, np.einsum("jn,n->j", gaps, weights * excess))
     variances = np.einsum("kjn,n->j", squares, weights) / counts.sum(axis=0)
     calibration = Calibration(centres, variances, shifts, np.empty(0), np.empty(0))
-    found = calibration._statistics(terms)[: len(held_out.rows)]
-    ranked = held_out.weights[order := np.argsort(found)]
-    return calibration._replace(
-        statistics=found[order], shares=(np.cumsum(ranked[::-1])[::-1] + 1) / (ranked.sum() + 1)
-    )
+    found = calibration._statistics(terms)
+    order, unit = np.argsort(found[: len(held_out.rows)]), _design_effect(found, sample, len(held_out.rows))
+    ranked = held_out.weights[order]
+    shares = (np.cumsum(ranked[::-1])[::-1] + unit) / (ranked.sum() + unit)
+    return calibration._replace(statistics=found[order], shares=shares)

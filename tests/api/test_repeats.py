@@ -6,7 +6,9 @@ import pytest
 from scipy import stats
 
 from fastbode import BoostedDensity
-from fastbode._columns import data, holdout, repeats
+from fastbode._columns import data
+from fastbode._columns.grouping import copies, find_grouping, holdout
+from fastbode._columns.tables import Rows
 
 from .repeated import FORMS, chain, joined, repeated
 
@@ -45,7 +47,7 @@ def test_no_resolution_switches_the_safeguard_off(resolution, rng):
 
 
 def test_a_key_column_does_not_hide_a_join(rng):
-    found = repeats.find_shared(repeats.Codes(np.c_[FAMILIES, joined(rng)]))
+    found = copies.find_shared(copies.Codes(np.c_[FAMILIES, joined(rng)]), range(5), range(5))
     assert found and all(len(set(zip(repeat.labels, FAMILIES, strict=True))) < 820 for repeat in found)
 
 
@@ -90,8 +92,9 @@ HONEST = {
 
 @pytest.mark.parametrize("kind", HONEST)
 def test_honest_ties_are_no_repeats(kind, rng):
-    codes = repeats.Codes(HONEST[kind](rng).astype(float))
-    assert repeats.find_copies(codes) is None and repeats.find_shared(codes) == []
+    rows = HONEST[kind](rng).astype(float)
+    found = find_grouping(Rows(np.arange(len(rows)), rows), copies.Codes(rows), False)
+    assert len(found.rows.values) == len(rows) and not found.people and not found.stretches
 
 
 def test_a_point_mass_among_repeats_stays_one(rng):
@@ -102,12 +105,12 @@ def test_a_point_mass_among_repeats_stays_one(rng):
 
 @pytest.mark.parametrize("noise", [0.003, 0.05])
 @pytest.mark.parametrize("shape", [lambda rows: rows, np.exp], ids=["normal", "skewed"])
-def test_near_copies_get_a_warning_and_groups_restore_the_fit(noise, shape, rng):
+def test_near_copies_fit_as_well_as_their_originals(noise, shape, rng):
     rows = repeated(rng) + noise * rng.normal(size=(3200, 4))
-    with pytest.warns(UserWarning, match="looks memorised.*groups="):
-        memorised = fit(shape(rows), 0)
-    restored, distinct = fit(shape(rows), 0, groups=FAMILIES), fit(shape(rows[::4]), 0)
-    assert restored.score(shape(FRESH)) > max(distinct.score(shape(FRESH)) - 0.15, memorised.score(shape(FRESH)) + 1)
+    least = fit(shape(rows[::4]), 0).score(shape(FRESH)) - 0.15
+    assert fit(shape(rng.permutation(rows)), 0).score(shape(FRESH)) > least
+    assert fit(shape(rows), 0, groups=FAMILIES).score(shape(FRESH)) > least
+    assert fit(shape(rows), 0, groups=range(3200)).score(shape(FRESH)) < least - 0.85  # declared independent
 
 
 @pytest.mark.parametrize(

@@ -95,8 +95,7 @@ def test_copies_and_grouped_near_copies_are_not_memorised():
     grouped = fastbode.fit(near.assign(who=np.arange(len(near)) // 8), groups="who", random_state=0)
     assert grouped.columns == ("a", "b")
     assert shortfall(grouped) < 0.1
-    with pytest.warns(UserWarning, match="memorised"):
-        fastbode.fit(near, random_state=0)
+    assert shortfall(fastbode.fit(near, random_state=0)) < 0.1
 
 
 def test_a_validation_table_is_not_trained_on():

@@ -5,20 +5,21 @@ of rounded or discrete data are honest instead: fresh rows will have them too. T
 misses. Where rows tie by chance, about as many lie one step apart.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbode_kernels.layout import Doubles, Integers
 
-from .rounding import TIED, lattice_width
-from .ties import Ties, are_common, find_ties, noise_radius
+from ..rounding import TIED, lattice_width
+from ..ties import Ties, are_common, find_ties, noise_radius
 
-_FEWEST_ORIGINALS = 30  # fewer values than this are the levels of a category
+FEWEST_ORIGINALS = 30  # fewer values than this are the levels of a category
 _EXCESS = 2.0  # ties for each near miss; chance gives at most about 1
 _EXAMINED = 6  # columns, those with the most values, in which near misses are sought
 _PRINTING = 1.1e-3 * 4.0 ** np.arange(-5, 2)  # of a column's spread, up to three printed decimals and a radius beyond
+_UNLIKE, _MOST_PARENTS = 0.8, 0.75  # in a join of rounded columns: a rank correlation, and a share of the rows
 _HEAPED = 5.0  # a typical row's tie over the mean tie: 2 for a chain's geometric waits, and tens for heaped amounts
 
 
@@ -80,7 +81,7 @@ def _is_scattered(ties: Ties) -> bool:
     light = ~_is_point_mass(ties.counts)
     values, counts = ties.values[light], ties.counts[light].astype(np.float64)
     n_rows, typical, gaps = counts.sum(), counts @ counts / counts.sum(), np.diff(values)
-    if len(values) < min(_FEWEST_ORIGINALS, max(10, n_rows / 5)) or n_rows - len(values) < TIED * n_rows:
+    if len(values) < min(FEWEST_ORIGINALS, max(10, n_rows / 5)) or n_rows - len(values) < TIED * n_rows:
         return False
     # The smallest gap nearby stands for the step, which may be uneven.
     steps = np.lib.stride_tricks.sliding_window_view(np.pad(gaps, 8, "edge"), 17).min(axis=1)
@@ -97,6 +98,8 @@ class Codes:
     def __init__(self, rows: Doubles) -> None:
         self.rows, self.ties = rows, [find_ties(column) for column in np.ascontiguousarray(rows.T)]
         self.rng = np.random.default_rng(0)
+        self.tied = [column for column, own in enumerate(self.ties) if len(own.values) < (1 - TIED) * len(rows)]
+        self._is_derived: dict[int, bool] = {}
         self._salts = self.rng.integers(2**62, size=len(self.ties)) * 2 + 1
 
     def keys(self, columns: Sequence[int]) -> Integers:
@@ -124,7 +127,7 @@ class Codes:
 
     def _tie_by_chance(self, columns: Sequence[int]) -> bool:
         cells, rows, counts = np.unique(self.keys(columns), return_index=True, return_counts=True)
-        if len(cells) < min(_FEWEST_ORIGINALS, counts.sum() / 5):
+        if len(cells) < min(FEWEST_ORIGINALS, counts.sum() / 5):
             return True
         for column in self.finest(columns):
             for direction in (-1, 1):
@@ -143,6 +146,11 @@ class Codes:
             return False
         return not any(self.is_derived(column, columns) for column in self.finest(columns))
 
+    def are_parents(self, columns: Sequence[int]) -> bool:
+        """Whether rounded columns that repeat are a join. One that only follows another repeats with it."""
+        likeness = np.abs(np.corrcoef([self.ties[column].ranks for column in self.finest(columns)]))
+        return bool(likeness[0].min() < _UNLIKE and self._count_cells(columns) < _MOST_PARENTS * len(self.rows))
+
     def is_derived(self, column: int, columns: Sequence[int]) -> bool:
         """A column that is worked out from honest ones, as humidity is from two temperatures, has no near misses."""
         rest = [other for other in columns if other != column]
@@ -152,10 +160,16 @@ class Codes:
             return self._tie_by_chance(rest)
         # Another unit or a logarithm keeps the order of even steps. What is looked up by a key does not.
         source, gaps = self.ties[rest[0]], np.diff(self.ties[rest[0]].values)
-        if len(gaps) < _FEWEST_ORIGINALS:
+        if len(gaps) < FEWEST_ORIGINALS:
             return True
         is_even = np.median(np.abs(np.diff(np.log(gaps)))) < 0.3
         return bool(is_even and is_monotone(self.ties[column].codes[first_rows(source.codes)]))
+
+    def derived(self, columns: Sequence[int]) -> set[int]:
+        """Those of the finest that tie only where the columns that they are worked out from do."""
+        for column in {*self.finest(columns)} & {*self.tied} - self._is_derived.keys():
+            self._is_derived[column] = self.is_derived(column, sorted({column, *self.companions(column)}))
+        return {column for column in columns if self._is_derived.get(column)}
 
     def _count_cells(self, columns: Sequence[int]) -> int:
         return len(self.rows) if self.all_differ(columns) else len(np.unique(self.keys(columns)))
@@ -211,21 +225,26 @@ def find_copies(codes: Codes) -> Repeat | None:
     printed = _printed_copies(codes, exact) if len(columns) > 1 else None
     if printed and printed.labels.max() < exact.labels.max():
         return printed
-    return exact if codes.are_copied(columns) else None
+    if codes.are_copied(columns):
+        return exact
+    # Where rows also tie by chance, a table that holds each of them several times still has only multiples of that.
+    counts = np.bincount(exact.labels)
+    if len(counts) < FEWEST_ORIGINALS or (times := np.gcd.reduce(counts)) == 1:
+        return None
+    return exact._replace(labels=np.argsort(np.argsort(exact.labels, kind="stable")) // times)
 
 
-def find_shared(codes: Codes, among: Sequence[int] | None = None) -> list[Repeat]:
-    """Repeats of some columns, as a join or a chain that moves a few columns at a time leaves them."""
-    rows, found = codes.rows, list[list[int]]()
-    tied = [column for column, ties in enumerate(codes.ties) if len(ties.values) < (1 - TIED) * len(rows)]
-    tied = tied if among is None else [column for column in tied if column in among]
-    derived = {
-        column for column in codes.finest(tied) if codes.is_derived(column, sorted({column, *codes.companions(column)}))
-    }
-    scattered = [column for column in tied if column not in derived and codes.are_copied([column])]
+def find_shared(codes: Codes, among: Collection[int], real: Collection[int]) -> list[Repeat]:
+    """Repeats of some columns, as a join or a chain that moves a few columns at a time leaves them.
+
+    One of them is `among` these. Only a `real` column is a repeat on its own.
+    """
+    tied, found = [column for column in codes.tied if column in among], list[list[int]]()
+    derived = codes.derived(tied)
+    scattered = [column for column in tied if column in real and column not in derived and codes.are_copied([column])]
     for anchor in codes.finest([column for column in tied if column not in {*scattered, *derived}]):
         if not any(anchor in columns for columns in found):
             columns = [column for column in codes.companions(anchor) if column not in derived]
-            if len(columns) > 1 and codes.are_copied(columns):
+            if len(columns) > 1 and codes.are_copied(columns) and (anchor in real or codes.are_parents(columns)):
                 found.append(columns)
     return [codes.repeat(columns) for columns in (*([column] for column in scattered), *found)]

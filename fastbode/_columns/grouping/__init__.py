@@ -1,0 +1,130 @@
+"""Which rows belong together. The hold-out, the bagging, the p-values and the count of people all follow the answer.
+
+A held-out row whose twin is trained on rewards memorising it.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles, Integers
+
+from ..tables import Rows
+from ..ties import Ties, are_common, find_ties
+from .copies import FEWEST_ORIGINALS, Codes, Repeat, find_copies, find_shared, first_rows
+from .order import find_order
+from .subjects import find_subjects
+from .twins import Twins
+
+_KEY_ROWS = 5  # for each value, from which whole numbers may be a product's code rather than a person's amount
+
+
+class Roles(NamedTuple):
+    """The table model's columns. A tie among its cells or levels has a bounded probability, and so is no spike."""
+
+    real: Collection[int]
+    has_numbers: bool  # besides listed values
+    categories: Collection[int]
+    keys: Collection[int]  # the categories whose levels the model keeps
+
+
+class Grouping(NamedTuple):
+    """Of a sample of a table, once its whole copies are merged. A labelling gives each row a number from 0."""
+
+    rows: Rows
+    codes: Codes
+    twins: Twins
+    joins: list[Repeat]
+    people: list[Integers]
+    stretches: list[Integers]  # of time
+    n_sampled: int
+
+    def without_copies(self) -> list[tuple[Doubles, Ties]]:
+        columns = list(zip(self.codes.rows.T, self.codes.ties, strict=True))
+        for repeat in reversed(self.joins):
+            for column in repeat.columns:
+                cells = self.codes.rows[first_rows(repeat.labels), column]
+                columns[column] = cells, find_ties(cells)
+        return columns
+
+
+def _merged(rows: Rows, labels: Integers) -> Rows:
+    """One row for each original, with the weight of all its copies."""
+    firsts = first_rows(labels)
+    merged = rows.take(firsts)._replace(weights=np.bincount(labels, rows.weights).astype(np.float64))
+    return merged.take(np.argsort(firsts))
+
+
+def _is_code(ties: Ties, labels: Integers) -> bool:
+    """Whole numbers that are nearly consecutive; or, with twice the rows, of one length and each a parent's own."""
+    values, typical = ties.values, np.median(ties.counts[ties.codes])
+    if typical < _KEY_ROWS or values[0] < 0 or (values % 1).any():
+        return False
+    is_own = len(values) == labels.max() + 1 and len(f"{values[0]:.0f}") == len(f"{values[-1]:.0f}") > 3
+    return bool(np.ptp(values) < 1.2 * len(values) or (is_own and typical >= 2 * _KEY_ROWS))
+
+
+def _explains(join: Repeat, subjects: Repeat) -> bool:
+    leaders = first_rows(subjects.labels)[subjects.labels]
+    return bool(np.mean(join.labels == join.labels[leaders], where=leaders != np.arange(len(leaders))) > 0.5)
+
+
+def _is_named(codes: Codes, repeat: Repeat, key: Ties) -> bool:
+    """Whether most rows have a level that names their parent, as a shop's name does its floor area."""
+    shuffled = codes.rng.permutation(len(key.codes))
+    ordered, cells = shuffled[np.argsort(key.codes[shuffled], kind="stable")], codes.rows[:, repeat.columns]
+    by_level, by_chance = (
+        (np.abs(np.diff(cells[order], axis=0)) <= 2 * repeat.tolerances).all(axis=1) for order in (ordered, shuffled)
+    )
+    is_pair = (np.diff(key.codes[ordered]) == 0) & (key.counts[key.codes[ordered[1:]]] >= 3)
+    return bool(is_pair.mean() > 1 / 3 and np.mean(by_level, where=is_pair) > (1 + by_chance.mean()) / 2)
+
+
+def _is_shared_by_fresh_rows(codes: Codes, repeat: Repeat, roles: Roles) -> bool:
+    """Then holding the parents out would only lose them. It is so for a kept key, and for a few common values."""
+    sizes, shared = np.bincount(repeat.labels), [codes.ties[column] for column in repeat.columns]
+    is_few = len(shared) == 1 or np.median(sizes[repeat.labels]) > len(repeat.labels) / FEWEST_ORIGINALS
+    if is_few and all(own.counts[are_common(own.counts)].sum() > len(own.codes) / 2 for own in shared):
+        return True
+    keys = [own for column, own in enumerate(codes.ties) if column in roles.keys or _is_code(own, repeat.labels)]
+    return any(_is_named(codes, repeat, key) for key in keys)
+
+
+def _find_parents(codes: Codes, roles: Roles | None, is_declared: bool) -> tuple[list[Repeat], list[Repeat]]:
+    """The joins, and those with the subjects. Under declared groups, joins serve only `without_copies`."""
+    every = range(len(codes.ties))
+    real, numbers = roles.real if roles else every, [i for i in every if not roles or i not in roles.categories]
+    if is_declared:
+        return find_shared(codes, real, real), []
+    fine = [column for column in numbers if len(codes.ties[column].values) > FEWEST_ORIGINALS]
+    derived = codes.derived([column for column in fine if column in codes.tied])
+    joins, subjects = find_shared(codes, [*real, *fine], real), find_subjects(codes, sorted({*numbers} - derived))
+    others = [subjects] if subjects and not any(_explains(join, subjects) for join in joins) else []
+    joins, others = (
+        [own for own in found if not (roles and _is_shared_by_fresh_rows(codes, own, roles))]
+        for found in (joins, others)
+    )
+    return joins, joins + others
+
+
+def find_grouping(rows: Rows, codes: Codes, is_declared: bool, roles: Roles | None = None) -> Grouping:
+    """`codes` are those of `rows`. Their groups override what would be found if `is_declared`, or else add to it."""
+    n_sampled, copies = len(rows.places), find_copies(codes) if not roles or roles.has_numbers else None
+    if copies:  # equal rows of two groups are no copies
+        own = 0 if rows.groups is None else np.unique(rows.groups, return_inverse=True)[1]
+        rows = _merged(rows, np.unique(copies.labels * n_sampled + own, return_inverse=True)[1])
+        codes = Codes(rows.values)
+    joins, parents = _find_parents(codes, roles, is_declared)
+    labellings = [own.labels for own in parents]
+    labellings += [] if rows.groups is None else [np.unique(rows.groups, return_inverse=True)[1]]
+    order = find_order(codes.ties, *((roles.categories, roles.keys) if roles else ((), ())))
+    people, stretches, edges = list[Integers](), list[Integers](), rows.places[:0]
+    for labels in labellings:
+        (stretches if order and order.flows_through(labels) else people).append(labels)
+    if order and not is_declared and not any(map(order.is_explained_by, people)):
+        stretches.append(order.stretches())
+        edges = rows.places[first_rows(stretches[-1])[1:]]
+    return Grouping(
+        rows, codes, Twins([copies, *parents] if copies else parents, edges), joins, people, stretches, n_sampled
+    )

@@ -1,0 +1,104 @@
+"""Find rows that measure one subject several times, in any order and with noise.
+
+Under any density, the number of a row's neighbours grows as a power of the radius. Among repeated measurements it
+stalls, once the radius holds a subject's own rows and has yet to reach the next subject's.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles, Integers
+
+from .copies import Codes, Repeat
+
+_FEWEST_ROWS, _FEWEST_SUBJECTS = 60, 25
+_PROBES, _CLOSER_LOOK = 200, 5  # times as many, before subjects are believed
+_PASSES = 4  # over the probes, to learn the distance
+_BLOCK_VALUES = 1 << 20
+_FEWEST_PAIRS, _MOST_NEIGHBOURS = 32, 512
+# How much more slowly the count must grow in the stall, than beyond it and than before it.
+_STALL, _ONSET = 1.3, 1.15
+
+
+def _normal_scores(codes: Codes, columns: Sequence[int]) -> Doubles:
+    """[row, column]. Ties are broken at random, so that a lattice does not pass for clumps."""
+    from scipy.special import ndtri
+
+    ties = [codes.ties[column] for column in columns]
+    ranks = [
+        np.cumsum(own.counts)[own.codes] - own.counts[own.codes] * codes.rng.random(len(own.codes)) for own in ties
+    ]
+    return np.asarray(ndtri((np.stack(ranks, axis=1) + 0.5) / (len(codes.rows) + 1)))
+
+
+def _squared_distances(points: Doubles, probes: Integers) -> Iterator[Doubles]:
+    """From a few of the probes at a time to every other point."""
+    squares = np.einsum("nj,nj->n", points, points)
+    right, left = np.c_[points, squares, np.ones(len(points))].T, np.c_[-2 * points, np.ones(len(points)), squares]
+    for some in np.array_split(probes, -(-len(probes) * len(points) // _BLOCK_VALUES)):
+        block = left[some] @ right
+        block[np.arange(len(some)), some] = np.inf
+        yield block
+
+
+def _learn_weights(scores: Doubles, probes: Integers) -> Doubles:
+    """Each column counts by how much better nearest neighbours agree in it than two rows at random."""
+    weights = np.ones(scores.shape[1])
+    for _ in range(_PASSES):
+        nearest = np.concatenate([block.argmin(axis=1) for block in _squared_distances(scores * weights, probes)])
+        # A geometric mean, which the few true pairs among the first neighbours can move. A normal's is 0.53.
+        spreads = np.exp(np.log(np.abs(scores[probes] - scores[nearest]) + 1e-6).mean(axis=0)) / 0.53
+        weights = np.sqrt(np.maximum(spreads**-2 - 0.5, 0))
+    return weights
+
+
+def _find_stall(points: Doubles, probes: Integers, doubt: float) -> tuple[float, float]:
+    """The radius and the count of neighbours at which the count stalls by `doubt` standard errors, or zeros."""
+    n_rows = len(points)
+    most = int(len(probes) * min(n_rows / 3, _MOST_NEIGHBOURS))
+    pairs = (_FEWEST_PAIRS * 2 ** np.arange(0, np.log2(most / _FEWEST_PAIRS), 0.5)).astype(int)
+    nearest = np.empty(0)
+    for block in _squared_distances(points, probes):
+        nearest = np.r_[nearest, block[block < (nearest[-1] if len(nearest) > most else np.inf)]]
+        nearest = np.partition(nearest, min(most, len(nearest) - 1))[: most + 1]
+    radii, counts = np.sqrt(np.maximum(np.sort(nearest)[pairs], 1e-12)), pairs[:-2] / len(probes)
+    # How far the radius must grow to double the count. Two probes may count one pair twice.
+    growths, errors = np.log(radii[2:] / radii[:-2]), doubt * np.sqrt((1 + len(probes) / n_rows) / pairs[:-2])
+    lows, highs = growths * (1 - errors), growths * (1 + errors)
+    before, beyond = np.minimum.accumulate(highs), np.minimum.accumulate(highs[::-1])[::-1]
+    is_stall = (lows > _STALL * beyond) & (lows > _ONSET * before * (doubt > 0))
+    is_stall &= (counts > 0.3) & (counts < n_rows / _FEWEST_SUBJECTS)
+    best = int(np.where(is_stall, growths, 0).argmax())
+    return (float(np.sqrt(radii[best] * radii[best + 2])), counts[best] * 2**0.5) if is_stall.any() else (0.0, 0.0)
+
+
+def _gather(points: Doubles, radius: float, count: float, rng: "np.random.Generator") -> Integers:
+    """Each row follows the most central row within the radius. Joining all of them would chain subjects together."""
+    from scipy.spatial import KDTree
+
+    neighbours = KDTree(points).query(points, int(3 * count) + 3, eps=0.1, distance_upper_bound=radius)[1]
+    ranks = np.r_[(neighbours < len(points)).sum(axis=1) + rng.random(len(points)), -1]
+    leaders = neighbours[np.arange(len(points)), ranks[neighbours].argmax(axis=1)]
+    while (leaders != leaders[leaders]).any():
+        leaders = leaders[leaders]
+    return np.asarray(leaders)
+
+
+def find_subjects(codes: Codes, columns: Sequence[int]) -> Repeat | None:
+    """`columns` hold numbers."""
+    n_rows, columns = len(codes.rows), [column for column in columns if len(codes.ties[column].values) > 1]
+    if n_rows < _FEWEST_ROWS or len(columns) < 2:
+        return None
+    scores, probes = _normal_scores(codes, columns), codes.rng.permutation(n_rows)[: _CLOSER_LOOK * _PROBES]
+    weights = _learn_weights(scores, probes[:_PROBES])
+    points = (scores * weights)[:, weights > 0]
+    if not weights.any() or not _find_stall(points, probes[:_PROBES], 0)[0]:
+        return None
+    radius, count = _find_stall(points, probes, 1.5)
+    if not radius:
+        return None
+    leaders, places = _gather(points, radius, count, codes.rng), np.array(columns)[weights > 0]
+    gaps = np.abs(codes.rows - codes.rows[leaders])[leaders != np.arange(n_rows)][:, places]
+    tolerances = np.maximum(np.quantile(gaps, 0.95, axis=0), [codes.ties[place].tolerance or 1.0 for place in places])
+    return Repeat(places, tolerances, np.unique(leaders, return_inverse=True)[1], codes.rows[:0])
