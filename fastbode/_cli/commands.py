@@ -47,7 +47,7 @@ def refuse_table_flags(arguments: Namespace) -> None:
 
 
 def column_names(density: "Density") -> list[str]:
-    return list(density.columns or default_names(density.dim))
+    return [*map(str, density.columns or default_names(density.dim))]
 
 
 class _Rows(NamedTuple):
@@ -196,7 +196,9 @@ def score(arguments: Namespace) -> None:
             yield [*block.cells, from_numpy(scores, complete)]
 
     with open_table(arguments.data, read_options(arguments)) as table, open_output(arguments.output) as file:
-        table, columns = match_columns(table, density.columns, density.dim, arguments.columns)
+        table, columns = match_columns(
+            table, density.columns and (*column_names(density),), density.dim, arguments.columns
+        )
         write_csv(file, [*table.names, *new_headings(table.names, ["log_density"])], scored(table, columns))
     used = ", ".join(table.names[j] for j in columns)
     note(f"{table.label}: using {used}; scored {n_scored} rows, left {n_rows - n_scored} without a score")
@@ -243,7 +245,8 @@ def sample(arguments: Namespace) -> None:
 def _facts(density: "Density") -> list[tuple[str, str]]:
     names = column_names(density)
     bounds = [
-        f"{_name(key, names)}=" + ":".join("" if side is None else f"{side:.12g}" for side in sides)
+        f"{key if density.columns else names[key]}="
+        + ":".join("" if side is None else f"{side:.12g}" for side in sides)
         for key, sides in density.bounds.items()
     ]
     family = "Gaussian" if np.isinf(density.base.df).all() else "Student-t"

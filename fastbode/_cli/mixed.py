@@ -28,7 +28,7 @@ Source = tuple[Table, np.ndarray]  # A file, and the place in it of each row tha
 def for_arrow(density: TableDensity, arguments: Namespace) -> TableDensity:
     """The same model, with names for its columns, and answering in Arrow whichever library it was fitted from."""
     saved = parts_of(density)
-    names = saved.codec.all_names or tuple(default_names(len(saved.codec.all_fields)))
+    names = tuple(map(str, saved.codec.all_names or default_names(len(saved.codec.all_fields))))
     codec = dataclasses.replace(saved.codec, all_names=names, library="pyarrow")
     return TableDensity(saved._replace(codec=codec), arguments.device, arguments.jobs)
 

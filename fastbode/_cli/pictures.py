@@ -99,10 +99,11 @@ def plot(arguments: Namespace) -> None:
         columns = _with_density(density, {j: names[j] for j in found}, bool(arguments.columns))
     side = min(2.2 * len(columns), 24)
     figure = new_figure(arguments.output, (7, 5) if len(columns) <= 2 else (side, side))
-    data = _read_points(arguments, density.columns, density.dim, columns) if arguments.data else None
+    data = _read_points(arguments, density.columns and (*names,), density.dim, columns) if arguments.data else None
 
     from fastbode.plot import contours, corner, curve
 
+    columns = [names[j] for j in columns] if density.columns else columns  # a number could be taken for a label
     if len(columns) == 1:
         curve(density, columns[0], data=data, ax=figure.subplots())
     elif len(columns) == 2:

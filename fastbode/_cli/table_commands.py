@@ -159,7 +159,7 @@ def facts(density: TableDensity) -> list[tuple[str, str]]:
             parts.append(("period " if margin.column.is_circular else "bounds ") + ":".join(ends))
         parts.append(f"{100 * margin.gap_share:.3g}% gaps" if margin.has_gaps else "no gaps")
         lines.append(("column", f"{name}: {'; '.join(parts)}"))
-    left_out = [key if isinstance(key, str) else f"x{key}" for key in density.kinds if key not in keys]
+    left_out = [str(key) if density.columns else f"x{key}" for key in density.kinds if key not in keys]
     return [
         ("model", "table"),
         *lines,

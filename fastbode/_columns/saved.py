@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core import checks
 from .._files.sections import Section, joined, require, take, take_counts, take_parts, take_words
+from . import names as labels
 from .schema import KINDS, Column, Schema
 
 _MOST_MASSES = 100  # in a column: each holds at least 1% of its rows
@@ -22,7 +23,7 @@ def to_section(schema: Schema) -> Section:
         "n_point_masses": np.array([len(column.point_masses) for column in columns], "<i8"),
         "point_masses": joined([column.point_masses for column in columns], "<f8"),
         "mass_widths": np.array([column.mass_width for column in columns], "<f8"),
-    }
+    } | labels.to_section(schema.names)
 
 
 def from_section(section: Section) -> Schema:
@@ -37,7 +38,14 @@ def from_section(section: Section) -> Schema:
     masses = [tuple(part.tolist()) for part in take_parts(section, "point_masses", "<f8", [(n,) for n in counts])]
     steps, widths = (take(section, name, "<f8", dim) for name in ("steps", "mass_widths"))
     require(all(((values >= 0) & (values < np.inf)).all() for values in (steps, widths)), "a step or width is invalid")
-    fields = names or [None] * dim, kinds, *limits.tolist(), steps.tolist(), masses, widths.tolist()
+    fields = (
+        labels.from_section(section, names) or [None] * dim,
+        kinds,
+        *limits.tolist(),
+        steps.tolist(),
+        masses,
+        widths.tolist(),
+    )
     return Schema(tuple(map(Column, *fields)))
 
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastbode_kernels.layout import ACTIVATION_NAMES, FEATURE_NAMES, HATS, RAW, Doubles, Floats
 from fastbode_kernels.seam import Adam, Buffer, Device
 
+from .._columns.alignment import aligned, index_of
 from .._columns.bulk import find_bulk
 from .._columns.sample import weighted
 from .._columns.schema import Schema, read_table
@@ -116,6 +117,8 @@ class MLP:
         second = schema.table(negatives, "negatives")
         if first.shape[1] != second.shape[1]:
             raise ValueError(f"positives have {first.shape[1]} column(s), but negatives have {second.shape[1]}")
+        positive_weights = aligned(positive_weights, index_of(positives), "positive_weights")
+        negative_weights = aligned(negative_weights, index_of(negatives), "negative_weights")
         parts = [
             self._split(first, positive_weights, "positive", schema, rng),
             self._split(second, negative_weights, "negative", schema, rng),

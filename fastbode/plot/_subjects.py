@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastbode_kernels.layout import Doubles
 
+from .._columns.alignment import aligned, index_of
 from .._columns.clock import NANOSECONDS, SECOND, on_wall
 from .._columns.field import Field
 from .._core import checks
@@ -73,7 +74,7 @@ class Subject(ABC):
         return ""
 
     def name(self, column: int, longest: int = 60) -> str:
-        return literal(self.density.columns[column], longest) if self.density.columns else f"x{column}"
+        return literal(str(self.density.columns[column]), longest) if self.density.columns else f"x{column}"
 
     def text(self, column: int, value: float) -> str:
         return str(np.float32(value)) if value % 1 and float(np.float32(value)) == value else f"{value:.12g}"
@@ -83,7 +84,7 @@ class Subject(ABC):
         return
 
     def data(self, table: Any, name: str, weights: ArrayLike | None, columns: list[int]) -> Data:
-        rows = self.rows(table, name, columns)
+        rows, weights = self.rows(table, name, columns), aligned(weights, index_of(table), "weights")
         shares = np.ones(len(rows)) if weights is None else checks.finite_array("weights", weights, 1)
         if len(shares) != len(rows):
             raise ValueError(
@@ -100,7 +101,7 @@ class _Joint(Subject):
         self.density, self._schema = density, parts(density).schema
 
     def indices(self, columns: Any) -> list[int]:
-        return self._schema.indices(range(self.density.dim) if columns is None else columns)
+        return list(range(self.density.dim)) if columns is None else self._schema.indices(columns)
 
     def rows(self, table: Any, name: str, columns: list[int]) -> Doubles:
         return self._schema.points(table, name)[0]
@@ -157,12 +158,7 @@ class _Table(Subject):
         return self._offsets[column] + self._scales[column] * np.asarray(numbers)
 
     def indices(self, columns: Any) -> list[int]:
-        if columns is None:
-            return list(range(self.density.dim))
-        listed = [columns] if isinstance(columns, str | int | np.integer) else list(columns)
-        if len({*(indices := [self._codec.index(key) for key in listed])}) < len(listed):
-            raise ValueError(f"a column is named twice in {listed}")
-        return indices
+        return list(range(self.density.dim)) if columns is None else self._codec.indices(columns)
 
     def rows(self, table: Any, name: str, columns: list[int]) -> Doubles:
         rows, is_present = self._codec.encode(table, name, partial=True)

@@ -70,6 +70,21 @@ def test_labels_of_any_kind_are_saved(labels):
     assert [codec.index(label) for label in labels] == [0, 1, 2]
 
 
+def test_a_joint_model_saves_its_labels(tmp_path):
+    BoostedDensity(0, bounds={2022: (0, None)}).fit(YEARS).density_.save(tmp_path / "model")
+    density = fastbode.load(tmp_path / "model")
+    assert (density.columns, density.bounds) == ((2021, 2022, 2023), {2022: (0, None)})
+
+
+def test_a_plot_is_labelled_by_number_and_aligns_its_weights(years):
+    figure, plot = pytest.importorskip("matplotlib.figure"), pytest.importorskip("fastbode.plot")
+    weights, axes = np.exp(YEARS[2021]), figure.Figure().subplots(2)
+    for ax, own in zip(axes, (weights[::-1], weights.to_numpy()), strict=True):
+        plot.curve(years, 2022, data=YEARS, weights=own, ax=ax)
+    assert axes[0].get_xlabel() == "2022"
+    assert_array_equal(*(ax.patches[0].get_path().vertices for ax in axes))
+
+
 def test_a_column_keeps_its_number_when_an_earlier_one_is_left_out():
     codec, rows = learn(pd.DataFrame(ROWS), {0: "ignore"})
     assert [*codec.decode(rows).columns] == [1, 2]
