@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastbode._columns.text.times import iso_text
+
 
 def strings(cells: Iterable[str]) -> pa.Array:
     encoded = [cell.encode() for cell in cells]
@@ -50,7 +52,7 @@ def spelled(column: pa.Array) -> pa.Array:
             differs = from_numpy((size < 1e-4) | (size >= 1e10) | (size == np.floor(size)))
         cells = respelled(values.cast(pa.string()), pc.and_(differs, values.is_valid()), lambda cell: repr(float(cell)))
     elif pa.types.is_timestamp(column.type) or pa.types.is_time(column.type):
-        cells = pc.replace_substring_regex(column.cast(pa.string()), r"(?:\.0+|(\.\d*[1-9])0*)($|\D)", r"\1\2")
+        cells = pc.replace_substring_regex(iso_text(column), r"(?:\.0+|(\.\d*[1-9])0*)($|\D)", r"\1\2")
     else:
         try:
             cells = column.cast(pa.string())

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from fastbode._columns.text.numbers import is_number, is_text
+
 from .arrays import from_numpy, strings
-from .cells import is_number, is_text
 from .layout import SPACE, Layout, Record, records
 from .notes import find_notes
 from .output import note

@@ -1,15 +1,16 @@
 """Choose the columns and rows of a table that a command uses."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbode._columns.text.numbers import is_number, loose
+
 from .arrays import from_numpy
 from .blocks import Block, places
-from .cells import is_number, loose
 from .converter import Converter
 from .output import note
 from .sources import Table
@@ -206,9 +207,11 @@ def match_columns(
     return table, columns
 
 
-def stream_numbers(table: Table, columns: Sequence[int]) -> Iterator[tuple[Block, np.ndarray]]:
+def stream_numbers(
+    table: Table, columns: Sequence[int], typical: Iterable[float] = ()
+) -> Iterator[tuple[Block, np.ndarray]]:
     """Yield every block with its values [row, column], which are NaN where a cell holds no number."""
-    convert = Converter(table, columns)
+    convert = Converter(table, columns, {j: (size, False) for j, size in zip(columns, typical, strict=False)})
     for block in table.blocks:
         values = convert(block)
         if convert.doubts:

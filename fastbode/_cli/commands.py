@@ -187,7 +187,7 @@ def score(arguments: Namespace) -> None:
 
     def scored(table: Table, columns: Sequence[int]) -> Iterator[list[Any]]:
         nonlocal n_rows, n_scored
-        for block, values in stream_numbers(table, columns):
+        for block, values in stream_numbers(table, columns, density.base.weights @ density.base.means):
             complete = np.isfinite(values).all(axis=1)
             scores = np.full(len(values), np.nan)
             if complete.any():

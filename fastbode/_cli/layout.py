@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from .cells import is_missing, is_number, is_text, loose
+from fastbode._columns.text.numbers import is_missing, is_number, is_text, loose
 
 SPACE = " "
 _DELIMITERS = ("\t", ";", "|", ",")

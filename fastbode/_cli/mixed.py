@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from fastbode import TableDensity
 from fastbode._columns.field import Field
+from fastbode._columns.text.numbers import loose
 from fastbode._table.density import parts_of
 
 from .arrays import from_numpy, spelled
 from .blocks import Block
-from .cells import loose
 from .columns import find_columns, find_named, same_names
 from .output import note
 from .sources import Table, default_names, open_table, read_options

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow.compute as pc
 
+from fastbode._columns.text.numbers import is_missing, is_number, is_text, loose
+
 from .arrays import from_numpy, strings, where
-from .cells import is_missing, is_number, is_text, loose
 from .layout import SPACE, Layout
 
 if TYPE_CHECKING:

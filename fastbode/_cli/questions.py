@@ -11,17 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastbode import TableDensity, load
-from fastbode._columns.writing import to_arrow
 from fastbode._table.density import parts_of
 
 from .arrays import from_numpy
 from .blocks import Block
 from .columns import find_column, listed, new_headings
-from .mixed import as_text, data_rows, fields_of, for_arrow, in_file_terms, locate, open_mixed, take
+from .forms import written
+from .mixed import data_rows, fields_of, for_arrow, in_file_terms, locate, open_mixed, take
 from .output import check_output, note, open_output
 from .sources import Table
 from .values import Values
-from .writer import defused, write_csv
+from .writer import write_csv
 
 _QUANTILES = (0.05, 0.5, 0.95)
 _MOST_ANSWERS = 1 << 21  # cells at a time, since a category may have thousands of levels
@@ -40,7 +40,9 @@ class _Rows:
             note(f"{table.label} lacks {listed(absent)}, taken as unknown")
         if len(self.places) > 1:  # The target's own cells are not looked at.
             self.places.pop(target or "", None)
-        self.values = Values(table, [*self.places.values()], [fields[name] for name in self.places])
+        margins = dict(zip(fields, parts_of(density).model.margins, strict=True))
+        typical = [margins[name].stand_in for name in self.places]
+        self.values = Values(table, [*self.places.values()], [fields[name] for name in self.places], typical)
         self.counts, self._said = Counter[str](), set[str]()
 
     def answered(self, ask: Ask, width: int) -> Iterator[tuple[Sequence[pa.Array], list[pa.Array]]]:
@@ -114,24 +116,22 @@ def predict(arguments: Namespace) -> None:
     name = list(fields)[k := find_column(list(fields), arguments.column, "--column: the model")]
     field, shares = fields[name], list(dict.fromkeys(arguments.quantiles or _QUANTILES))
 
-    def written(numbers: np.ndarray) -> pa.Array:
-        return as_text(to_arrow(field.decode(numbers)))
-
     def ask_levels(known: pa.Table, _: Block) -> list[Any]:
         probabilities = density.predict(known, name, rng).probabilities
-        return [written(probabilities.argmax(axis=1)), *probabilities.T]
+        return [written(field, probabilities.argmax(axis=1)), *probabilities.T]
 
     def ask_numbers(known: pa.Table, _: Block) -> list[Any]:
         found = density.predict(known, name, rng)
-        mean = written(codec.numbers(k, found.mean(), "mean")) if field.kind == "time" else found.mean()
-        return [mean, *map(written, codec.numbers(k, found.ppf(np.array(shares)[:, None]), "quantiles"))]
+        mean = written(field, codec.numbers(k, found.mean(), "mean")) if field.kind == "time" else found.mean()
+        quantiles = codec.numbers(k, found.ppf(np.array(shares)[:, None]), "quantiles")
+        return [mean, *(written(field, own) for own in quantiles)]
 
     if field.kind != "category":
         headings, ask = [f"{name}_mean", *(f"{name}_q{share:.12g}" for share in shares)], ask_numbers
     elif arguments.quantiles:
         raise ValueError(f"column {name!r} is a category, so it has no --quantiles; its levels get probabilities")
     else:
-        levels = written(np.arange(len(field.levels))).to_pylist()
+        levels = written(field, np.arange(len(field.levels))).to_pylist()
         headings, ask = [f"{name}_likeliest", *(f"{name}_p_{level}" for level in levels)], ask_levels
     with _open(density, arguments, partial=True, target=name) as rows:
         _append(rows, arguments.output, headings, ask)
@@ -149,14 +149,14 @@ def impute(arguments: Namespace) -> None:
         given = {name: own.to_numpy() if own.type == pa.string() else own for name, own in columns}
         filled = density.impute(given, draw=arguments.draw, random_state=rng)
         before, after = (codec.encode(table, partial=True)[0] for table in (given, filled))
-        typed, answers = codec.decode(after), []
+        answers = []
         for name, j in rows.places.items():
-            old, new, text = before[:, codec.index(name)], after[:, codec.index(name)], defused(as_text(typed[name]))
+            old, new = before[:, codec.index(name)], after[:, codec.index(name)]
+            is_filled = np.isnan(old) & ~np.isnan(new)
+            text = written(fields[name], np.where(is_filled, new, np.nan), rows.values.form(block, j))
             if fields[name].kind == "category":  # A level is spelled as the file spells it, such as TRUE or yes.
                 text = pc.coalesce(block.cells[j].take(pc.index_in(new, pa.array(old))), text)
-            elif fields[name].kind == "real" and rows.values.convert.mark(j) == ",":
-                text = pc.replace_substring(text, ".", ",")
-            answers.append(pc.if_else(np.isnan(old) & ~np.isnan(new), text, None))
+            answers.append(pc.if_else(is_filled, text, None))
             rows.counts["filled"] += len(old) - answers[-1].null_count
         return answers
 
@@ -166,6 +166,5 @@ def impute(arguments: Namespace) -> None:
             yield [pc.coalesce(new[j], column) if j in new else column for j, column in enumerate(cells)]
 
     with _open(density, arguments, partial=True) as rows, open_output(arguments.output) as file:
-        # A cell that is copied from one CSV to another is no more of a formula than it was.
-        write_csv(file, rows.table.names, blocks(), defuses=not rows.table.is_delimited)
+        write_csv(file, rows.table.names, blocks())
     rows.report(f"filled {rows.counts['filled']} gaps in")

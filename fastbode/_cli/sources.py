@@ -22,9 +22,10 @@ import numpy as np
 import pyarrow as pa
 from xopen import xopen
 
+from fastbode._columns.text.numbers import is_number
+
 from .arrays import from_numpy, spelled, strings
 from .blocks import Block, from_records, text_blocks
-from .cells import is_number
 from .layout import Record, find_layout
 from .output import note
 

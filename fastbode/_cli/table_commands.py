@@ -13,14 +13,17 @@ import pyarrow.compute as pc
 
 import fastbode
 from fastbode import TableDensity
+from fastbode._columns.cells import read
 from fastbode._columns.codec import learn
 from fastbode._columns.field import Field
+from fastbode._columns.kinds import infer
 from fastbode._table.density import parts_of
 
 from .arrays import strings
 from .blocks import Block
 from .columns import by_position, claim_columns, find_named, listed, read_resolution, same_names
 from .converter import Converter
+from .forms import drawing_text, remembering
 from .mixed import Source, as_text, fields_of, for_arrow, in_file_terms, open_mixed, read_whole, whole
 from .output import note, open_output
 from .sources import ReadOptions, Table
@@ -87,7 +90,7 @@ def fit(arguments: Namespace) -> None:
     rows = pa.table(values.learn(block, {columns[k]: kind for k, kind in kinds.items()}), names)
     resolution = read_resolution(arguments.resolution, names)
     for k in resolution if isinstance(resolution, dict) else ():
-        if pa.types.is_temporal(rows[k].type):
+        if (kinds.get(k) or infer(read(rows[k], ""))) == "time":
             resolution[k] = datetime.timedelta(seconds=resolution[k])
     bounds = by_position(arguments.bounds or [], names, "--bounds")
     periods = by_position(arguments.periods or [], names, "--periods")
@@ -106,7 +109,7 @@ def fit(arguments: Namespace) -> None:
         )  # fmt: skip
     used = listed([f"{name} ({field.kind})" for name, field in fields_of(density).items()])
     note(f"{table.label}: using {used}; {len(rows)} rows; --kinds changes a kind")
-    density.save(arguments.output)
+    remembering(density, [values.forms.get(j) for j in columns]).save(arguments.output)
     note(f"saved {arguments.output}")
 
 
@@ -123,7 +126,7 @@ def _conditions(items: list[str], fields: dict[str, Field]) -> pa.Table:
 
 
 def sample(density: TableDensity, arguments: Namespace) -> None:
-    density, rng = for_arrow(density, arguments), np.random.default_rng(arguments.seed)
+    density, rng = drawing_text(for_arrow(density, arguments)), np.random.default_rng(arguments.seed)
     fields, size, said = fields_of(density), max(1, _SAMPLE_CELLS // density.dim), set[str]()
     given = _conditions(arguments.given, fields) if arguments.given else None
     source = Table("--given", [], True, iter([]), ReadOptions()), np.ones(1, int)

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastbode._columns.text.numbers import evident_mark, is_text, loose, parse_number
+
 from .arrays import plain_floats, where
-from .cells import evident_mark, is_text, loose, parse_number
 from .layout import Layout
 
 _WORDS = (
@@ -67,8 +68,7 @@ class Totals:
 
     def _numbers(self, j: int) -> np.ndarray:
         cells = self._cells[j]
-        marked = [cell for cell in reversed(cells[-_NEIGHBOURS:].to_pylist()) if re.search("[.,]", cell)]
-        mark = self._marks[j] = self._decimal or evident_mark(marked) or self._marks[j]
+        mark = self._marks[j] = self._decimal or evident_mark(cells[-_NEIGHBOURS:]) or self._marks[j]
         if mark != "." or (values := plain_floats(cells)) is None:
             is_plain = pc.match_substring_regex(cells, rf"^-?\d+([{mark}]\d*)?([eE][+-]?\d+)?$")
             values, others = np.empty(len(cells)), cells.filter(pc.invert(is_plain)).to_pylist()

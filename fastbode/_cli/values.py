@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,55 +11,63 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastbode._columns import parsing
+from fastbode._columns.cells import from_arrow
 from fastbode._columns.field import Field
-from fastbode._columns.recording import FEW_VALUES
+from fastbode._columns.text.form import Form
+from fastbode._columns.text.numbers import LONG, bare, form_of, is_missing, parse_number, read_numbers
+from fastbode._columns.text.times import read_times
+from fastbode._columns.writing import to_arrow
 
-from .arrays import where
 from .blocks import Block
-from .cells import is_missing, loose, parse_number
 from .converter import Converter
 from .output import note
 from .sources import Table
-from .times import is_time, proven_order, read_iso, read_times
 
-_LONG = r"-?(9\d{15}|\d{17,})"  # Float64 holds every whole number up to 2**53, which is just over 9e15.
-_CODE = rf"""^\s*(=?["'])?(0\d+|{_LONG})"?\s*$"""  # A number would lose its first zeros or its last digits.
-_TRUTHS = {"true": True, "false": False}
-_SYNONYMS = {"True": ("yes", "y", "t", 1.0), "False": ("no", "n", "f", 0.0)}
-
-
-def _bare(cell: str) -> str:
-    """Without blanks, or the marks that keep a spreadsheet from changing a cell."""
-    return re.sub(r"""^="(.*)"$|^'(?=[=+@-]|\d+$)""", r"\1", cell.strip())
+_SYNONYMS = {"True": ("yes", "y", "t", 1.0), "False": ("no", "No", "n", "f", 0.0)}
+_ALSO_LEVELS = ("na", "none", "nil", "-")  # Namibia, no garage, a negative test
+_FEW_SLIPS = 5  # rows
 
 
 def _labels(cells: pa.Array) -> tuple[list[str], np.ndarray]:
     """The distinct cells, and each row's place among them."""
     coded = cells.dictionary_encode()
-    return [_bare(cell) for cell in coded.dictionary.to_pylist()], np.from_dlpack(coded.indices)
+    return [bare(cell) for cell in coded.dictionary.to_pylist()], np.from_dlpack(coded.indices)
 
 
 def _gist(label: str) -> str:
-    """The same for spellings of a level that differ in case, spacing, letter width or a closing period."""
-    return loose(unicodedata.normalize("NFKC", label)).removesuffix(".")
+    """The same for spellings that differ in spacing, letter width, a closing period, or the case of whole words.
+
+    Other capitals carry a meaning, as those of mPa and Mg do.
+    """
+    text = " ".join(unicodedata.normalize("NFKC", label).lstrip("'").split()).removesuffix(".")
+    is_words = text in (text.lower(), text.upper()) or (len(text) > 2 and text in (text.title(), text.capitalize()))
+    return text.casefold() if is_words else text
 
 
 def _keys(label: str) -> tuple[Any, ...]:
     """What a level answers to, from the most exact."""
-    number = None if re.fullmatch(_LONG, label) else parse_number(label, ".")
+    number = None if re.fullmatch(LONG, label) else parse_number(label, ".")
     return label, _gist(label), parse_number(label, ",") if number is None and "," in label else number
 
 
 class Values:
-    """Reads `columns` of a table. Each column's decimal mark and order of dates hold from block to block."""
+    """Reads `columns` of a table. Each column's decimal mark and order of dates hold from block to block.
 
-    def __init__(self, table: Table, columns: Sequence[int], fields: Sequence[Field] | None = None) -> None:
+    `fields` are a model's, and `typical` has an ordinary number from each.
+    """
+
+    def __init__(
+        self, table: Table, columns: Sequence[int], fields: Sequence[Field] | None = None, typical: Sequence[float] = ()
+    ) -> None:
         self.table, self.columns, self._fields = table, columns, dict(zip(columns, fields or (), strict=False))
         numeric = [j for j in columns if not fields or _holds_numbers(self._fields[j])]
-        self.convert = Converter(table, numeric)
+        sizes = dict(zip(columns, np.nan_to_num(typical).tolist(), strict=False))
+        habits = {j: (sizes.get(j, 0), field.kind == "integer") for j, field in self._fields.items()}
+        self.convert = Converter(table, numeric, habits)
+        self.forms: dict[int, Form] = {}  # of the numbers and times that have been read
         self.unseen: dict[int, str] = {}
         self._missing = {"", *(cell.strip() for cell in table.options.missing)}
-        self._orders: dict[int, str | None] = {}
         self._markers: set[str] = set()  # What stands for a gap in the columns that are not text.
         for j, field in self._fields.items():  # A duration's cells are counts of its unit.
             own = table.declared.get(j, pa.null())
@@ -68,7 +76,7 @@ class Values:
         self._known = {j: _spellings(field) for j, field in self._fields.items() if field.kind == "category"}
 
     def _is_gap(self, label: str) -> bool:
-        return label in self._missing or is_missing(label) or label == "NaT"
+        return label in self._missing or is_missing(label)
 
     def describe(self, block: Block, j: int, row: int) -> str:
         place = f"{self.table.label}: {self.table.unit} {block.positions[row]}"
@@ -76,24 +84,36 @@ class Values:
 
     def _times(self, block: Block, j: int) -> tuple[pa.Array, np.ndarray]:
         """The times, and the rows that hold something else."""
-        cells = block.cells[j]
-        if not self.table.options.missing and (times := read_iso(pc.if_else(pc.equal(cells, ""), None, cells))):
-            return times, np.empty(0, np.intp)
-        labels, codes = _labels(cells)
-        labels = ["" if self._is_gap(label) else label for label in labels]
-        order = self.table.options.date_order or self._orders.get(j) or proven_order(labels)
+        coded, field = block.cells[j].dictionary_encode(), self._fields.get(j)
+        codes, model, seen = np.from_dlpack(coded.indices), field.form if field else Form(), self.forms.get(j, Form())
+        labels = pc.replace_substring_regex(coded.dictionary, r"""^\s*(?:="|')?(?:(\d+)\.0|(.*?))"?\s*$""", r"\1\2")
+        labels = pc.if_else(pc.is_in(labels, pa.array(self._missing)), "", labels)
 
         def refuse(i: int, why: str) -> Exception:
-            return ValueError(f"{self.describe(block, j, int(np.argmax(codes == i)))}, {why}")
+            flag = ", or give --date-order" * ("first" in why or "order" in why)
+            return ValueError(f"{self.describe(block, j, int(np.argmax(codes == i)))}, {why}{flag}")
 
-        if (times := read_iso(pa.array([label or None for label in labels], pa.string()))) is None:
-            times = read_times(labels, order, refuse)
-            i = pc.index(times.is_valid(), True).as_py()
-            if j not in self._orders and i >= 0 and str(times[i]) != labels[i]:
-                note(refuse(i, f"which is read as {times[i]}"))
-            self._orders[j] = order
-        is_stray = times.is_null().to_numpy(zero_copy_only=False) & np.array(list(map(bool, labels)))
-        return times.take(codes), np.flatnonzero(is_stray[codes])
+        known = Form(order=self.table.options.date_order or seen.order, last_year=model.last_year or seen.last_year)
+        try:
+            times, form = read_times(labels, known, refuse)
+        except ValueError:  # The file's own dates come first, and the model's only settle what those leave open.
+            times, form = read_times(labels, known._replace(order=known.order or model.order), refuse)
+        if form.pattern and (form.order or form.last_year) and j not in self.forms:
+            i = int(np.isnat(times.values).argmin())
+            note(f"{self.describe(block, j, int(np.argmax(codes == i)))}, which is read as {times.values[i]}")
+        self.forms |= {j: form} if form.pattern else {}
+        strays = [i for i in np.flatnonzero(np.isnat(times.values)).tolist() if not is_missing(labels[i].as_py())]
+        return to_arrow(times._replace(codes=codes)), np.flatnonzero(np.isin(codes, strays))
+
+    def form(self, block: Block, j: int) -> Form:
+        """How the file has written a column so far, or else how the model's rows did."""
+        if j in self.convert.columns:
+            mark = self.convert.mark(j)
+            if (form := form_of(block.cells[j], read_numbers(block.cells[j], mark)[0], mark)).pattern:
+                self.forms[j] = form
+            elif j not in self.forms and self._fields[j].form.mark != mark:
+                return self._fields[j].form._replace(mark=mark, group="")
+        return self.forms.get(j, self._fields[j].form)
 
     def _levels(self, block: Block, j: int) -> pa.Array:
         (labels, codes), known, found = _labels(block.cells[j]), self._known[j], list[str | None]()
@@ -139,50 +159,56 @@ class Values:
 
     def _typed(self, block: Block, j: int, numbers: np.ndarray, kind: str | None) -> pa.Array | None:
         """Numbers, times or booleans; None for text."""
-        cells, strays, declared = block.cells[j], self.convert.strays[j], self.table.declared.get(j, pa.null())
+        cells, declared = block.cells[j], self.table.declared.get(j, pa.null())
         if kind == "ignore":
             return pa.nulls(len(cells))
-        is_forced, is_number = kind in ("real", "integer"), ~np.isnan(numbers)
-        if not is_forced and kind != "time":
-            is_code = not pa.types.is_integer(declared) and len(where(pc.match_substring_regex(cells, _CODE)))
-            if is_code or pa.types.is_dictionary(declared):
-                return None
-        if kind != "time" and (is_forced or is_number.any() or not len(strays)):
-            if len(strays) and (is_forced or (not kind and _are_slips(cells, is_number, strays))):
-                fix = "check --decimal, name it with --missing, or give the column a kind with --kinds"
-                raise ValueError(f"{self.describe(block, j, strays[0])}, among numbers; {fix}")
-            if len(strays) or (kind == "category" and _n_distinct(cells, is_number) > len({*numbers[is_number]})):
-                return None
-            if j in self.convert.doubts:
-                raise ValueError(self.convert.doubts[j])
-            array, known = pa.array(numbers, from_pandas=True), numbers[is_number]
-            if kind != "real" and (np.abs(known) >= 2**53).any():
-                with suppress(pa.ArrowInvalid):  # With its last digits, for the model to keep or to refuse.
-                    digits = pc.if_else(is_number, pc.utf8_trim_whitespace(cells), None)
-                    return digits.cast(pa.uint64() if known.max() >= 2**63 else pa.int64())
-            is_whole = kind != "real" and (np.abs(known) < 2**63).all() and not (known % 1).any()
-            return array.cast(pa.int64(), safe=False) if is_whole else array
-        labels, codes = _labels(cells)
-        filled = [label for label in labels if not self._is_gap(label)]
-        if kind != "time" and all(label.lower() in _TRUTHS for label in filled):
-            return pa.array([_TRUTHS.get(label.lower()) for label in labels], pa.bool_()).take(codes)
-        if kind == "category" or (not kind and 2 * sum(map(is_time, filled[:100])) <= len(filled[:100])):
+        if kind in ("real", "integer") or (kind != "time" and pa.types.is_integer(declared)):
+            return self._numbers(block, j, numbers, kind)
+        if kind == "time":
+            return self._only_times(block, j)
+        if pa.types.is_dictionary(declared):
             return None
+        is_named_gap = pc.is_in(pc.utf8_trim_whitespace(cells), pa.array(self._missing))
+        text = from_arrow(pc.if_else(is_named_gap, None, cells), "")
+        if all(self._is_gap(label) or label.strip().lower() in parsing.TRUTHS for label in text.values):
+            truths = [parsing.TRUTHS.get(label.strip().lower()) for label in text.values]
+            held = pa.bool_() if {*truths} - {None} else pa.float64()
+            return pa.array(text.spread(np.array(truths, object), None), held)
+        if kind == "category":  # Whole numbers as a program writes them lose nothing, and so keep their order.
+            is_plain = all(re.fullmatch(r"0|-?[1-9]\d{0,14}", label) or is_missing(label) for label in text.values)
+            return self._numbers(block, j, numbers, kind) if is_plain else None
+        if (spelled := parsing.kind_of_text(text)) == "category":
+            return None
+        return self._only_times(block, j) if spelled == "time" else self._numbers(block, j, numbers, kind)
+
+    def _numbers(self, block: Block, j: int, numbers: np.ndarray, kind: str | None) -> pa.Array:
+        if len(strays := self.convert.strays[j]):
+            fix = "check --decimal, name it with --missing, or give the column a kind with --kinds"
+            raise ValueError(f"{self.describe(block, j, strays[0])}, among numbers; {fix}")
+        if j in self.convert.doubts:
+            raise ValueError(self.convert.doubts[j])
+        array, known = pa.array(numbers, from_pandas=True), numbers[is_number := ~np.isnan(numbers)]
+        if kind != "real" and (np.abs(known) >= 2**53).any():
+            with suppress(pa.ArrowInvalid):  # With its last digits, for the model to keep or to refuse.
+                digits = pc.if_else(is_number, pc.utf8_trim_whitespace(block.cells[j]), None)
+                return digits.cast(pa.uint64() if known.max() >= 2**63 else pa.int64())
+        is_whole = kind != "real" and (np.abs(known) < 2**63).all() and not (known % 1).any()
+        if j not in self.table.typed and kind != "category":
+            self.forms[j] = form_of(block.cells[j], numbers, self.convert.mark(j))
+        return array.cast(pa.int64(), safe=False) if is_whole else array
+
+    def _only_times(self, block: Block, j: int) -> pa.Array:
         times, strays = self._times(block, j)
         if len(strays):
             fix = "name it with --missing, or give the column another kind with --kinds"
             raise ValueError(f"{self.describe(block, j, strays[0])}, which is not a time; {fix}")
-        if zone := getattr(declared, "tz", None):
-            return times.cast(pa.timestamp("us", zone))
-        for coarse in (pa.date32(), pa.timestamp("s")) if times.type == pa.timestamp("us") else ():
-            if times.cast(coarse, safe=False).cast(times.type).equals(times):
-                return times.cast(coarse)
-        return times
+        zone = getattr(self.table.declared.get(j), "tz", None)
+        return times.cast(pa.timestamp(times.type.unit, zone)) if zone else times
 
     def _text(self, block: Block, j: int, kind: str | None) -> pa.Array:
-        """Text such as NA is a gap only where it is one in the other columns. A word takes its commonest spelling.
+        """Text such as NA is a gap only where it is one in the other columns, and does not look like the levels.
 
-        Neither holds if the user or the file says that the column is a category.
+        A rare spelling of a word takes the commonest. Neither holds if the user or the file says that it is a category.
         """
         (labels, codes), name = _labels(block.cells[j]), self.table.filled_names[j]
         is_exact = kind == "category" or pa.types.is_dictionary(self.table.declared.get(j, pa.null()))
@@ -190,12 +216,14 @@ class Values:
         for label, count in zip(labels, np.bincount(codes).tolist(), strict=True):
             counts[label] += count
         gaps = set() if is_exact or "" in counts else self._markers & counts.keys()
-        if all(label.isdecimal() or self._is_gap(label) for label in counts):
+        gaps = {gap for gap in gaps if not _looks_like_a_level(gap, counts.keys() - gaps)}
+        if not kind and parsing.are_coded(counts):
             gaps = set(filter(self._is_gap, counts))
         gaps -= self._missing
         is_cased = is_exact or all(len(label) <= 2 for label in counts)  # as the genotypes AA, Aa and aa are
-        for label, _ in counts.most_common():
+        for label, count in counts.most_common():
             own = label if is_cased else usual.setdefault(_gist(label), label)
+            own = label if count >= max(_FEW_SLIPS, counts[own] / 10) else own  # as mbar beside Mbar is
             levels[label] = None if label in gaps or label in self._missing else own
         place = f"{self.table.label}: in column {name!r},"
         changes = [f"{label!r} as a gap" for label in sorted(gaps)]
@@ -216,21 +244,15 @@ def _spellings(field: Field) -> list[dict[Any, str]]:
     """For each of `_keys`, the levels' own text. It is "" for a key that two levels share."""
     found: list[dict[Any, str]] = [{}, {}, {}]
     for shown, level in zip(map(str, field.levels), map(str, field.levels.tolist()), strict=True):
-        for own, key in zip(found, _keys(_bare(shown)), strict=True):
+        for own, key in zip(found, _keys(bare(shown)), strict=True):
             own[key] = "" if key in own or key is None else level
         for key in _SYNONYMS[level] if field.dtype.type == "bool" else ():
             found[1 if isinstance(key, str) else 2][key] = level
     return found
 
 
-def _n_distinct(cells: pa.Array, rows: np.ndarray) -> int:
-    return len(cells.take(np.flatnonzero(rows) if rows.dtype == bool else rows).unique())
+def _looks_like_a_level(marker: str, levels: Collection[str]) -> bool:
+    def style(text: str) -> tuple[bool, ...]:
+        return text.isalpha() and text.isupper() and len(text) > 1, text.istitle(), text.islower(), not text.strip("+-")
 
-
-def _are_slips(cells: pa.Array, is_number: np.ndarray, strays: np.ndarray) -> bool:
-    """Whether the text is under a tenth of the cells or of their spellings, as "unknown" among ages is.
-
-    Grades such as 1, 2 and 3+, and tickets of which a quarter have letters, have more.
-    """
-    n_spellings = _n_distinct(cells, is_number)
-    return is_number.sum() > 9 * len(strays) or n_spellings > max(FEW_VALUES, 9 * _n_distinct(cells, strays))
+    return marker.lower() in _ALSO_LEVELS and any(style(level) == style(marker) for level in levels)

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from fastbode._columns.text.numbers import is_number
+
 from .arrays import plain_floats, respelled, spelled, strings
-from .cells import is_number
 
 _NOTHING, _QUOTE, _COMMA, _NEWLINE = strings(["", '"', ",", "\n"])
 

@@ -16,6 +16,7 @@ from .._columns.field import Field
 from .._columns.kinds import given_kinds, infer
 from .._columns.schema import Schema
 from .._columns.sheet import open_sheet
+from .._columns.text.form import Form
 from .._columns.validation import check_shape
 from .collections import join, take
 from .partitions import Counts, Picker
@@ -45,9 +46,9 @@ def _cells(block: Any, keys: Schema, place: int) -> Cells:
     return read(open_sheet(block, "table", True).column(place), _where(keys, place))
 
 
-def _telling(cells: Cells, kind: str, is_given: bool, where: str) -> Integers:
+def _telling(cells: Cells, kind: str, is_given: bool, where: str, form: Form) -> Integers:
     """The first row of each level; or else the extremes, and the first gap, fraction and time finer than each unit."""
-    field = Field.of(cells, kind, is_given, where)
+    field = Field.of(cells, kind, is_given, where, known=form)
     x = field.encode(cells, where)
     if kind == "category":
         return np.unique(x, return_index=True)[1]
@@ -79,11 +80,19 @@ def learn_codec(tasks: Tasks, meta: Any, kinds: Any, keeps_floats: bool) -> tupl
         return _Some(own, take(part.block, picks))
 
     sample = _joined(tasks.each("sample", pick))
-    found = {place: given.get(place) or infer(_cells(sample.block, keys, place), keeps_floats) for place in places}
+    share, sampled = len(sample.places) / counts.n_rows, {place: _cells(sample.block, keys, place) for place in places}
+    found = {place: given.get(place) or infer(cells, keeps_floats, share) for place, cells in sampled.items()}
+    forms = {  # A few rows would not show how to read 01/02/2024 or 1,234.
+        place: Field.of(cells, found[place], place in given, _where(keys, place), sampled.values).form
+        for place, cells in sampled.items()
+        if cells.dtype.is_text and found[place] not in ("category", "ignore")
+    }
 
     def tell(some: _Some) -> _Some:
         rows = [
-            _telling(_cells(some.block, keys, place), kind, place in given, _where(keys, place))
+            _telling(
+                _cells(some.block, keys, place), kind, place in given, _where(keys, place), forms.get(place, Form())
+            )
             for place, kind in found.items()
             if kind != "ignore" and len(some.places)
         ]
@@ -97,6 +106,6 @@ def learn_codec(tasks: Tasks, meta: Any, kinds: Any, keeps_floats: bool) -> tupl
     )
     settled = {place: kind for place, kind in found.items() if kind in ("category", "ignore")}
     if "ignore" in settled.values():
-        learn(sample.block, kinds, keeps_floats)  # for its notice of the columns that are left out
+        learn(sample.block, kinds, keeps_floats, share)  # for its notice of the columns that are left out
     chosen = keys.keyed(map((given | settled).get, range(keys.dim)))
     return *learn(_joined([sample, telling]).block, chosen, keeps_floats), counts

@@ -8,26 +8,13 @@ from numpy.typing import NDArray
 from fastbode_kernels.layout import Doubles
 
 from .cells import Cells, Dtype
+from .zones import in_utc, on_wall
 
 SECOND = 10**9
 NANOSECONDS = {"D": 86_400 * SECOND, "s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 _CALENDAR = -62_135_596_800, 253_402_300_799  # the seconds of the years 1 to 9999, which Python's dates hold
 _LONGEST = 86_400 * 999_999_999  # Python's timedelta, in seconds
-
-
-def on_wall(times: NDArray[Any], zone: str) -> NDArray[Any]:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    array = pa.array(times)
-    return pc.local_timestamp(array.view(pa.timestamp(array.type.unit, zone))).to_numpy(zero_copy_only=False)
-
-
-def in_utc(times: NDArray[Any], zone: str) -> NDArray[Any]:
-    import pyarrow.compute as pc
-
-    times = times.astype(np.promote_types(times.dtype, "M8[s]"))
-    return pc.assume_timezone(times, zone, ambiguous="earliest", nonexistent="latest").to_numpy(zero_copy_only=False)
+_GRAINS = (*(10**power for power in range(10)), 60 * SECOND, 3600 * SECOND, *(NANOSECONDS["D"] << k for k in range(48)))
 
 
 def _split(times: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -38,6 +25,17 @@ def _split(times: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     return seconds, (ticks - seconds * (SECOND // tick)) * tick
 
 
+def _origin(low: int, high: int, step: int) -> int:
+    """A round time near the others, in nanoseconds. It is rounded more coarsely than their span, so it tells none."""
+    phase, reach = low % step, 2**53 * step  # every time has this phase, and floats count exactly that far
+    low, high, grains = low - phase, high - phase, [grain for grain in _GRAINS if not grain % step]
+    grain = next((grain for grain in grains if grain >= max(high - low, 1000 * step)), grains[-1])
+    # From the middle, floats reach twice as far. Past that, they round the ends whatever the origin.
+    middles = [((low + high) // 2 + own // 2) // own * own for own in reversed(grains) if own <= grain]
+    origins = [low // grain * grain, *middles]
+    return phase + next((origin for origin in origins if max(high - origin, origin - low) <= reach), middles[2])
+
+
 class Clock(NamedTuple):
     unit: str = "D"
     seconds: int = 0  # the origin, from 1970 or from zero
@@ -46,7 +44,7 @@ class Clock(NamedTuple):
 
     @classmethod
     def of(cls, cells: Cells) -> "Clock":
-        """The coarsest that makes whole numbers: from the earliest date, and from zero for durations."""
+        """The coarsest that makes whole numbers: from a round date, and from zero for durations."""
         times = cells.values[~np.isnat(cells.values)]
         if not len(times):
             return cls()
@@ -58,8 +56,8 @@ class Clock(NamedTuple):
         origin = low if times.dtype.kind == "M" else 0
         steps = {unit: size // tick for unit, size in NANOSECONDS.items() if size >= tick}
         unit, step = next((unit, step) for unit, step in steps.items() if (ticks % step == origin % step).all())
-        if max(high - origin, origin - low) > 2**53 * step:  # from the middle, floats reach twice as far
-            origin = low + (high - low) // (2 * step) * step
+        if times.dtype.kind == "M" or max(high, -low) > 2**53 * step:
+            origin = _origin(low * tick, high * tick, step * tick) // tick
         return cls(unit, *divmod(origin * tick, SECOND), is_local)
 
     def measure(self, times: NDArray[Any]) -> Doubles:
@@ -74,7 +72,6 @@ class Clock(NamedTuple):
         """For each of the values. Times without a zone are read on the column's own wall clock."""
         times, is_wall = cells.values, not (cells.dtype.zone or cells.is_utc)
         if zone and is_wall != self.is_local:
-            times = times.astype(np.promote_types(times.dtype, "M8[s]"))
             times = in_utc(times, zone) if is_wall else on_wall(times, zone)
         return self.measure(times)
 

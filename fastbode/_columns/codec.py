@@ -19,7 +19,7 @@ from .._core.lazy import lazy
 from .._files.sections import Section
 from . import frames, saved_codec, sheet, writing
 from .alignment import aligned, index_of
-from .cells import as_array, is_series, read
+from .cells import Cells, as_array, is_series, read
 from .clock import Clock
 from .field import UNSEEN, Field
 from .kinds import MAX_LEVELS, given_kinds, infer
@@ -229,7 +229,9 @@ class Codec:
         (found, places), patched = self._open(table, "table", True), {}
         for column, (field, place) in enumerate(zip(self._fields, places, strict=True)):
             if place is not None and (at := np.ascontiguousarray(mask[:, column])).any():
-                new = field.decode(rows[at, column].astype(np.float64))
+                new = field.like(found.column(place), self._where(column, "table")).decode(
+                    rows[at, column].astype(np.float64)
+                )
                 patched[place] = writing.patch(found.column(place), at, new, self._where(column, "table"))
         return sheet.replaced(table, found, patched)
 
@@ -271,7 +273,9 @@ def from_section(section: Section) -> Codec:
     return dataclasses.replace(codec, all_names=with_labels(section, codec.all_names))
 
 
-def learn(table: Any, kinds: Mapping[Any, str] | None = None, keeps_floats: bool = False) -> tuple[Codec, NDArray[Any]]:
+def learn(
+    table: Any, kinds: Mapping[Any, str] | None = None, keeps_floats: bool = False, share: float = 1.0
+) -> tuple[Codec, NDArray[Any]]:
     """The codec of a training table, and its matrix. With `keeps_floats`, whole floats are not taken for integers."""
     found = sheet.open_sheet(table, "table", True)
     if 0 in found.shape:
@@ -281,12 +285,16 @@ def learn(table: Any, kinds: Mapping[Any, str] | None = None, keeps_floats: bool
     given = given_kinds(kinds, keys)
     checks.integer("the number of columns", max(keys.dim - [*given.values()].count("ignore"), 1), 1, checks.MAX_COLUMNS)
     fields: list[Field | None] = []
+
+    def modelled() -> list[Cells]:
+        return [read(found.column(place), "") for place in range(keys.dim) if given.get(place) != "ignore"]
+
     for place in range(keys.dim):
         kind, where = given.get(place), f"table holds {{}}, {keys.label(place)}"
         if kind != "ignore":
             cells = read(found.column(place), where)
-            kind = kind or infer(cells, keeps_floats)
-        fields.append(None if kind == "ignore" else Field.of(cells, kind, place in given, where))
+            kind = kind or infer(cells, keeps_floats, share)
+        fields.append(None if kind == "ignore" else Field.of(cells, kind, place in given, where, modelled))
     unique = keys.label(*(place for place, field in enumerate(fields) if not field and place not in given))
     reason = (
         f"{unique}: nearly every value is different, as in a name or a row number. To keep one, give its kind in kinds="

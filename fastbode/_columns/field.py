@@ -1,9 +1,8 @@
 """One column of a user's table, and its numbers in the model's matrix."""
 
 import dataclasses
-import datetime
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,12 @@ from fastbode_kernels.layout import Doubles
 
 from .._core import checks
 from .._core.lazy import lazy
-from . import kinds, writing
-from .cells import Cells, Dtype, from_arrow, from_objects
+from . import kinds, parsing, writing
+from .cells import Cells, Dtype, from_arrow, read
 from .clock import Clock
+from .text.form import Form
+from .text.numbers import is_missing, write_numbers
+from .text.times import write_times
 
 UNSEEN = -1
 
@@ -26,18 +28,30 @@ class Field:
     dtype: Dtype
     levels: NDArray[Any]
     clock: Clock = Clock()  # noqa: RUF009  # immutable
-    text: Dtype | None = None  # the user's dtype, where the values were parsed from text
+    text: Dtype | None = None  # the user's dtype, where the values were parsed from text, or times from digits
+    form: Form = Form()  # noqa: RUF009  # immutable
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Field, (self.kind, self.dtype, self.levels, self.clock, self.text)
+        return Field, (self.kind, self.dtype, self.levels, self.clock, self.text, self.form)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "levels", checks.frozen(self.levels, self.levels.dtype))
 
     @classmethod
-    def of(cls, cells: Cells, kind: str, is_given: bool, where: str) -> "Field":
+    def of(
+        cls,
+        cells: Cells,
+        kind: str,
+        is_given: bool,
+        where: str,
+        beside: Callable[[], Iterable[Cells]] = tuple,
+        known: Form = Form(),  # noqa: B008  # immutable
+    ) -> "Field":
+        """Text such as 1,234 or 01/02/2024 is settled by what is `known`, or by the columns `beside` it."""
         if kind == "category":
             levels = cells.values[cells.values == cells.values] if cells.has_levels else cells.distinct().values
+            if cells.dtype.is_text and not (is_given or cells.dtype.indices) and parsing.are_coded(levels):
+                levels = levels[[not is_missing(level) for level in levels]]
             if len(levels) > kinds.MAX_LEVELS:
                 found = where.replace("{}", f"{len(levels):,} levels", 1)
                 raise ValueError(
@@ -46,17 +60,41 @@ class Field:
             if levels.dtype == object and not cells.has_levels:
                 levels = np.fromiter(sorted(levels, key=None if cells.dtype.is_text else _rank), object, len(levels))
             return cls(kind, cells.dtype, levels, Clock.of(cells) if cells.dtype.is_time else Clock())
-        text, native = cells.dtype.plain if cells.dtype.is_text else None, cells.dtype.native
-        cells = _as_times(cells, where) if kind == "time" else _as_numbers(cells, True, where)
-        dtype = cells.dtype.plain._replace(native="" if text else native)
+        own = cells.dtype.plain
         if kind == "time":
-            clock = Clock.of(cells)
-            if text and dtype.type == "timestamp[us]" and clock.unit in ("D", "s") and not clock.nanoseconds:
-                dtype = dtype._replace(type="timestamp[s]")
-            return cls(kind, dtype, np.empty(0), clock, text)
-        kinds.check_numbers(cells, is_given and kind == "integer", where)
-        dtype = dtype._replace(type="double") if dtype.type == "mixed" else dtype
-        return cls(kind, dtype, np.empty(0), text=text)
+            text = own if own.is_text or (cells.values.dtype.kind in "fiu" and own.type != "decimal") else None
+            cells, form = parsing.as_times(cells, known, where)
+            dtype = cells.dtype.plain._replace(native="" if text else own.native)
+            return cls(kind, dtype, np.empty(0), Clock.of(cells), text, form)
+        text, is_whole = own if own.is_text else None, is_given and kind == "integer"
+        cells, form = parsing.as_numbers(cells, known, where, beside, kind if is_given else "")
+        kinds.check_numbers(cells, is_whole, where)
+        if text and not is_given:  # The decimal mark is sure only now.
+            kind = "real" if cells.values.dtype.kind == "f" else "integer"
+        dtype = cells.dtype.plain._replace(native="" if text else own.native)
+        dtype = dtype._replace(type="double") if dtype.type == "mixed" or (text and kind == "real") else dtype
+        return cls(kind, dtype, np.empty(0), text=text, form=form)
+
+    def like(self, column: Any, where: str) -> "Field":
+        """The same field, writing its numbers or times as this column of a user's does."""
+        if self.kind == "category":
+            return self
+        if not ((cells := read(column, where).used()).values == cells.values).any():
+            return self
+        form = self._parsed(cells, where)[1]
+        is_written = cells.dtype.is_text or (self.kind == "time" and cells.values.dtype.kind in "fiu")
+        text = cells.dtype.plain if is_written else None
+        return dataclasses.replace(self, text=text, form=form if form.pattern else self.form)
+
+    def _parsed(self, cells: Cells, where: str) -> tuple[Cells, Form]:
+        if self.dtype.is_time:
+            return parsing.as_times(cells, self.form, where, self.dtype)
+        may_parse = self.text is not None or self.form != Form()
+        return parsing.as_numbers(cells, self.form, where, kind=self.kind, may_parse=may_parse)
+
+    @lazy
+    def _marks_gaps(self) -> bool:
+        return self.dtype.is_text and parsing.are_coded(self.levels)
 
     @lazy
     def _codes(self) -> dict[Any, int]:
@@ -69,10 +107,10 @@ class Field:
 
     def encode(self, cells: Cells, where: str) -> NDArray[Any]:
         if self.kind != "category" and not self.dtype.is_time:
-            cells = _as_numbers(cells, self.text is not None, where)
+            cells = self._parsed(cells, where)[0]
             return cells.spread(cells.values.astype(np.float64, copy=False))
         if self.dtype.is_time:
-            cells = _as_times(cells, where, self.dtype)
+            cells = self._parsed(cells, where)[0]
             cells = Cells(self.clock.numbers(cells, self.dtype.zone), cells.codes, Dtype("double"))
             if self.kind == "time":
                 return cells.spread(cells.values)
@@ -82,9 +120,11 @@ class Field:
         if values.dtype.kind == "f" and self.levels.dtype.kind == "f":
             values = values.astype(self.levels.dtype)
         keys = writing.to_objects(cells._replace(codes=None)) if cells.dtype.is_time else values.tolist()
-        found = [
+        found: list[float] = [
             codes[key] if key in codes else codes.get(str(key), codes.get(_whole_text(key), UNSEEN)) for key in keys
         ]
+        if self._marks_gaps:
+            found = [np.nan if k == UNSEEN and is_missing(str(key)) else k for k, key in zip(found, keys, strict=True)]
         return cells.spread(np.array(found, np.float64))
 
     def values(self, numbers: Doubles) -> NDArray[Any]:
@@ -115,7 +155,15 @@ class Field:
             cells = _rounded(np.rint(numbers) + 0.0 if self.kind == "integer" else numbers, dtype)
         if self.text is None:
             return cells
-        return from_arrow(writing.to_arrow(cells).cast("large_string"), "")._replace(dtype=self.text)
+        import pyarrow as pa
+
+        if self.kind == "time":
+            written = write_times(cells.values, dtype, self.form)
+        else:
+            written = pa.array(write_numbers(cells.values, self.form), pa.string())
+        found = from_arrow(written if self.text.is_text else written.cast(self.text.arrow()), "")
+        codes = found.spread(np.arange(len(found.values)), -1)
+        return Cells(found.values, cells.spread(codes, -1), self.text)
 
 
 def _rounded(numbers: Doubles, dtype: Dtype) -> Cells:
@@ -140,67 +188,3 @@ def _whole_text(key: Any) -> str:
 
 def _rank(level: Any) -> tuple[Any, ...]:
     return (0, level) if isinstance(level, numbers.Real) else (1, type(level).__name__, str(level))
-
-
-def _parsed(cells: Cells, parse: Callable[[Any], Any], where: str, problem: str) -> Cells:
-    cells, values = cells.used(), []
-    for index, value in enumerate(cells.values.tolist()):
-        try:
-            values.append(parse(value))
-        except (TypeError, ValueError):
-            raise cells.refuse(index, where, problem) from None
-    found = from_objects(values, where)
-    return found._replace(codes=cells.spread(np.arange(len(values)) if found.codes is None else found.codes, -1))
-
-
-def _as_numbers(cells: Cells, may_parse: bool, where: str) -> Cells:
-    def number(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value if isinstance(value, int) else float(value)
-        if not may_parse:
-            raise ValueError
-        return int(value) if value.strip().lstrip("+-").isdecimal() else float(value)
-
-    if cells.values.dtype.kind in "Mm" and len(present := np.flatnonzero(~np.isnat(cells.values))):
-        raise cells.refuse(int(present[0]), where, "which is a time, not a number")
-    if cells.values.dtype.kind in "Mm":
-        return Cells(np.full(len(cells.values), np.nan), cells.codes, Dtype("double"))
-    if cells.values.dtype == object:
-        cells = _parsed(cells, number, where, "which is not a number" if may_parse else "where the model has numbers")
-    return cells if cells.dtype.type != "null" else Cells(np.empty(0), cells.codes, Dtype("double"))
-
-
-def _time(value: Any) -> Any:
-    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
-        return value
-    if isinstance(value, np.datetime64):
-        return value.astype("M8[us]").item()
-    text = str.strip(value)
-    if text[2:3] == ":":
-        return datetime.time.fromisoformat(text)
-    return (datetime.date if len(text) <= 10 else datetime.datetime).fromisoformat(text)
-
-
-def _family(dtype: Dtype) -> str:
-    if dtype.type.startswith(("timestamp", "date")):
-        return "dates"
-    return "durations" if dtype.type.startswith("duration") else "times of day"
-
-
-def _as_times(cells: Cells, where: str, wanted: Dtype | None = None) -> Cells:
-    if not cells.dtype.is_time:
-        cells = _parsed(cells.distinct(), _time, where, "which is not a time, or ISO 8601 text such as 2024-01-31")
-    if not (cells.values == cells.values).any():
-        dtype = wanted or (cells.dtype if cells.dtype.is_time else Dtype("timestamp[s]"))
-        blank = np.full(len(cells.values), "NaT", "M8[s]" if _family(dtype) == "dates" else "m8[s]")
-        return Cells(blank, cells.codes, dtype)
-    if not cells.dtype.is_time:
-        raise ValueError(f"{where.replace('{}', 'a mixture of dates, durations or times of day', 1)}; keep to one")
-    if wanted is None:
-        return cells
-    found, held = _family(cells.dtype), _family(wanted)
-    if found != held and (found, held) != ("durations", "times of day"):  # NumPy has no time of day
-        raise ValueError(f"{where.replace('{}', found, 1)}, where the model has {held}")
-    if cells.dtype.zone and not wanted.zone:
-        raise ValueError(f"{where.replace('{}', 'times with a zone', 1)}, where the model's have none; drop the zone")
-    return cells

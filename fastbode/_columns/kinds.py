@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core import checks
+from . import parsing
 from .cells import Cells
 from .schema import Schema
 
@@ -14,10 +15,11 @@ KINDS = ("real", "integer", "category", "time", "ignore")
 MAX_LEVELS = 100_000
 
 _BLOCK = 1 << 16
-_FEWEST_ROWS = 10  # to call a column unique. Ten honest values fall in order once in 1.8 million tables.
+_FEWEST_ROWS = 10  # to call a column unique
 _DISTINCT_SHARE = 0.9  # of text. Past it, four cells in five hold a level that no other cell has.
 _FILLED_SHARE = 0.5  # of a range of integers, as the row numbers of a random half of a table do
 _EXPECTED_TIES = 4  # had they been drawn from that range. So many leave no tie in under 2% of tables.
+_SHORT_RUN = 30  # integers. So few may be heights or ages, unless they start as a count does or are large.
 
 
 def given_kinds(kinds: Any, keys: Schema) -> dict[int, str]:
@@ -28,8 +30,14 @@ def given_kinds(kinds: Any, keys: Schema) -> dict[int, str]:
     return {place: checks.choice(f"the kind of {keys.label(place)}", kind, KINDS) for place, kind in pairs}
 
 
-def infer(cells: Cells, keeps_floats: bool = False) -> str:
-    """One of KINDS: "ignore" for a nearly unique column. With `keeps_floats`, whole floats are real."""
+def infer(cells: Cells, keeps_floats: bool = False, share: float = 1.0) -> str:
+    """One of KINDS: "ignore" for a nearly unique column. With `keeps_floats`, whole floats are real.
+
+    Text counts as the numbers or times that it spells, and a stray cell among those is left for `Field.of` to refuse.
+    The cells may be a random `share` of a column.
+    """
+    if cells.dtype.is_text and not cells.dtype.indices and (spelled := parsing.kind_of_text(cells)) != "category":
+        return "time" if spelled == "time" else infer(parsing.as_numbers(cells)[0], False, share)
     values, dtype = cells.values, cells.dtype
     if keeps_floats and values.dtype.kind == "f" and not dtype.indices:
         return "real"
@@ -43,7 +51,9 @@ def infer(cells: Cells, keeps_floats: bool = False) -> str:
         return "time"
     if dtype.type == "decimal" or (values.dtype.kind == "f" and not are_whole(values)):
         return "real"
-    return "ignore" if _is_identifier(cells) else "integer"
+    if parsing.are_stamps(next(_blocks(values, cells.codes), values[:0])):
+        return "time"
+    return "ignore" if _are_row_numbers(cells, share) else "integer"
 
 
 def _blocks(values: NDArray[Any], codes: NDArray[Any] | None = None) -> Iterator[NDArray[Any]]:
@@ -66,7 +76,8 @@ def are_whole(values: NDArray[Any]) -> bool:
     return is_whole
 
 
-def _is_identifier(cells: Cells) -> bool:
+def _are_row_numbers(cells: Cells, share: float) -> bool:
+    """Whether the integers all differ, and fill most of their range."""
     count, ends, rises, falls = 0, [], True, True
     last = cells.values[:0]
     for block in _blocks(cells.values, cells.codes):
@@ -76,11 +87,13 @@ def _is_identifier(cells: Cells) -> bool:
         rises, falls = rises and bool((run[1:] > run[:-1]).all()), falls and bool((run[1:] < run[:-1]).all())
         count, last = count + len(block), block[-1:]
         ends += [int(block.min()), int(block.max())]
-    if count < _FEWEST_ROWS or rises or falls:
-        return count >= _FEWEST_ROWS
-    low, span = min(ends), max(ends) - min(ends) + 1
-    if not _FILLED_SHARE * span <= count <= span or count * (count - 1) < 2 * span * _EXPECTED_TIES:
+    if count < _FEWEST_ROWS:
         return False
+    low, span = min(ends), max(ends) - min(ends) + 1
+    if not _FILLED_SHARE * share * span <= count <= span or (count < _SHORT_RUN and 2 < low < 1000):
+        return False
+    if rises or falls or count * (count - 1) < 2 * span * _EXPECTED_TIES:
+        return rises or falls
     is_taken = np.zeros(span, bool)
     for block in _blocks(cells.values, cells.codes):
         wide = block.astype({"f": np.float64, "i": np.int64}.get(block.dtype.kind, block.dtype))

@@ -18,6 +18,7 @@ from .cells import Dtype
 from .clock import NANOSECONDS, SECOND, Clock
 from .field import Field
 from .kinds import KINDS, MAX_LEVELS
+from .text.form import Form
 
 _UNIT = r"\[(s|ms|us|ns)\]"
 _NUMBER = r"u?int(8|16|32|64)|halffloat|float|double|bool|decimal"
@@ -44,6 +45,8 @@ _LEVELS: dict[str, tuple[Any, Callable[[Any], str], Callable[[str], Any]]] = {
     "s": (object, str, str),
 }
 _BLANK = Dtype("")
+_FORM = ".{0,200}", ".{0,20}", "[.,]?", r"\D?", "|dmy|mdy|ymd"  # its texts, which come before its numbers
+_FORM_TEXTS = len(_FORM)
 
 
 def _pack(name: str, texts: Sequence[str]) -> Section:
@@ -74,6 +77,8 @@ def to_section(names: frames.Names, all_fields: Sequence[Field | None], library:
         "details": np.array([(d.precision, d.scale, d.is_ordered, d.gap_is_nan) for d in dtypes[::2]], "<i8"),
         "units": np.array([field.clock.unit for field in fields], "S"),
         "origins": joined([field.clock[1:] for field in fields], "<i8"),
+        **_pack("forms", [str(text) for field in fields for text in field.form[:_FORM_TEXTS]]),
+        "form_details": np.array([field.form[_FORM_TEXTS:] for field in fields], "<i8"),
         "n_levels": np.array([*map(len, levels)], "<i8"),
         **_pack("levels", [_level_text(level) for some in levels for level in some.tolist()]),
     }
@@ -90,6 +95,7 @@ def from_section(section: Section) -> tuple[frames.Names, tuple[Field | None, ..
         take_words(section, "units", [*NANOSECONDS], dim),
         take_parts(section, "origins", "<i8", [(3,)] * dim),
     )
+    forms, form_details = _unpack(section, "forms", _FORM_TEXTS * dim), take(section, "form_details", "<i8", dim, 3)
     counts = take_counts(section, "n_levels", dim, 0, MAX_LEVELS)
     texts, fields = iter(_unpack(section, "levels", sum(counts))), []
     for column, kind in enumerate(modelled):
@@ -99,28 +105,32 @@ def from_section(section: Section) -> tuple[frames.Names, tuple[Field | None, ..
         text = Dtype(text_name, text_native) if text_name else None
         seconds, nanoseconds, is_local = origins[column].tolist()
         clock = Clock(units[column], seconds, nanoseconds, bool(is_local))
-        _check(kind, dtype, text, clock)
+        form = Form._make([*forms[_FORM_TEXTS * column :][:_FORM_TEXTS], *form_details[column].tolist()])
+        _check(kind, dtype, text, clock, form)
         require(kind == "category" or not counts[column], "a column that is no category has levels")
-        fields.append(Field(kind, dtype, _levels([*itertools.islice(texts, counts[column])], dtype), clock, text))
+        levels = _levels([*itertools.islice(texts, counts[column])], dtype)
+        fields.append(Field(kind, dtype, levels, clock, text, form))
     remaining = iter(fields)
     all_fields = tuple(None if kind == "ignore" else next(remaining) for kind in kinds)
     return names or None, all_fields, take_words(section, "library", frames.LIBRARIES)[0]
 
 
-def _check(kind: str, dtype: Dtype, text: Dtype | None, clock: Clock) -> None:
+def _check(kind: str, dtype: Dtype, text: Dtype | None, clock: Clock, form: Form) -> None:
     types = {"time": _TIME, "category": f"{_NUMBER}|{_TIME}|{_TEXT}|mixed|null"}.get(kind, _NUMBER)
     patterns = [
         (types, dtype.type),
         (_NATIVE, dtype.native),
         (r"[\w+:/-]{0,64}" if dtype.type.startswith("timestamp") else "", dtype.zone),
         (r"|u?int(8|16|32|64)" if kind == "category" else "", dtype.indices),
-        *([(_TEXT, text.type), (_NATIVE, text.native)] if text else []),
+        *([(f"{_TEXT}|{_NUMBER}" if kind == "time" else _TEXT, text.type), (_NATIVE, text.native)] if text else []),
     ]
     require(all(re.fullmatch(pattern, word, re.ASCII) for pattern, word in patterns), "a column's dtype is invalid")
     has_digits = 1 <= dtype.precision <= 76 and abs(dtype.scale) <= 76
     require(dtype.type != "decimal" or has_digits, "a column's dtype is invalid")
     require(dtype.indices or not dtype.is_ordered, "a column's dtype is invalid")
     require(0 <= clock.nanoseconds < SECOND and (dtype.zone or not clock.is_local), "a column's origin is invalid")
+    has_sizes = 0 <= form.fewest_decimals <= 20 and -1 <= form.most_decimals <= 20 and 0 <= form.last_year <= 9999
+    require(has_sizes and all(map(re.fullmatch, _FORM, map(str, form))), "a column's form is invalid")
 
 
 def _levels(texts: list[str], dtype: Dtype) -> NDArray[Any]:

@@ -1,13 +1,14 @@
 """Turn plain arrays back into a column of any library, whole or cell by cell."""
 
 import contextlib
+import datetime
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .cells import Cells, Dtype, arrow_of, from_arrow, library_of, read
-from .clock import on_wall
+from .zones import on_wall, zone_of
 
 
 def to_arrow(cells: Cells) -> Any:
@@ -39,7 +40,10 @@ def to_arrow(cells: Cells) -> Any:
 def to_objects(cells: Cells) -> NDArray[Any]:
     """Python's own values."""
     if cells.dtype.is_time or cells.dtype.type == "decimal":
-        objects = np.fromiter(to_arrow(cells._replace(codes=None)).to_pylist(), object)
+        listed = to_arrow(Cells(cells.values, None, cells.dtype._replace(zone=""))).to_pylist()
+        if zone := cells.dtype.zone and zone_of(cells.dtype.zone):
+            listed = [time and time.replace(tzinfo=datetime.UTC).astimezone(zone) for time in listed]
+        objects = np.fromiter(listed, object)
     else:
         objects = cells.values.astype(object)
     objects[cells.values != cells.values] = gap = np.nan if cells.dtype.gap_is_nan else None

@@ -12,11 +12,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from . import format1
+from . import format1, format2
 from .atomic import PathLike, atomic_write
 from .sections import NewerFileError, Section, Sections, require, take, take_words
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_FILE_BYTES = 1 << 30
 # We do not compress, but a user may. Fitted numbers shrink less than twofold, and a run of zeros a thousandfold.
 MAX_EXPANSION, ALWAYS_UNPACKED_BYTES = 16, 64 << 20
@@ -74,7 +74,8 @@ def _contents(file: BinaryIO, kinds: Sequence[str]) -> tuple[str, Sections]:
     for key, array in arrays.items():
         title, _, name = key.rpartition("/")
         sections.setdefault(title, {})[name] = array
-    return take_words(sections.pop(""), "kind", kinds)[0], sections
+    kind = take_words(sections.pop(""), "kind", kinds)[0]
+    return kind, format2.migrate(sections) if version == 2 else sections
 
 
 def _check_sizes(members: list[zipfile.ZipInfo], size: int) -> None:

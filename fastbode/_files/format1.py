@@ -1,4 +1,4 @@
-"""Format 1, read as the sections of format 2.
+"""Format 1, read as the sections of a joint model, which formats 2 and 3 share.
 
 Frozen: files in this format exist, so its constants are copies that must not follow the kernels'. It checks
 the checksum and the offsets, and leaves the values to the readers of the sections.

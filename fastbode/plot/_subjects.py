@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from fastbode_kernels.layout import Doubles
 
 from .._columns.alignment import aligned, index_of
-from .._columns.clock import NANOSECONDS, SECOND, on_wall
+from .._columns.clock import NANOSECONDS, SECOND
 from .._columns.field import Field
+from .._columns.zones import on_wall
 from .._core import checks
 from .._joint.density import Density, parts
 from .._joint.grids import Grids
@@ -139,7 +140,7 @@ def _axis(field: Field, extent: float) -> _Axis:
     if origin.dtype.kind == "M" and extent * seconds >= 1:
         return _Axis(float(_days(origin)), seconds / _DAY, zone=field.dtype.zone or "UTC")
     unit = next((unit for unit, size in _SPANS.items() if extent * seconds >= 3 * size), "ns")
-    return _Axis(0.0, seconds / _SPANS[unit], unit if origin.dtype.kind == "m" else f"{unit} from the first")
+    return _Axis(0.0, seconds / _SPANS[unit], unit if origin.dtype.kind == "m" else f"{unit} from {origin}")
 
 
 class _Table(Subject):

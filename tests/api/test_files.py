@@ -1,7 +1,6 @@
 """Model files: exact round trips, old files that must keep loading, and damage.
 
-format-2.npz holds the model of format-1.npz. `python -m tests.api.test_files` writes it again, which is
-right only while no release has written format 2 as it stands.
+format-2.npz holds the model of format-1.npz. Format 3 keeps a joint model as format 2 did.
 """
 
 import copy
@@ -26,8 +25,6 @@ FIXTURE_2 = FIXTURE.with_name("format-2.npz")
 EXPECTED = json.loads(FIXTURE.with_suffix(".json").read_text())
 POINTS = np.random.default_rng(0).normal(size=(200, 3))
 DAMAGED = "is not a fastbode model, or is damaged"
-if __name__ == "__main__":
-    fastbode.load(FIXTURE).save(FIXTURE_2)
 with np.load(FIXTURE) as first, np.load(FIXTURE_2) as second:
     ARRAYS, ARRAYS_2 = dict(first), dict(second)
 
@@ -95,10 +92,11 @@ def test_format_1_gives_the_kernels_the_arrays_that_it_stored():
         np.testing.assert_array_equal(array, ARRAYS[name], strict=True)
 
 
-def test_the_writer_keeps_to_format_2(path):
+def test_the_writer_keeps_the_arrays_of_format_2(path):
     fastbode.load(FIXTURE).save(path)
     with np.load(path) as written:
-        for name in ARRAYS_2.keys() - {"checksum"}:
+        assert written["format_version"] == 3
+        for name in ARRAYS_2.keys() - {"checksum", "format_version"}:
             np.testing.assert_array_equal(written[name], ARRAYS_2[name], strict=True)
     assert (ARRAYS_2["format_version"], ARRAYS_2["kind"]) == (2, b"joint")
 
@@ -149,8 +147,8 @@ def test_a_failed_save_leaves_the_old_file(varied, tmp_path, monkeypatch):
 
 
 def test_a_newer_format_says_to_upgrade(path):
-    np.savez(path, format_version=np.int64(3))
-    with pytest.raises(ValueError, match=r"format version 3.*upgrade"):
+    np.savez(path, format_version=np.int64(4))
+    with pytest.raises(ValueError, match=r"format version 4.*upgrade"):
         fastbode.load(path)
 
 

@@ -144,15 +144,15 @@ def test_impute_fills_the_gaps_and_nothing_else(run, model, density):
     said = run("impute", model, write("t.csv", lines))
     old, new = np.array(lines), np.array(list(csv.reader(io.StringIO(said.out))))
     is_gap = (old == "") & (np.arange(7) < 6)
-    assert_array_equal(new[~is_gap], old[~is_gap])
+    assert_array_equal(new[~is_gap], np.where(np.isin(old, ["=1+1", "+/-", "@x"]), "'" + old, old)[~is_gap])
     assert f"filled {is_gap.sum()} gaps" in said.err
     expected = density.impute(SHOP).to_pydict()
     for name in ("region", "zip", "paid", "day"):
-        assert list(new[1:, LINES[0].index(name)]) == [str(x).upper() for x in expected[name]]
+        assert list(new[1:, LINES[0].index(name)]) == [str(x).upper().replace("=", "'=") for x in expected[name]]
     assert_allclose(new[1:, 5].astype(float), expected["amount"])
 
 
-def test_text_that_was_not_in_a_csv_cannot_become_a_formula(run, model):
+def test_a_filled_level_cannot_become_a_formula(run, model):
     pq.write_table(SHOP, "t.parquet")
     assert {row["region"] for row in rows_of(run("impute", model, "t.parquet", "--draw"))} == {"NA", "EU", "'=1+1"}
 

@@ -136,12 +136,32 @@ def test_text_stays_as_it_was_written(column, cells):
 
 
 def test_na_among_text_is_a_gap_only_where_the_file_or_the_user_says_so(column, capsys):
-    assert column("EU", "NA", "EU", beside="NA") == ["EU", None, "EU"]
+    assert column("Oslo", "NA", "Oslo", beside="NA") == ["Oslo", None, "Oslo"]
     assert "read 'NA' as a gap; --kinds a=category" in capsys.readouterr().err
     assert column("EU", "NA", "EU", missing=["NA"]) == ["EU", None, "EU"]
     assert column("EU", "NA", "EU", beside="NA", kind="category") == ["EU", "NA", "EU"]
     assert column("", "NA", "EU", beside="NA") == [None, "NA", "EU"]
     assert "'NA' is a level; --missing=NA" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("cells", [("ZA", "NA", "BW"), ("EMEA", "NA", "APAC"), ("Mild", "None"), ("+", "-", "++")])
+def test_a_gaps_marker_that_looks_like_the_levels_is_one(column, cells):
+    assert column(*cells, beside=cells[1]) == list(cells)
+
+
+@pytest.mark.parametrize(
+    "cells", [("mPa", "MPa", "MPa", "kPa"), ("mg", "mg", "Mg", "tonne"), ("MW", "mW", "other"), ("mbar", "Mbar") * 5]
+)
+def test_capitals_that_carry_a_meaning_keep_levels_apart(column, cells):
+    assert column(*cells) == list(cells)
+
+
+@pytest.mark.parametrize("cells", [("45.250 €", "120.500 €"), ("$3.459", "$2.999")])
+def test_money_with_three_digits_after_a_point_is_in_doubt(column, cells, tmp_path):
+    (tmp_path / "t").write_text("\n".join(["price,n", *(f"{cell},1" for cell in cells)]), "utf-8")
+    with pytest.raises(ValueError, match=r"line 2.*--decimal"):
+        learnt(tmp_path / "t")
+    assert learnt(tmp_path / "t", decimal=",")["price"][0] in (45250, 3459)
 
 
 def test_a_word_takes_its_commonest_spelling(column, capsys):

@@ -198,6 +198,7 @@ def test_the_columns_are_read_as_in_memory_whatever_the_sample_holds(table, monk
         day=pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(99, size=size), "D"),
         flag=np.arange(size) == 11_000,
         kind=table["shop"],
+        paid=(pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(size) // 40, "D")).strftime("%d/%m/%Y"),
     )
     table.iloc[9500, table.columns.get_loc("day")] += pd.Timedelta("1s")
     frame = as_frame(table, lambda part: part.astype({"kind": "category"}))

@@ -151,7 +151,7 @@ def test_the_matrix():
         "b": BOOLS,
         "d": [DATES[0], None, *[DATES[0] + 2 * DAY] * 2],
     }
-    expected = [[3, 0.1, 1, 1, 0], [NAN] * 5, [0, -2.5, 0, 0, 2], [100, 7, 1, 1, 2]]
+    expected = [[3, 0.1, 1, 1, 326], [NAN] * 5, [0, -2.5, 0, 0, 328], [100, 7, 1, 1, 328]]  # days from 2023-04-09
     for make in (pd.DataFrame, pl.DataFrame, pa.table):
         codec, rows = learn(make(table))
         assert_array_equal(rows, expected)
@@ -166,7 +166,12 @@ def test_the_matrix():
     ("values", "kind"),
     [
         (np.arange(20), "ignore"),
-        (np.arange(20.0)[::-1] ** 2, "ignore"),
+        (np.arange(20.0)[::-1], "ignore"),
+        (np.delete(np.arange(500, 600), [3, 40, 41]), "ignore"),
+        (np.arange(1, 21).astype(str), "ignore"),
+        (np.arange(20.0)[::-1] ** 2, "integer"),
+        (np.sort(np.random.default_rng(0).permutation(5000)[:1000]), "integer"),
+        (np.arange(58, 73), "integer"),
         (np.random.default_rng(0).permutation(20) + 2**60, "ignore"),
         (np.random.default_rng(0).permutation(200_000)[:150_000], "ignore"),
         (np.random.default_rng(0).permutation(np.arange(-100, 100, dtype=np.int8)), "ignore"),
@@ -252,11 +257,11 @@ def test_bad_tables_are_refused(table, kinds, error, message):
         learn(table, kinds)
 
 
-def test_text_is_parsed_only_on_request(tmp_path):
+def test_a_named_kind_reads_text_or_keeps_it(tmp_path):
     table = pl.DataFrame({"n": ["7", None, "10"], "x": ["0.5", "2", None], "d": ["2024-01-31", None, "2024-02-02"]})
-    assert learn(table)[0].kinds == ("category",) * 3
+    assert learn(table, dict.fromkeys("nxd", "category"))[0].levels(0).tolist() == ["10", "7"]
     codec, rows = learn(table, {"n": "integer", "x": "real", "d": "time"})
-    assert_array_equal(rows, [[7, 0.5, 0], [NAN, 2, NAN], [10, NAN, 2]])
+    assert_array_equal(rows, [[7, 0.5, 297], [NAN, 2, NAN], [10, NAN, 299]])
     assert_same(reopened(codec, tmp_path).decode(rows), table)
     with pytest.raises(ValueError, match="y holds '7' at row 0, column 0, where the model has numbers"):
         learn([1.5])[0].numbers(0, "7", "y")
@@ -278,12 +283,12 @@ def test_times_are_whole_numbers_of_the_coarsest_unit(step, number):
 def test_local_midnights_are_days():
     table = pd.DataFrame({"t": pd.date_range("2024-03-29", periods=5, tz=PARIS)})
     codec, rows = learn(table)
-    assert_array_equal(rows[:, 0], range(5))
+    assert_array_equal(rows[:, 0] - rows[0, 0], range(5))
     assert_same(codec.decode(rows), table)
     day = table.t[4]
     for same in (day, day.tz_convert("Asia/Tokyo"), day.date(), day.to_datetime64(), "2024-04-02", "2024-04-01T22:00Z"):
-        assert codec.numbers(0, same, "y") == 4
-    assert codec.cells(0, 4.5) == np.datetime64("2024-04-02T10:00")
+        assert codec.numbers(0, same, "y") == rows[4, 0]
+    assert codec.cells(0, rows[4, 0] + 0.5) == np.datetime64("2024-04-02T10:00")
     with pytest.raises(ValueError, match="times with a zone"):
         learn(DATES)[0].numbers(0, day, "y")
     with pytest.raises(ValueError, match="durations, column 't', where the model has dates"):
@@ -325,7 +330,7 @@ def test_draws_are_clipped_to_the_dtype():
     most = float(np.finfo(np.float32).max)
     assert low == [0, -(2**63), -most, Decimal("-99.99"), dt.date.min, dt.time(0)]
     assert high == [255, 2**63 - 1024, most, Decimal("99.99"), dt.date.max, dt.time(23, 59, 59)]
-    assert near == [2, 2, np.float32(1.626), Decimal("1.63"), dt.date(2024, 3, 2), dt.time(0, 0, 2)]
+    assert near == [2, 2, np.float32(1.626), Decimal("1.63"), dt.date(2023, 4, 11), dt.time(0, 0, 2)]
     assert codec.cells(0, 1.626) == 1.626
 
 
@@ -333,7 +338,7 @@ def test_filling_widens_only_what_it_must():
     codec, _ = learn(
         pd.DataFrame({"s": ["a", "b"], "t": ["a", "b"], "n": [1, 300], "x": 0.5, "y": 0.5, "d": STAMPS[0]})
     )
-    rows, mask = np.tile([1, 1, 300, 0.1, 0.5, 0], (2, 1)), np.tile([[False], [True]], 6)
+    rows, mask = np.tile([1, 1, 300, 0.1, 0.5, codec.numbers(5, STAMPS[0], "d")], (2, 1)), np.tile([[False], [True]], 6)
     table = pd.DataFrame(
         {"y": [1, None], "extra": [2**60 + 1, 0], "x": [2, None], "n": [1, None], "t": NAN, "s": ["a", None]}
     )

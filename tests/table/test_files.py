@@ -1,5 +1,6 @@
-"""Saved table models. Running this file writes the fixture, which must not change once its format is released."""
+"""Saved table models. `python -m tests.table.test_files` writes the newest fixture, until its format is released."""
 
+import json
 import pickle
 import re
 from pathlib import Path
@@ -18,20 +19,36 @@ def everything(n_rows, seed):
     return mixed_table(n_rows, seed).join(customers(n_rows, seed)[["plan", "children", "income", "joined"]])
 
 
-FIXTURE, ROWS = Path(__file__).with_name("format-2.npz"), everything(4, 5)
+def as_text(table):
+    income = table["income"].map("${:,.0f}".format, na_action="ignore")
+    return table.assign(income=income, joined=table["joined"].dt.strftime("%d.%m.%Y"))
+
+
+FIXTURE, ROWS = Path(__file__).with_name("format-3.npz"), everything(4, 5)
+SCORES = FIXTURE.with_suffix(".json")
 
 if __name__ == "__main__":
-    fastbode.fit(everything(1000, 0), **SETTINGS).save(FIXTURE)
-    print(fastbode.load(FIXTURE).logpdf(ROWS).round(4).tolist(), fastbode.load(FIXTURE).pvalues(ROWS).round(3).tolist())
+    (fitted := fastbode.fit(as_text(everything(1000, 0)), **SETTINGS)).save(FIXTURE)
+    SCORES.write_text(
+        json.dumps([fitted.logpdf(ROWS).round(4).tolist(), fitted.pvalues(ROWS).round(3).tolist()]) + "\n"
+    )
 with np.load(FIXTURE) as file:
     ARRAYS = dict(file)
 
 
-def test_the_fixture_opens_whole():
-    model = fastbode.load(FIXTURE)
-    assert_allclose(model.logpdf(ROWS), [-27.4532, -29.4277, -29.0159, -29.5402], atol=5e-4)
-    assert_allclose(model.pvalues(ROWS), [0.583, 0.311, 0.338, 0.265], atol=0.01)
-    assert model.sample(2, given={"y": 1e4}).dtypes.equals(ROWS.dtypes)
+@pytest.mark.parametrize(
+    ("name", "rows", "scores", "pvalues"),
+    [
+        ("format-2.npz", ROWS, [-27.4532, -29.4277, -29.0159, -29.5402], [0.583, 0.311, 0.338, 0.265]),
+        (FIXTURE.name, as_text(ROWS), *json.loads(SCORES.read_text())),
+    ],
+    ids=["2", "3"],
+)
+def test_each_fixture_opens_whole(name, rows, scores, pvalues):
+    model = fastbode.load(FIXTURE.with_name(name))
+    assert_allclose(model.logpdf(rows), scores, atol=5e-4)
+    assert_allclose(model.pvalues(rows), pvalues, atol=0.01)
+    assert model.sample(2, given={"y": 1e4}).dtypes.equals(rows.dtypes)
     assert model.history["kept"].any()
 
 

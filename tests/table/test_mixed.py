@@ -144,7 +144,7 @@ def test_rare_levels_keep_their_share_and_unseen_ones_are_never_drawn():
 
 
 def test_a_whole_float_names_a_level_of_text():
-    model = fit({"code": np.array(["1", "2", "3"] * 50, object)}, effort=0.1)
+    model = fit({"code": np.array(["1", "2", "3"] * 50, object)}, kinds={"code": "category"}, effort=0.1)
     assert_allclose(np.exp(model.logpdf({"code": [2.0, 3.0, 2.5]})), [1 / 3, 1 / 3, 0], atol=0.05)
 
 
@@ -216,7 +216,9 @@ def test_durations_are_not_drawn_negative():
 def test_the_levels_of_a_joins_key_keep_their_shares():
     rng = np.random.default_rng(0)
     shops, areas = rng.integers(40, size=2000), rng.lognormal(6, 0.5, 40)
-    table = pd.DataFrame({"shop": shops.astype(str), "area": areas[shops], "sales": rng.poisson(areas[shops] / 10)})
+    table = pd.DataFrame(
+        {"shop": np.char.mod("s%d", shops), "area": areas[shops], "sales": rng.poisson(areas[shops] / 10)}
+    )
     shares = fit(table, effort=0.25).sample(40_000, random_state=0).shop.value_counts(normalize=True)
     assert (shares / table.shop.value_counts(normalize=True)).min(skipna=False) > 0.6
     with pytest.warns(UserWarning, match="column 'shop': some levels occur only in the held-out rows"):
@@ -226,10 +228,12 @@ def test_the_levels_of_a_joins_key_keep_their_shares():
 def test_rules_among_discrete_columns_are_learnt():
     rng = np.random.default_rng(0)
     a, b, town = rng.poisson(20, 4000), rng.poisson(30, 4000), rng.integers(200, size=4000)
-    table = pd.DataFrame({"a": a, "b": b, "total": a + b, "town": town.astype(str), "region": (town % 7).astype(str)})
+    table = pd.DataFrame(
+        {"a": a, "b": b, "total": a + b, "town": np.char.mod("t%d", town), "region": np.char.mod("r%d", town % 7)}
+    )
     draws = fit(table, effort=1).sample(5000, random_state=0)
     assert (draws.a + draws.b == draws.total).mean() > 0.98
-    assert (draws.town.astype(int) % 7 == draws.region.astype(int)).mean() > 0.97
+    assert (draws.town.str[1:].astype(int) % 7 == draws.region.str[1:].astype(int)).mean() > 0.97
     with pytest.raises(ValueError, match="column 'a', column 'x', column 'y' are linearly dependent"):
         fit(pd.DataFrame({"a": a, "x": (x := rng.normal(size=4000)), "y": x + a}))
 

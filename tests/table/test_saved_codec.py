@@ -26,6 +26,7 @@ from .test_codec import PARIS, STAMPS, TEXT
         ("kinds", b"integer", b"time\0\0\0"),
         ("n_levels", b"\2", b"\3"),
         ("origins", bytes(16), b"\xff" * 16),
+        ("form_details", b"\xff" * 8, b"\x7f" * 8),
     ],
 )
 def test_an_edited_section_is_refused(name, old, new):

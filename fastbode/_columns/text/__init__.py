@@ -1,0 +1,1 @@
+"""Read and write cells as people write them, for frames and files alike."""
