@@ -48,6 +48,11 @@ def records(lines: Iterable[str], delimiter: str, *, offset: int = 0, strict: bo
             ) from None
 
 
+def is_rule(text: str) -> bool:
+    """Whether it is a line drawn with dashes or the like, or Markdown's fence."""
+    return bool(re.fullmatch(r"[-=_*~`:+ ]*[-=_*~`]{3}[-=_*~`:+ ]*", text[:200]))
+
+
 def find_layout(
     lines: Sequence[str], delimiter: str | None, header_line: int | None, is_mixed: bool, names: Sequence[str]
 ) -> Layout:
@@ -63,6 +68,7 @@ def _find_layout(lines: Sequence[str], delimiter: str | None, header_line: int |
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0])  # Excel's own convention.
     if declared:
         delimiter, lines = delimiter or declared[1], ["\n", *lines[1:]]
+    lines = ["\n" if line.startswith("```") else line for line in lines]
     if header_line:
         if header_line > len(lines) or not lines[header_line - 1].strip():
             raise ValueError(f"--header-line {header_line} names an empty line, or one past the table's top")
@@ -90,8 +96,10 @@ def _find_layout(lines: Sequence[str], delimiter: str | None, header_line: int |
         header = _guess_header(above, body, numeric, delimiter)
         if header:
             return _under_header(header, [row for row in rows if row.line > header.line], numeric, delimiter)
-    # Rows with gaps may come before the first full one.
-    while above and not any(map(is_text, _pick(above[-1], numeric))) and len(above[-1].cells) == _width(body):
+    # Rows with gaps or stray text may come before the first full one.
+    while above and len(above[-1].cells) == _width(body):
+        if any(map(is_text, _pick(above[-1], numeric))) and _signs_of_data(above[-1], body, numeric) < 2:
+            break
         body.insert(0, above.pop())
     return Layout(delimiter, None, _width(body), body[0].line - 1, numeric)
 
@@ -154,13 +162,13 @@ def _is_data(row: Record, numeric: Sequence[int]) -> bool:
     return not _COMMENT.match(row.cells[0]) and 2 * sum(map(is_number, _pick(row, numeric))) > len(numeric)
 
 
-def _is_flawed_row(row: Record, body: Sequence[Record], numeric: Sequence[int]) -> bool:
-    """Whether a line with text where numbers belong is a row all the same, such as one with "about 21.5"."""
+def _signs_of_data(row: Record, body: Sequence[Record], numeric: Sequence[int]) -> int:
+    """How many things show that a line with text where numbers belong, such as "about 21.5", is a row."""
     cells, data = _pick(row, numeric), [other.cells for other in body if _is_data(other, numeric)]
     labels = [(j, cell) for j, cell in enumerate(row.cells) if j not in numeric and is_text(cell)]
     is_amount = len(texts := list(filter(is_text, cells))) == 1 and re.search(r"(?<![\w^/])\d", texts[0])
     recurs = any(other[j : j + 1] == [cell] for j, cell in labels for other in data)
-    return bool(is_amount) or recurs or any(map(is_number, cells))
+    return bool(is_amount) + recurs + any(map(is_number, cells))
 
 
 def _uncommented(row: Record, delimiter: str) -> Record:
@@ -180,13 +188,14 @@ def _guess_header(
         needed = max(len(numeric) - 1, min(len(numeric), 2))  # An index column may have no name.
         return len(cells) == len(numeric) and named >= needed and any(map(is_text, cells))
 
+    above = [row for row in above if not is_rule("".join(row.cells))]
     plain = [row for row in above if not row.cells[0].startswith("#") or row.cells[0].startswith("# of ")]
     candidates = [row for row in plain if names_columns(row)]
     if not candidates:
         commented = (_uncommented(row, delimiter) for row in above if row not in plain)
         candidates = [row for row in commented if names_columns(row) and len(row.cells) == _width(body)][-1:]
     candidates = [row for row in candidates if len(row.cells) == _width(body)] or candidates
-    while len(candidates) > 1 and _is_flawed_row(candidates[-1], body, numeric):
+    while candidates and _signs_of_data(candidates[-1], body, numeric) > (len(candidates) == 1):
         candidates.pop()
     if len(candidates) > 1 and _width(body) > 1 and candidates[-2].last_line + 1 == candidates[-1].line:
         upper, lower = candidates[-2:]
@@ -228,6 +237,7 @@ def _under_header(header: Record, below: Sequence[Record], numeric: Sequence[int
             "quote names that hold blanks, or pass --header-line 0"
         )
     cells = _pick(below[0], numeric) if below else []
-    has_units = 2 * sum(map(is_text, cells)) >= len(cells) > 1 and not _is_flawed_row(below[0], below, numeric)
+    has_units = 2 * sum(map(is_text, cells)) >= len(cells) > 1 and not _signs_of_data(below[0], below, numeric)
+    has_units = has_units or (len(names) > 1 and bool(below) and is_rule("".join(below[0].cells)))
     units, numeric = below[0].cells if has_units else None, [j for j in numeric if j < len(names)]
     return Layout(delimiter, names, len(names), header.last_line, numeric, units)

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from fastbode._columns.text.numbers import is_missing, is_number, is_text, loose
 
 from .arrays import from_numpy, strings, where
-from .layout import SPACE, Layout
+from .layout import SPACE, Layout, is_rule
+from .totals import FOOTER_ROWS
 
 if TYPE_CHECKING:
     from .blocks import Block
@@ -97,4 +98,11 @@ def find_notes(
         start = i
     # The footer is the closing run, from the first lone cell or sentence that the first column would not hold.
     start = next((i for i in range(start, end) if (is_alone[i] and is_foreign(i)) or is_prose(i)), end)
+    if is_last and layout.width == 1:  # Every cell is alone, so it takes a rule or a heading to open the footer.
+        last = first[-FOOTER_ROWS:].to_pylist()
+        for k, cell in reversed(list(enumerate(last, end - len(last)))):
+            if is_number(cell):
+                break
+            is_opening = (is_rule(cell) or cell.endswith(":")) and pc.index(first, first[k]).as_py() >= end - len(last)
+            start = k if is_opening and loose(cell) not in levels else start
     return dict.fromkeys(range(start, end), "a note") | found

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,16 @@ _STRETCH = 2048  # Rows searched at a time, since each subtotal changes what the
 _NEIGHBOURS = 200
 _PROOF = 7.0  # In nats. An ordinary row matches so well less than once in some thousands.
 _HINT = 3.0  # What a telling word, a lacking label or a subtotal further up is worth.
+
+
+class _Labels(NamedTuple):
+    """What a row's text says about it."""
+
+    new: set[str]  # The cells that no row of data above has had.
+    is_worded: bool  # It has a word such as "Total",
+    is_named: bool  # in a cell that no row of data shares.
+    is_bare: bool  # It lacks a label that other rows have.
+    has_level: bool
 
 
 class Totals:
@@ -86,41 +97,48 @@ class Totals:
         is_word = re.fullmatch(rf"(?:{_WORDS})[.:]?", label := loose(cell.as_py()))
         return bool(is_word) and label not in self._levels and len(where(pc.equal(column, cell))) == 1
 
+    def _read_labels(self, i: int, usual: int) -> _Labels:
+        new, is_worded, is_named, is_bare, has_level = set[str](), False, False, False, False
+        for j, column in enumerate(self._cells):
+            cell = column[i].as_py()
+            is_bare |= j not in self._numeric and not cell.strip() and bool(column[usual].as_py().strip())
+            if not is_text(cell):
+                continue
+            same = where(pc.equal(column, column[i]))
+            is_sure = loose(cell) in self._levels or len(same) > max(3, 0.3 * len(column))
+            if not is_sure and re.search(_WORDED, cell):
+                is_worded, is_named = True, is_named or len(same) == 1 or cell in self._labels
+            if is_sure or (same[0] < i and cell not in self._labels):
+                has_level = True
+            else:
+                new.add(cell)
+        return _Labels(new, is_worded, is_named, is_bare, has_level)
+
     def _take(self, i: int, tallies: np.ndarray) -> bool:
         """Whether row `i` is a summary, in which case it is remembered."""
         near = range(max(0, i - _NEIGHBOURS), i) or range(1, min(_NEIGHBOURS, len(self._values)))
-        if not (others := [k for k in near if k not in self._found[-_NEIGHBOURS:]]):
+        if not (others := sorted({*near} - {*self._found[-_NEIGHBOURS:]})):
             return False
-        new, is_worded, is_named, is_bare, is_level = set(), False, False, False, False
-        for j, column in enumerate(self._cells):
-            cell = column[i].as_py()
-            is_bare |= j not in self._numeric and not cell.strip() and bool(column[others[0]].as_py().strip())
-            if is_text(cell):
-                same = where(pc.equal(column, column[i]))
-                if loose(cell) in self._levels or len(same) > max(3, 0.3 * len(column)):
-                    is_level = True
-                    continue
-                has_word, is_own = bool(re.search(_WORDED, cell)), cell in self._labels or len(same) == 1
-                is_worded, is_named = is_worded or has_word, is_named or (has_word and is_own)
-                is_level |= not is_own and same[0] < i
-                new |= {cell} if is_own or same[0] == i else set()
-        if is_level and not (new or is_worded or is_bare):
+        new, is_worded, is_named, is_bare, has_level = self._read_labels(i, others[0])
+        is_odd = bool(new) or is_worded or is_bare
+        if has_level and not is_odd:
             return False
-        is_after = i >= self._closing or i - 1 in self._found[-1:]
-        needed = _PROOF - _HINT * (is_worded + is_bare + (self._has_any and (is_worded or is_bare or bool(new))))
-        may_average = is_after and (is_named or not (is_level or is_worded) or (is_bare and not is_worded))
+        n_hints = is_worded + is_bare + (self._has_any and is_odd)
+        is_after = i >= self._closing or i - 1 in self._found[-1:]  # Means come only after what they describe.
+        may_average = is_after and (is_named if is_worded else is_bare or not has_level)
         proof, share, is_huge = _match(
-            self._values[i], self._values[others], tallies, is_worded, needed < _PROOF, may_average
+            self._values[i], self._values[others], tallies, is_worded, n_hints > 0, may_average
         )
+        is_proven = proof > max(_PROOF - _HINT * n_hints, 1) and (share > 0.5 or is_huge)
+        is_likely = is_named and (is_huge or (is_after and share >= 0.5))
         # Medians and the like match nothing, but come in runs, or stand where no level would.
         is_heading = self._is_heading(i) and (
             is_bare or 0 in self._numeric or self._is_heading(i - 1) or self._is_heading(i + 1)
         )
-        is_shown = is_named and (is_huge or (is_after and share >= 0.5))
-        if is_heading or is_shown or (proof > max(needed, 1) and (share > 0.5 or is_huge)):
+        if is_summary := is_proven or is_likely or is_heading:
             self._found.append(i)
             self._labels |= new
-        return i in self._found[-1:]
+        return is_summary
 
 
 def _match(

@@ -98,6 +98,16 @@ def test_subtotals_and_their_total_are_no_data(passed_over, label, size):
     assert passed_over([*lines, row("", SUMS)]) == [*totals, row("", SUMS)]
 
 
+@pytest.mark.parametrize("footer", [["```"], ['"---"', "Caveats:", "Figures are provisional."]])
+@pytest.mark.parametrize("cells", [REGIONS, NUMBERS[:, 1]], ids=["text", "numbers"])
+def test_a_single_column_may_have_a_footer(passed_over, cells, footer):
+    assert passed_over([*map(str, cells), *footer], "name") == footer
+
+
+def test_dashes_under_the_header_are_no_data(passed_over):
+    assert passed_over(["-,-,-,-", *ROWS]) == ["-,-,-,-"]
+
+
 def test_a_total_may_lead(passed_over):
     assert passed_over([row("Total", SUMS), *ROWS]) == [row("Total", SUMS)]
 
