@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastbode._columns.text.numbers import evident_mark, is_text, loose, parse_number
+from fastbode._columns.text.numbers import evident_mark, is_text, loose, read_numbers
 
 from .arrays import plain_floats, where
 from .layout import Layout
@@ -81,12 +81,7 @@ class Totals:
         cells = self._cells[j]
         mark = self._marks[j] = self._decimal or evident_mark(cells[-_NEIGHBOURS:]) or self._marks[j]
         if mark != "." or (values := plain_floats(cells)) is None:
-            is_plain = pc.match_substring_regex(cells, rf"^-?\d+([{mark}]\d*)?([eE][+-]?\d+)?$")
-            values, others = np.empty(len(cells)), cells.filter(pc.invert(is_plain)).to_pylist()
-            if len(plain := cells.filter(is_plain)):
-                values[where(is_plain)] = np.from_dlpack(pc.replace_substring(plain, ",", ".").cast(pa.float64()))
-            parsed = {cell: parse_number(cell, mark) for cell in set(others)}
-            values[where(pc.invert(is_plain))] = np.array([parsed[cell] for cell in others], float)
+            values = read_numbers(cells, mark)[0]
         return np.where(np.abs(values) < 1e100, values, np.nan)
 
     def _is_heading(self, i: int) -> bool:
