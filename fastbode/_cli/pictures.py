@@ -66,7 +66,7 @@ def _compare(density: "TableDensity", arguments: Namespace, drawn: Sequence[str]
     save_figure(figure, arguments.output)
 
 
-def _with_density(density: "TableDensity", names: dict[int, str], is_chosen: bool) -> list[str]:
+def _with_density(density: "TableDensity", names: dict[int, str], is_chosen: bool) -> list[int]:
     """Those of the columns that have a curve. If the user chose them, each must have one."""
     from fastbode.plot._subjects import subject_of
 
@@ -77,7 +77,7 @@ def _with_density(density: "TableDensity", names: dict[int, str], is_chosen: boo
         raise ValueError(f"there is no density to draw, since {reasons}")
     if flat:
         note(f"leaving out columns with no density: {reasons}")
-    return [name for name in names.values() if name not in flat]
+    return [j for j, name in names.items() if name not in flat]
 
 
 def plot(arguments: Namespace) -> None:
