@@ -34,6 +34,7 @@ _PIECE_BYTES = 1 << 18
 _HEAD_LINES = 1000
 _ENCODINGS = ("ascii", "cp1252", "utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "le", "be")))
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{"\n])')
+_ASIDE = re.compile(r"^(```|#|//).*", re.MULTILINE)  # A fence or a comment around JSON.
 _OTHER_FORMATS = {
     "Stata": rb"<stata_dta>|[f-s][\x01\x02]\x01\0",
     "SPSS": rb"\$FL[23]",
@@ -178,8 +179,8 @@ def _text(text: TextIO, label: str, options: ReadOptions) -> Table:
         raise ValueError("the file is empty")
     if next((line for line in map(str.strip, top) if line[:1] not in "%"), "").lower().startswith("@relation"):
         return _arff(chain(top, text), label, options)
-    if options.header_line is None and _JSON.match("".join(top)):
-        return _json_lines("".join(chain(top, text)), label, options)
+    if options.header_line is None and _JSON.match(_ASIDE.sub("", "".join(top))):
+        return _json_lines(_ASIDE.sub("", "".join(chain(top, text))), label, options)
     layout = find_layout(top, options.delimiter, options.header_line, options.is_mixed, options.names)
     above = layout.n_lines_above
     if above > (layout.header is not None):
@@ -298,6 +299,8 @@ def _json_lines(text: str, label: str, options: ReadOptions) -> Table:
     rule = "JSON is read only as JSON Lines, with one object for each row on a line of its own"
     if odd := re.search(r"^(?![ \t]*(\{.*\})?[ \t\r]*$)", text, re.MULTILINE):
         raise ValueError(f"{rule}, and line {1 + text.count(chr(10), 0, odd.start())} is not one")
+    if "NaN" in text:  # Python writes it for a gap, and not every version of Arrow takes it.
+        text = re.sub(r'("(?:[^"\\]|\\.)*+")|NaN', lambda found: found[1] or "null", text)
     data = pa.py_buffer(text.encode())
     read = partial(json.read_json, data, json.ReadOptions(False, min(len(data) + 1, 1 << 30)))
     try:

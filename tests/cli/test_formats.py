@@ -126,19 +126,23 @@ def test_typed_cells_are_spelled_as_python_spells_them(tmp_path):
 
 JSON_LINES = """{"day": "2024-01-02", "x": 1.013, "at": "2024-01-02T03:00:00+01:00", "site": {"zip": "00501"}}
 
-{"x": 998, "day": null, "site": {"zip": "é, f"}, "paid": true}"""
+{"x": 998, "day": NaN, "site": {"zip": "é: NaN"}, "paid": true}"""
 
 
 @pytest.mark.parametrize(
     "content",
-    [JSON_LINES.encode(), JSON_LINES.replace("\n", "\r\n").encode("utf-16"), gzip.compress(JSON_LINES.encode())],
-    ids=["plain", "windows", "gzip"],
+    [
+        gzip.compress(JSON_LINES.encode()),
+        JSON_LINES.replace("\n", "\r\n").encode("utf-16"),
+        f"```\n# a\n{JSON_LINES}\n```",
+    ],
+    ids=["gzip", "windows", "fenced"],
 )
 def test_json_lines_are_read_as_written(tmp_path, content):
     assert read(tmp_path / "a", content, ["x"]).values.tolist() == [[1.013], [998]]
     day, _, at, code, paid = texts(tmp_path / "a")
     assert (day, at) == (["2024-01-02", ""], ["2024-01-02T03:00:00+01:00", ""])
-    assert (code, paid) == (["00501", "é, f"], ["", "true"])
+    assert (code, paid) == (["00501", "é: NaN"], ["", "true"])
 
 
 @pytest.mark.parametrize("row", ['{"x": "many"}', '{"x": 1', "x"])
