@@ -16,6 +16,7 @@ from ._columns.alignment import aligned, index_of
 from ._columns.cells import as_array
 from ._columns.schema import Bounds
 from ._columns.validation import check_weights
+from ._columns.withholding import MIN_COUNT
 from ._core import checks
 from ._table import api
 from ._table.crossfit import cross_fit
@@ -23,7 +24,18 @@ from ._table.density import TableDensity
 
 __all__ = ["Imputer", "OutlierDetector", "TableEstimator"]
 
-_SETTINGS = ("kinds", "bounds", "resolution", "periods", "effort", "device", "n_jobs", "random_state", "verbose")
+_SETTINGS = (
+    "kinds",
+    "bounds",
+    "resolution",
+    "periods",
+    "min_count",
+    "effort",
+    "device",
+    "n_jobs",
+    "random_state",
+    "verbose",
+)
 _BEYOND_CHANCE = 0.01  # of `contamination`: a p-value that is flagged however many rows have one
 
 
@@ -48,6 +60,7 @@ class _Wrapper(BaseEstimator):
         bounds: Bounds | None = None,
         resolution: str | Mapping[Any, Any] | None = "auto",
         periods: Mapping[Any, tuple[float, float]] | None = None,
+        min_count: int = MIN_COUNT,
         effort: float = 1.0,
         device: str = "cpu",
         n_jobs: int | None = None,
@@ -55,7 +68,7 @@ class _Wrapper(BaseEstimator):
         verbose: int = 0,
     ) -> None:
         self.kinds, self.bounds, self.resolution, self.periods = kinds, bounds, resolution, periods
-        self.effort, self.device, self.n_jobs = effort, device, n_jobs
+        self.min_count, self.effort, self.device, self.n_jobs = min_count, effort, device, n_jobs
         self.random_state, self.verbose = random_state, verbose
 
     def __sklearn_tags__(self) -> Tags:
@@ -157,6 +170,7 @@ class OutlierDetector(OutlierMixin, _Wrapper):
         bounds: Bounds | None = None,
         resolution: str | Mapping[Any, Any] | None = "auto",
         periods: Mapping[Any, tuple[float, float]] | None = None,
+        min_count: int = MIN_COUNT,
         effort: float = 1.0,
         device: str = "cpu",
         n_jobs: int | None = None,
@@ -164,8 +178,8 @@ class OutlierDetector(OutlierMixin, _Wrapper):
         verbose: int = 0,
     ) -> None:
         super().__init__(
-            kinds=kinds, bounds=bounds, resolution=resolution, periods=periods, effort=effort, device=device,
-            n_jobs=n_jobs, random_state=random_state, verbose=verbose,
+            kinds=kinds, bounds=bounds, resolution=resolution, periods=periods, min_count=min_count, effort=effort,
+            device=device, n_jobs=n_jobs, random_state=random_state, verbose=verbose,
         )  # fmt: skip
         self.contamination = contamination
 
@@ -234,6 +248,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, _Wrapper):
         bounds: Bounds | None = None,
         resolution: str | Mapping[Any, Any] | None = "auto",
         periods: Mapping[Any, tuple[float, float]] | None = None,
+        min_count: int = MIN_COUNT,
         effort: float = 1.0,
         device: str = "cpu",
         n_jobs: int | None = None,
@@ -241,8 +256,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, _Wrapper):
         verbose: int = 0,
     ) -> None:
         super().__init__(
-            kinds=kinds, bounds=bounds, resolution=resolution, periods=periods, effort=effort, device=device,
-            n_jobs=n_jobs, random_state=random_state, verbose=verbose,
+            kinds=kinds, bounds=bounds, resolution=resolution, periods=periods, min_count=min_count, effort=effort,
+            device=device, n_jobs=n_jobs, random_state=random_state, verbose=verbose,
         )  # fmt: skip
         self.sample_posterior = sample_posterior
 

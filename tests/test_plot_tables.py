@@ -41,7 +41,7 @@ def case():
             "blank": np.nan,
         }
     )
-    return fastbode.fit(table, effort=0.2, n_jobs=1, random_state=0), table
+    return fastbode.fit(table, min_count=1, effort=0.2, n_jobs=1, random_state=0), table
 
 
 @pytest.fixture(scope="module")

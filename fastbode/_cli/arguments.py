@@ -193,6 +193,12 @@ def build_parser() -> argparse.ArgumentParser:
     add("--kinds", type=kinds, action="extend", metavar="A=KIND", help=f"{', '.join(_KINDS)} (default: inferred)")
     periods = _settings("COLUMN=LOW:HIGH", _period)
     add("--periods", type=periods, action="extend", metavar="A=LOW:HIGH", help="columns whose two ends are one point")
+    add(
+        "--min-count",
+        type=_at_least(1),
+        metavar="N",
+        help="rows or people that a level or an exact value needs to be kept; 1 keeps all (default: 5)",
+    )
     add("--effort", type=_positive, metavar="X", help="scales the time spent: 0.25 is a quick look (default: 1)")
     add = parser.add_argument_group("the joint model, which this flag chooses too").add_argument
     add("--rounds", type=_at_least(0), metavar="N", help="boosting rounds (default: until they stop helping)")
@@ -266,7 +272,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         if arguments.rounds is not None:
             parser.error("--rounds is for the joint model; with --model table, use --effort")
         return arguments
-    for flag in ("kinds", "periods", "effort", "date_order"):
+    for flag in ("kinds", "periods", "min_count", "effort", "date_order"):
         if getattr(arguments, flag) is not None:
             parser.error(f"--{flag.replace('_', '-')} is for the table model, but {chooser} chooses the joint one")
     if any(isinstance(end, datetime.date) for _, ends in arguments.bounds or () for end in ends):

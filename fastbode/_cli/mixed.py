@@ -105,6 +105,7 @@ def in_file_terms(sources: dict[str, Source], said: set[str] | None = None) -> I
 
     def reworded(message: object) -> str:
         text = re.sub(r"\bkinds=|(?<=though )kinds(?= says)", "--kinds", str(message))
+        text = text.replace("with min_count=", "with --min-count ")
         table, positions = sources.get(text.partition(" ")[0], sources["table"])
         text = re.sub(rf"^({'|'.join(sources)})(?= holds)|(?<=cell\(s\) of )table", lambda _: table.label, text)
         row = r"(?<=\bat )row (\d+)(?=,)|\brow (\d+)(?= has an effective)"

@@ -76,10 +76,6 @@ class Table(NamedTuple):
     declared: Mapping[int, pa.DataType] = {}  # The types that the format records.
 
     @property
-    def is_delimited(self) -> bool:
-        return self.unit == "line" and not self.typed
-
-    @property
     def filled_names(self) -> list[str]:
         """The names that a model gets. An empty heading has its default name, lengthened if the file uses that."""
         filled, taken = default_names(len(self.names)), {name.casefold() for name in self.names}

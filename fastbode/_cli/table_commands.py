@@ -2,7 +2,6 @@
 
 import datetime
 import sys
-import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
@@ -14,9 +13,10 @@ import pyarrow.compute as pc
 import fastbode
 from fastbode import TableDensity
 from fastbode._columns.cells import read
-from fastbode._columns.codec import learn
 from fastbode._columns.field import Field
 from fastbode._columns.kinds import infer
+from fastbode._columns.learning import learn
+from fastbode._columns.withholding import MIN_COUNT
 from fastbode._table.density import parts_of
 
 from .arrays import strings
@@ -58,8 +58,7 @@ def _validation(
     """Read by the kinds that the training rows have."""
     training = source[0]
     with in_file_terms({"table": source}):
-        warnings.simplefilter("ignore")  # The fit says the same.
-        codec = learn(rows, kinds)[0]
+        codec = learn(rows, kinds, min_count=arguments.min_count or MIN_COUNT).codec
     fields = {name: field for name, field in zip(rows.column_names, codec.all_fields, strict=True) if field}
     with open_mixed(arguments.validation, arguments, fields) as table:
         if table.has_header and training.has_header:
@@ -104,8 +103,8 @@ def fit(arguments: Namespace) -> None:
         density = fastbode.fit(
             rows, kinds=kinds, bounds=bounds or None, resolution=resolution, periods=periods or None,
             sample_weight=weights, groups=groups, validation=held_out, effort=arguments.effort or 1.0,
-            device=arguments.device, n_jobs=arguments.jobs, random_state=arguments.seed,
-            verbose=int(sys.stderr.isatty()),
+            min_count=arguments.min_count or MIN_COUNT, device=arguments.device, n_jobs=arguments.jobs,
+            random_state=arguments.seed, verbose=int(sys.stderr.isatty()),
         )  # fmt: skip
     used = listed([f"{name} ({field.kind})" for name, field in fields_of(density).items()])
     note(f"{table.label}: using {used}; {len(rows)} rows; --kinds changes a kind")

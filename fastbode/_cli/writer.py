@@ -1,6 +1,6 @@
 """Write columns as CSV that is safe to open in a spreadsheet."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO
@@ -35,8 +35,8 @@ def _quoted(cells: pa.Array, pattern: str = r'[",\r\n]') -> pa.Array:
     return pc.if_else(pc.match_substring_regex(cells, pattern), wrapped, cells)
 
 
-def _lines(columns: Sequence[pa.Array], guard: Callable[[pa.Array], pa.Array]) -> pa.Buffer:
-    cells = [guard(spelled(column)) if column.type == pa.string() else spelled(column) for column in columns]
+def _lines(columns: Sequence[pa.Array]) -> pa.Buffer:
+    cells = [defused(spelled(column)) if column.type == pa.string() else spelled(column) for column in columns]
     if len(cells) == 1:  # Other readers skip a blank line, so a lone gap is quoted.
         rows = _quoted(cells[0], r'[",\r\n]|^$')
     else:
@@ -49,17 +49,14 @@ def _lines(columns: Sequence[pa.Array], guard: Callable[[pa.Array], pa.Array]) -
     return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
 
 
-def write_csv(
-    file: IO[bytes], names: Sequence[str], blocks: Iterable[Sequence[pa.Array]], *, defuses: bool = True
-) -> None:
+def write_csv(file: IO[bytes], names: Sequence[str], blocks: Iterable[Sequence[pa.Array]]) -> None:
     """Write UTF-8 lines, each ended by a line feed. Each block is formatted while the next is made."""
-    guard = defused if defuses else lambda cells: cells
     # Quotes also keep a name from being read back as a comment, or a lone name as several.
-    header = _quoted(guard(strings(names)), r'[",;|\t\r\n]|^#' if len(names) == 1 else r'[",\r\n]|^# ')
+    header = _quoted(defused(strings(names)), r'[",;|\t\r\n]|^#' if len(names) == 1 else r'[",\r\n]|^# ')
     with ThreadPoolExecutor(1) as pool:
         # Nothing is written before the first block is made, so that an early error leaves no output.
         pending = pool.submit(str.encode, ",".join(header.to_pylist()) + "\n")
         for columns in blocks:
-            ready, pending = pending, pool.submit(_lines, columns, guard)
+            ready, pending = pending, pool.submit(_lines, columns)
             file.write(ready.result())
         file.write(pending.result())

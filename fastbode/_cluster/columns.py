@@ -4,22 +4,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastbode_kernels.layout import Integers
+from fastbode_kernels.layout import Doubles, Integers
 
 from .._columns import data, frames
 from .._columns.cells import Cells, read
 from .._columns.clock import NANOSECONDS
-from .._columns.codec import Codec, learn
 from .._columns.field import Field
-from .._columns.kinds import given_kinds, infer
+from .._columns.kinds import given_kinds
+from .._columns.learning import Learnt, learn
 from .._columns.schema import Schema
 from .._columns.sheet import open_sheet
-from .._columns.text.form import Form
 from .._columns.validation import check_shape
 from .collections import join, take
-from .partitions import Counts, Picker
+from .partitions import Counts, Labeller, Picker, weights_of
 from .tasks import Partition, Tasks
 
 
@@ -46,9 +44,10 @@ def _cells(block: Any, keys: Schema, place: int) -> Cells:
     return read(open_sheet(block, "table", True).column(place), _where(keys, place))
 
 
-def _telling(cells: Cells, kind: str, is_given: bool, where: str, form: Form) -> Integers:
+def _telling(cells: Cells, sampled: Field, is_given: bool, where: str) -> Integers:
     """The first row of each level; or else the extremes, and the first gap, fraction and time finer than each unit."""
-    field = Field.of(cells, kind, is_given, where, known=form)
+    # A few rows would not show how to read 01/02/2024 or 1,234.
+    field = Field.of(cells, kind := sampled.kind, is_given, where, known=sampled.form)
     x = field.encode(cells, where)
     if kind == "category":
         return np.unique(x, return_index=True)[1]
@@ -59,8 +58,10 @@ def _telling(cells: Cells, kind: str, is_given: bool, where: str, form: Form) ->
     return np.array([is_gap.argmin(), x.argmin(), x.argmax(), *(marks.argmax() for marks in (is_gap, *is_off))])
 
 
-def learn_codec(tasks: Tasks, meta: Any, kinds: Any, keeps_floats: bool) -> tuple[Codec, NDArray[Any], Counts]:
-    """The codec, the matrix of the rows that it was learnt from, and the counts. `meta` is an empty partition."""
+def learn_codec(
+    tasks: Tasks, meta: Any, kinds: Any, keeps_floats: bool, min_count: int
+) -> tuple[Learnt, Counts, Labeller | None]:
+    """What a sample teaches, the counts, and who each row is of. `meta` is an empty partition."""
     keys = Schema.plain(meta.shape[1], frames.names_of(meta))
     given = given_kinds(kinds, keys)
     places = [place for place in range(keys.dim) if given.get(place) != "ignore"]
@@ -75,37 +76,32 @@ def learn_codec(tasks: Tasks, meta: Any, kinds: Any, keeps_floats: bool) -> tupl
     # A generator of its own, so that a small collection gets the fit that it would in memory.
     picker = Picker(counts._replace(histogram=None), data.most_rows(keys.dim), np.random.default_rng(0))
 
-    def pick(part: Partition) -> _Some:
+    def pick(part: Partition) -> tuple[_Some, Doubles]:
         picks, own, _ = picker(part._replace(weights=None))
-        return _Some(own, take(part.block, picks))
+        weights = weights_of(part)
+        return _Some(own, take(part.block, picks)), np.ones(len(picks)) if weights is None else weights[picks]
 
-    sample = _joined(tasks.each("sample", pick))
-    share, sampled = len(sample.places) / counts.n_rows, {place: _cells(sample.block, keys, place) for place in places}
-    found = {place: given.get(place) or infer(cells, keeps_floats, share) for place, cells in sampled.items()}
-    forms = {  # A few rows would not show how to read 01/02/2024 or 1,234.
-        place: Field.of(cells, found[place], place in given, _where(keys, place), sampled.values).form
-        for place, cells in sampled.items()
-        if cells.dtype.is_text and found[place] not in ("category", "ignore")
-    }
+    parts, shares = zip(*tasks.each("sample", pick), strict=True)
+    sample, weights = _joined(parts), np.concatenate(shares)
+    share = len(sample.places) / counts.lengths.sum()
+    first = learn(sample.block, kinds, keeps_floats, min_count, weights if weights.any() else None, share)
+    fields = {place: field for place, field in enumerate(first.codec.all_fields) if field}
 
     def tell(some: _Some) -> _Some:
         rows = [
-            _telling(
-                _cells(some.block, keys, place), kind, place in given, _where(keys, place), forms.get(place, Form())
-            )
-            for place, kind in found.items()
-            if kind != "ignore" and len(some.places)
+            _telling(_cells(some.block, keys, place), field, place in given, _where(keys, place))
+            for place, field in fields.items()
+            if len(some.places)
         ]
         return some.take(np.unique(np.concatenate([np.empty(0, np.intp), *rows])))
 
+    if share == 1:
+        return first, counts, None
     starts = np.cumsum(counts.lengths) - counts.lengths
     telling = tasks.reduce(
         "levels",
         lambda part: tell(_Some(starts[part.number] + np.arange(len(part.block)), part.block)),
         lambda parts: tell(_joined(parts)),
     )
-    settled = {place: kind for place, kind in found.items() if kind in ("category", "ignore")}
-    if "ignore" in settled.values():
-        learn(sample.block, kinds, keeps_floats, share)  # for its notice of the columns that are left out
-    chosen = keys.keyed(map((given | settled).get, range(keys.dim)))
-    return *learn(_joined([sample, telling]).block, chosen, keeps_floats), counts
+    learnt = learn(_joined([sample, telling]).block, kinds, keeps_floats, min_count, like=first)
+    return learnt, counts, Labeller.of(sample.block, [*first.reasons]) if first.people is not None else None

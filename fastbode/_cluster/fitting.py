@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._columns import frames, mixed
 from .._columns.alignment import aligned
+from .._columns.census import Census, take_census
 from .._columns.schema import Schema
 from .._columns.validation import check_rows
 from .._core import checks
@@ -21,7 +22,7 @@ from .columns import learn_codec
 from .partitions import Counts, Partitions, Reader, weights_of
 from .tasks import Partition, Tasks
 
-_Weighed = tuple[mixed.Census, float]
+_Weighed = tuple[Census, float]
 _WEIGHTS = "__fastbode_weights__"
 
 
@@ -87,8 +88,12 @@ def _merged(parts: Sequence[_Weighed | None]) -> _Weighed | None:
 
 def fit_links(given: Any, tasks: Tasks, meta: Any) -> TableDensity:
     """`given` has the settings of `fastbode.fit` as attributes."""
-    effort, rng = api.check_options(given.effort, given.device, given.n_jobs), checks.generator(given.random_state)
-    codec, rows, counts = learn_codec(tasks, meta, given.kinds, given.resolution is None)
+    effort, rng = (
+        api.check_options(given.effort, given.min_count, given.device, given.n_jobs),
+        checks.generator(given.random_state),
+    )
+    learnt, counts, label = learn_codec(tasks, meta, given.kinds, given.resolution is None, given.min_count)
+    codec, rows = learnt[:2]
     schema = settings.read_schema(codec, given.bounds, given.periods)
     widths = settings.read_widths(codec, given.resolution, rows)
 
@@ -101,12 +106,10 @@ def fit_links(given: Any, tasks: Tasks, meta: Any) -> TableDensity:
             return None
         check_rows(own := encode(part.block), schema, "table", weights, allows_gaps=True)
         total = np.log(len(own)) if weights is None else np.log(weights.max()) + np.log((weights / weights.max()).sum())
-        return mixed.take_census(own, weights, codec.n_levels), total
+        return take_census(own, weights, codec.n_levels), total
 
     census = tasks.reduce("check", check, _merged)[0]
-    read = Reader(encode, schema, census.gaps > 0 if census.gaps.any() else None)
-    table = Partitions(tasks, counts, read, given.device == "cpu").local_if_small()
-    data = mixed.prepare_table(
-        table, census, rows, None, schema, kinds=codec.kinds, n_levels=codec.n_levels, widths=widths, rng=rng
-    )
-    return api.fit_prepared(data, schema, codec, effort, given.device, given.n_jobs, rng, bool(given.verbose))
+    read = Reader(encode, schema, census.gaps > 0 if census.gaps.any() else None, label)
+    table = Partitions(tasks, counts, read, given.device == "cpu").local_if_small(learnt.people)
+    data = mixed.prepare_table(table, census, learnt, None, schema, widths, False, rng)
+    return api.fit_prepared(api.announced(data), effort, given.device, given.n_jobs, rng, bool(given.verbose))

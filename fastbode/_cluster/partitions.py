@@ -13,16 +13,18 @@ from fastbode_kernels.layout import Doubles, Integers
 from fastbode_kernels.seam import Item, Result
 
 from .._columns import data, tables
+from .._columns.identifiers import LARGEST_SHARE
 from .._columns.sample import Sample
 from .._columns.schema import Schema
 from .._columns.tables import ArrayTable, Clean, Rows
 from .._columns.validation import check_rows, check_weights
 from .._columns.workers import Convert, Pool
 from .._core import checks
-from .collections import take
+from .collections import module, take
 from .tasks import Partition, StaysHere, Tasks
 
 _POOL_ROWS, _POOL_VALUES = 2_000_000, 8_000_000  # each worker holds a copy
+_NO_HASHES = np.empty(0, np.int64)
 _POOL_PARTS = 32
 _CHUNK_VALUES = 400_000  # that a pass over all rows works on at once
 _MOST_FETCHES = 4  # in each of the base's two passes, when this process trains
@@ -100,12 +102,41 @@ class Picker:
         return picks[weights > 0], self._starts[part.number] + picks[weights > 0], weights[weights > 0] / self._unit
 
 
+class Labeller(NamedTuple):
+    """Labels rows by the hash of an identifier, so that partitions agree without meeting."""
+
+    place: int
+    stand_ins: Integers  # the hashes of a gap, "none" and the like, which are nobody's
+
+    @classmethod
+    def of(cls, sample: Any, places: Sequence[int]) -> "Labeller":
+        """By the identifier that joins the most rows."""
+        found = []
+        for place in places:
+            hashes, counts = np.unique(cls(place, _NO_HASHES).hashes(sample), return_counts=True)
+            is_own = counts <= LARGEST_SHARE * len(sample)
+            found.append(((counts[is_own] - 1).sum(), cls(place, hashes[~is_own])))
+        return max(found, key=lambda pair: pair[0])[1]
+
+    def hashes(self, block: Any) -> Integers:
+        pandas = module("pandas")
+        column = pandas.DataFrame(block).iloc[:, self.place]
+        return np.where(
+            column.isna(), -1, (pandas.util.hash_pandas_object(column, index=False).to_numpy() >> 1).astype(np.int64)
+        )
+
+    def __call__(self, block: Any, places: Integers) -> Integers:
+        hashes = self.hashes(block)
+        return np.where(np.isin(hashes, self.stand_ins) | (hashes < 0), -1 - places, hashes)
+
+
 class Reader(NamedTuple):
     """From some rows of a partition that has been checked, to the model's matrix."""
 
     encode: Callable[[Any], NDArray[Any]]
     schema: Schema
     has_gaps: NDArray[np.bool_] | None = None  # for each column, or None if no column has
+    label: Labeller | None = None
     fills: Doubles | None = None
 
     def __call__(self, block: Any, picks: Integers) -> Doubles:
@@ -121,10 +152,13 @@ class Reader(NamedTuple):
             raise ValueError(f"a row that passed its check now fails it: {_CHANGED}") from error
         return rows if self.fills is None else np.where(np.isnan(rows), self.fills, rows)
 
+    def rows(self, block: Any, picks: Integers, places: Integers, weights: Doubles | None) -> Rows:
+        return Rows(places, self(block, picks), weights, self.label and self.label(take(block, picks), places))
+
 
 def _fetch(picker: Picker, read: Reader, part: Partition) -> Rows:
     picks, places, weights = picker(part)
-    return Rows(places, read(part.block, picks), weights)
+    return read.rows(part.block, picks, places, weights)
 
 
 def _joined(parts: Sequence[Any]) -> list[Any]:
@@ -160,17 +194,18 @@ class Partitions(StaysHere):
     def batches(self, most: int, rng: "np.random.Generator") -> list[Callable[[], Rows]]:
         return [partial(self.sample, 2 * most, rng)] * min(-(-self.shape[0] // (2 * most)), _MOST_FETCHES)
 
-    def local_if_small(self) -> "Partitions | ArrayTable":
+    def local_if_small(self, people: Integers | None = None) -> "Partitions | ArrayTable":
         """In memory it keeps its weights' own scale, by which a table of frequencies is known."""
         if self.shape[0] > data.most_rows(self.shape[1]):
             return self
         picker, read = Picker(self.counts, None, np.random.default_rng(0)), self.read
 
-        def fetch(part: Partition) -> tuple[Doubles, Doubles | None]:
-            picks, weights = picker(part)[0], weights_of(part)
-            return read(part.block, picks), None if weights is None else weights[picks]
+        def fetch(part: Partition) -> Rows:
+            (picks, places, _), weights = picker(part), weights_of(part)
+            return read.rows(part.block, picks, places, None if weights is None else weights[picks])
 
-        return ArrayTable(*_joined(self.tasks.each("sample", fetch)))
+        places, values, weights, groups = _joined(self.tasks.each("sample", fetch))
+        return ArrayTable(values, weights, groups if people is None else people[places])
 
     def filled(self, fills: Doubles) -> "Partitions":
         return dataclasses.replace(self, read=self.read._replace(fills=fills))
@@ -232,7 +267,7 @@ class _Workers(StaysHere):
             (picks, places, weights), rng = picker(part), np.random.default_rng([seed, part.number])
             sums: list[NDArray[Any]] = []
             for own in (slice(first, first + size) for first in range(0, len(picks), size)):
-                rows = Rows(places[own], read(part.block, picks[own]), None if weights is None else weights[own])
+                rows = read.rows(part.block, picks[own], places[own], None if weights is None else weights[own])
                 if len((sample := clean(rows, rng)).rows):
                     sums = _added([sums, function(sample)])
             return sums

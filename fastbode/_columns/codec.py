@@ -19,20 +19,20 @@ from .._core.lazy import lazy
 from .._files.sections import Section
 from . import frames, saved_codec, sheet, writing
 from .alignment import aligned, index_of
-from .cells import Cells, as_array, is_series, read
+from .cells import as_array, is_series, read
 from .clock import Clock
 from .field import UNSEEN, Field
-from .kinds import MAX_LEVELS, given_kinds, infer
-from .names import Names, are_near, distinct_names, label_of, places_of, words_of
+from .kinds import MAX_LEVELS
+from .names import Names, are_near, label_of, places_of, words_of
 from .names import from_section as with_labels
 from .names import to_section as label_forms
-from .schema import Column, Key, Schema, read_table
+from .schema import Column, Key, Schema
 from .sheet import Sheet
 
-__all__ = ["MAX_LEVELS", "UNSEEN", "Codec", "from_section", "learn"]
+__all__ = ["MAX_LEVELS", "UNSEEN", "Codec", "from_section"]
 
 
-def _keys(names: Names, width: int) -> Schema:
+def keys_of(names: Names, width: int) -> Schema:
     return Schema(tuple(map(Column, names or [None] * width)))
 
 
@@ -47,10 +47,10 @@ class Codec:
 
     @lazy
     def _all(self) -> Schema:
-        return _keys(self.all_names, len(self.all_fields))
+        return keys_of(self.all_names, len(self.all_fields))
 
     @lazy
-    def _places(self) -> list[int]:
+    def places(self) -> list[int]:
         return [place for place, field in enumerate(self.all_fields) if field]
 
     @lazy
@@ -59,12 +59,12 @@ class Codec:
 
     @lazy
     def names(self) -> Names:
-        return self.all_names and tuple(self.all_names[place] for place in self._places)
+        return self.all_names and tuple(self.all_names[place] for place in self.places)
 
     @lazy
     def keys(self) -> Sequence[str | int]:
         """The modelled columns' names, or else their places in the training table."""
-        return self.names or self._places
+        return self.names or self.places
 
     @lazy
     def kinds(self) -> tuple[str, ...]:
@@ -76,7 +76,7 @@ class Codec:
 
     @property
     def dim(self) -> int:
-        return len(self._places)
+        return len(self.places)
 
     @property
     def reported(self) -> dict[Key, str]:
@@ -91,10 +91,10 @@ class Codec:
             raise ValueError(
                 f"{self._all.label(ignored[0])} was left out of the model; to keep it, fit with its kind in kinds="
             )
-        return [self._places.index(place) for place in places]
+        return [self.places.index(place) for place in places]
 
     def label(self, *columns: int) -> str:
-        return self._all.label(*(self._places[column] for column in columns))
+        return self._all.label(*(self.places[column] for column in columns))
 
     def _where(self, column: int, name: str) -> str:
         return f"{name} holds {{}}, {self.label(column)}"
@@ -162,7 +162,7 @@ class Codec:
                     f"{name} has {width} features, but the model is expecting {len(self.all_fields)} features as "
                     f"input{less}. Reshape your data, or pass a table with named columns"
                 )
-            return found, [*(range(width) if width == self.dim else self._places)]
+            return found, [*(range(width) if width == self.dim else self.places)]
         if not partial:
             places_of(self.keys, keys)
         places = {key: place for place, key in enumerate(keys)}
@@ -271,39 +271,3 @@ class Codec:
 def from_section(section: Section) -> Codec:
     codec = Codec(*saved_codec.from_section(section))
     return dataclasses.replace(codec, all_names=with_labels(section, codec.all_names))
-
-
-def learn(
-    table: Any, kinds: Mapping[Any, str] | None = None, keeps_floats: bool = False, share: float = 1.0
-) -> tuple[Codec, NDArray[Any]]:
-    """The codec of a training table, and its matrix. With `keeps_floats`, whole floats are not taken for integers."""
-    found = sheet.open_sheet(table, "table", True)
-    if 0 in found.shape:
-        read_table(np.empty(found.shape))
-    names = None if found.keys is None else distinct_names(found.keys)
-    keys = _keys(names, found.shape[1])
-    given = given_kinds(kinds, keys)
-    checks.integer("the number of columns", max(keys.dim - [*given.values()].count("ignore"), 1), 1, checks.MAX_COLUMNS)
-    fields: list[Field | None] = []
-
-    def modelled() -> list[Cells]:
-        return [read(found.column(place), "") for place in range(keys.dim) if given.get(place) != "ignore"]
-
-    for place in range(keys.dim):
-        kind, where = given.get(place), f"table holds {{}}, {keys.label(place)}"
-        if kind != "ignore":
-            cells = read(found.column(place), where)
-            kind = kind or infer(cells, keeps_floats, share)
-        fields.append(None if kind == "ignore" else Field.of(cells, kind, place in given, where, modelled))
-    unique = keys.label(*(place for place, field in enumerate(fields) if not field and place not in given))
-    reason = (
-        f"{unique}: nearly every value is different, as in a name or a row number. To keep one, give its kind in kinds="
-    )
-    if not any(fields):
-        raise ValueError("no column is left to model" + (f", after leaving out {reason}" if unique else ""))
-    if unique:
-        checks.warn(f"left out {reason}")
-    codec = Codec(names, tuple(fields), frames.library_of(table))
-    if isinstance(table, Mapping):
-        table = dict(zip(names or (), table.values(), strict=True))
-    return codec, codec.encode(found.array if found.array is not None else table)[0]

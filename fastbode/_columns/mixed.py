@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +12,12 @@ from fastbode_kernels.layout import Doubles
 
 from .._core import checks
 from . import data
-from .grouping import Roles, find_grouping
+from .census import Census, take_census
+from .codec import Codec
+from .grouping import Grouping, Roles, find_grouping
 from .grouping.copies import Codes
+from .kept import Kept
+from .learning import Learnt
 from .recording import Recording, find_step, with_point_masses
 from .rounding import dequantise
 from .sample import Sample
@@ -20,35 +25,35 @@ from .schema import Schema
 from .tables import ArrayTable, Table, checked_table
 from .ties import Ties, find_ties
 from .validation import check_shape, check_spread, check_weights, dependent_columns
+from .withholding import (
+    People,
+    are_mostly_rare,
+    can_be_listed,
+    guarded,
+    has_lost_values,
+    kept_levels,
+    without_rare_masses,
+)
 from .workers import Convert, Workers
 
-_BLOCK_VALUES = 1 << 20
 _LOST_ROWS = 10  # of one level, which chance alone would not all hold out
 _HELD_SHARE, _MOST_HELD = 0.15, 3000  # with no mixture to refit, the held-out rows are never learnt from
 
 
-class Census(NamedTuple):
-    """What a sample of a large table could miss, as shares of the weight."""
-
-    gaps: Doubles
-    lowest: Doubles
-    levels: list[Doubles]
-
-    def joined(self, other: "Census", share: float) -> "Census":
-        """Of two tables together, of which the other has this share of the weight."""
-        pairs = zip([self.gaps, *self.levels], [other.gaps, *other.levels], strict=True)
-        gaps, *levels = ((1 - share) * mine + share * theirs for mine, theirs in pairs)
-        return Census(gaps, np.minimum(self.lowest, other.lowest), levels)
-
-
 @dataclasses.dataclass
 class Mixed:
+    """All of it is in the terms of `codec`, which lacks the columns and levels that are withheld."""
+
+    codec: Codec
+    schema: Schema
     training: Sample
     held_out: Sample
     everything: Sample | None
     n_rows: float  # that training will see, by their effective number
     recordings: list[Recording]
     census: Census
+    withheld: list[float]  # each column's share of rows with a level that is not kept
+    notice: str  # for the user, of what was left out
     stream: data.Stream | None
     restore: Convert
 
@@ -63,22 +68,6 @@ class Mixed:
         return (self.restore(sample, rng) for sample in self.stream.whole(rng))
 
 
-def take_census(rows: NDArray[Any], weights: Doubles | None, n_levels: Sequence[int]) -> Census:
-    gaps, lowest, levels = np.zeros(len(n_levels)), np.full(len(n_levels), np.inf), [np.zeros(n) for n in n_levels]
-    shares, size = None if weights is None else weights / weights.max(), max(_BLOCK_VALUES // len(n_levels), 1)
-    for first in range(0, len(rows), size):
-        block = np.array(rows[first : first + size].T, np.float64, order="C")
-        own = np.ones(block.shape[1]) if shares is None else shares[first : first + size]
-        is_gap = np.isnan(block)
-        gaps += np.einsum("jn,n->j", is_gap, own)
-        lowest = np.minimum(lowest, block.min(axis=1, where=~is_gap & (own > 0) & (block > -np.inf), initial=np.inf))
-        for counts, codes, is_level in zip(levels, block, ~is_gap, strict=True):
-            if len(counts):
-                counts += np.bincount(codes[is_level].astype(np.intp), own[is_level], len(counts))
-    total = len(rows) if shares is None else shares.sum()
-    return Census(gaps / total, lowest, [counts / total for counts in levels])
-
-
 def _fill_values(rows: NDArray[Any], census: Census, n_levels: Sequence[int]) -> Doubles:
     """A stand-in for each column's gaps, a step below its values, so that the search for repeats sees plain ties."""
     fills = np.full(len(n_levels), np.nan)
@@ -91,10 +80,15 @@ def _fill_values(rows: NDArray[Any], census: Census, n_levels: Sequence[int]) ->
 
 
 def _restored(
-    sample: Sample, schema: Schema, recordings: Sequence[Recording], fills: Doubles, rng: "np.random.Generator"
+    schema: Schema,
+    recordings: Sequence[Recording],
+    fills: Doubles,
+    kept: Kept,
+    sample: Sample,
+    rng: "np.random.Generator",
 ) -> Sample:
-    """With its gaps again, its circles wrapped, and its real columns' ties spread."""
-    rows = np.where(sample.rows == fills, np.nan, sample.rows)
+    """With its gaps again, only what is kept, its circles wrapped, and its real columns' ties spread."""
+    rows = kept.recoded(np.where(sample.rows == fills, np.nan, sample.rows))
     for values, column, recording in zip(rows.T, schema.columns, recordings, strict=True):
         if recording.blur:
             spread = dequantise(Schema((column.but(step=recording.blur),)), values[:, None], rng)[:, 0]
@@ -129,16 +123,16 @@ def _check_real_columns(rows: Doubles, schema: Schema, recordings: Sequence[Reco
         del columns[culprits[-1]]
 
 
-def _warn_of_lost_levels(training: Sample, held_out: Sample, schema: Schema, categories: Sequence[int]) -> None:
+def _warn_of_lost_levels(training: Sample, held_out: Sample, codec: Codec) -> None:
     lost = []
-    for column in categories:
+    for column in np.flatnonzero(codec.n_levels).tolist():
         levels, codes = np.unique(held_out.rows[:, column], return_inverse=True)
-        is_common = (np.bincount(codes, held_out.weights) >= _LOST_ROWS) & ~np.isnan(levels)
+        is_common = (np.bincount(codes, held_out.weights) >= _LOST_ROWS) & (levels >= 0)
         if not np.isin(levels[is_common], training.rows[:, column]).all():
             lost.append(column)
     if lost:
         checks.warn(
-            f"{schema.label(*lost)}: some levels occur only in the held-out rows, since groups and copies stay "
+            f"{codec.label(*lost)}: some levels occur only in the held-out rows, since groups and copies stay "
             "together. The model will seldom draw or predict those; leave such a column out, or give a validation table"
         )
 
@@ -151,84 +145,117 @@ def _validation_table(rows: NDArray[Any], schema: Schema, census: Census) -> Arr
 
 
 def prepare(
-    rows: NDArray[Any],
+    learnt: Learnt,
     validation_rows: NDArray[Any] | None,
     schema: Schema,
-    *,
-    kinds: Sequence[str],
-    n_levels: Sequence[int],
     widths: Sequence[float | None],
     sample_weight: Any,
     groups: Any,
     rng: "np.random.Generator",
 ) -> Mixed:
     """`widths` are the columns' steps: None to find one, and 0 for a real column."""
-    check_shape((len(rows), 1))
-    weights = check_weights(sample_weight, len(rows), table="table")
-    given = checked_table(rows, schema, "table", weights, "sample_weight", groups, allows_gaps=True)
+    check_shape((len(rows := learnt.rows), 1))
+    weights, labels = (
+        check_weights(sample_weight, len(rows), table="table"),
+        learnt.people if groups is None else groups,
+    )
+    given = checked_table(rows, schema, "table", weights, "sample_weight", labels, allows_gaps=True)
     if validation_rows is None and given.groups is not None and np.ptp(given.groups) == 0:
         raise ValueError("every row has the same label in groups, so none can be held out")
     check_shape((given.shape[0], 1))
-    census = take_census(rows, weights, n_levels)
-    return prepare_table(
-        given, census, rows, validation_rows, schema, kinds=kinds, n_levels=n_levels, widths=widths, rng=rng
-    )
+    census = take_census(rows, weights, learnt.codec.n_levels)
+    return prepare_table(given, census, learnt, validation_rows, schema, widths, groups is not None, rng)
+
+
+@dataclasses.dataclass
+class _Survey:
+    """A sample of a table with its gaps filled, from which each column's recording is found."""
+
+    learnt: Learnt
+    schema: Schema
+    widths: Sequence[float | None]
+    fills: Doubles
+    codes: Codes
+
+    def step(self, column: int, may_list: bool = True) -> Recording:
+        if (kind := self.learnt.codec.kinds[column]) == "category":
+            return Recording(1.0, 0.0, has_number=False)
+        ties = _recorded(self.codes.rows[:, column], self.codes.ties[column], self.fills[column])
+        return find_step(ties, self.schema.columns[column], self.widths[column], kind, may_list)
+
+    def _finished(self, column: int, found: Recording, cells: Doubles, ties: Ties, people: People) -> Recording | None:
+        """With its point masses, and with no value that too few people have."""
+        if (own := guarded(found, cells, people)) is None:
+            return None
+        if not own.has_number and not can_be_listed(own, cells):
+            own = self.step(column, False)._replace(common=own.common, inner=own.inner)
+        own = with_point_masses(own, ties, self.schema.columns[column], self.widths[column] != 0)
+        return without_rare_masses(own._replace(has_number=own.has_number or not can_be_listed(own, cells)))
+
+    def screened(
+        self, found: Sequence[Recording], grouping: Grouping, census: Census, is_whole: bool
+    ) -> tuple[Kept, list[Recording]]:
+        """What the model may keep, and those columns' recordings."""
+        (codec, _, policy, *_), recordings, levels = self.learnt, {}, {}
+        people = People.of(grouping.people, policy.min_count)
+        for column, (own, fill, pair) in enumerate(zip(found, self.fills, grouping.without_copies(), strict=True)):
+            cells = np.where((cells := grouping.rows.values[:, column]) == fill, np.nan, cells)
+            if codec.kinds[column] == "category":
+                counts = census.counts[column]
+                if is_whole or people.labellings:
+                    counts = people.having(np.nan_to_num(cells, nan=-1).astype(np.intp), len(counts))
+                if (is_kept := kept_levels(counts, census.levels[column], column, policy)) is not None:
+                    levels[column], recordings[column] = is_kept, own
+            elif finished := self._finished(column, own, cells, _recorded(*pair, fill), people):
+                recordings[column] = finished
+        lacking = [column for column, own in recordings.items() if has_lost_values(found[column], own)]
+        return Kept([*recordings], levels, lacking), [*recordings.values()]
+
+
+def _roles(learnt: Learnt, found: Sequence[Recording], census: Census) -> Roles:
+    real, policy = [column for column, own in enumerate(found) if own.has_number and not own.step], learnt.policy
+    counts = {column: census.counts[column] for column, kind in enumerate(learnt.codec.kinds) if kind == "category"}
+    keys = [i for i, own in counts.items() if i in policy.named or not are_mostly_rare(own, own, policy.min_count)]
+    return Roles(real, any(own.has_number for own in found), [*counts], keys)
 
 
 def prepare_table(
     given: Table,
     census: Census,
-    rows: NDArray[Any],
+    learnt: Learnt,
     validation_rows: NDArray[Any] | None,
     schema: Schema,
-    *,
-    kinds: Sequence[str],
-    n_levels: Sequence[int],
     widths: Sequence[float | None],
+    has_groups: bool,
     rng: "np.random.Generator",
 ) -> Mixed:
-    """The same for a checked table, wherever it is kept. `rows` need only be a sample of it."""
-    fills = _fill_values(rows, census, n_levels)
+    """The same for a checked table, wherever it is kept. The `learnt` rows need only be a sample of it."""
+    fills = _fill_values(learnt.rows, census, learnt.codec.n_levels)
     validation = None if validation_rows is None else _filled(_validation_table(validation_rows, schema, census), fills)
     table, sampled = data.gather(_filled(given, fills), 0 not in widths, rng)
-    codes = Codes(sampled.values)
-    recordings = [
-        Recording(1.0, 0.0, np.arange(count, dtype=np.float64), has_number=False)
-        if kind == "category"
-        else find_step(_recorded(cells, ties, fill), column, width, kind)
-        for cells, ties, fill, column, width, kind, count in zip(
-            sampled.values.T, codes.ties, fills, schema.columns, widths, kinds, n_levels, strict=True
-        )
-    ]
-    real = [column for column, found in enumerate(recordings) if found.has_number and not found.step]
-    check_shape((len(sampled.values), max(len(real), 1)))
-    _check_real_columns(sampled.values, schema, recordings, fills)
-    categories = [column for column, kind in enumerate(kinds) if kind == "category"]
-    grouping = find_grouping(
-        sampled,
-        codes,
-        sampled.groups is not None,
-        Roles(real, any(found.has_number for found in recordings), categories, categories),
-    )
-    recordings = [
-        with_point_masses(found, _recorded(*pair, fill), column, width != 0)
-        for found, pair, fill, column, width in zip(
-            recordings, grouping.without_copies(), fills, schema.columns, widths, strict=True
-        )
-    ]
+    survey = _Survey(learnt, schema, widths, fills, Codes(sampled.values))
+    roles = _roles(learnt, found := [*map(survey.step, range(schema.dim))], census)
+    check_shape((len(sampled.values), max(len(roles.real), 1)))
+    _check_real_columns(sampled.values, schema, found, fills)
+    grouping = find_grouping(sampled, survey.codes, has_groups, roles)
+    kept, recordings = survey.screened(found, grouping, census, len(sampled.values) == table.shape[0])
+    notice = kept.notice(learnt, census)
     share: Any = "auto"
-    if len(real) < schema.dim and len(sampled.values) < 10 * _MOST_HELD:
+    if len(roles.real) < schema.dim and len(sampled.values) < 10 * _MOST_HELD:
         share = min(_HELD_SHARE, _MOST_HELD / len(sampled.values))
-    found = data.divide(table, validation, grouping, Schema.plain(schema.dim), bool(real), lambda _: None, share, rng)
-
-    def restore(sample: Sample, rng: "np.random.Generator") -> Sample:
-        return _restored(sample, schema, recordings, fills, rng)
-
-    training, held_out = (restore(sample, rng) for sample in (found.training, found.held_out))
+    parts = data.divide(
+        table, validation, grouping, Schema.plain(schema.dim), bool(roles.real), lambda _: None, share, rng
+    )
+    codec, schema = kept.codec(learnt.codec), schema.select(kept.columns)
+    restore = partial(_restored, schema, recordings, fills, kept)
+    training, held_out = (restore(sample, rng) for sample in (parts.training, parts.held_out))
     if validation is None:
-        _warn_of_lost_levels(training, held_out, schema, categories)
+        _warn_of_lost_levels(training, held_out, codec)
     n_rows = float(training.weights.sum())
-    if found.stream:
+    if parts.stream:
         n_rows *= max(table.shape[0] / (len(training.rows) + len(held_out.rows)), 1)
-    everything = found.everything and restore(found.everything, rng)
-    return Mixed(training, held_out, everything, n_rows, recordings, census, found.stream, restore)
+    everything = parts.everything and restore(parts.everything, rng)
+    return Mixed(
+        codec, schema, training, held_out, everything, n_rows, recordings, *kept.census(census), notice,
+        parts.stream, restore,
+    )  # fmt: skip

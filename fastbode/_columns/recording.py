@@ -35,6 +35,8 @@ class Recording(NamedTuple):
     blur: float = 0.0  # a real column's ties are spread over this width in training, and so get no spike
     strays: Doubles = _NONE  # the masses that are off the step
     printing: float = 0.0  # a decimal step to which the values on an uneven one were rounded, as 0.01 for 3.33
+    common: Doubles | None = None  # the values that enough people have for a model to store them, if not all
+    inner: tuple[float, float] = (-np.inf, np.inf)  # too few people are beyond these
 
     @property
     def decimals(self) -> int:
@@ -80,10 +82,10 @@ def _uneven_step(values: Doubles, rough: float, printing: float) -> tuple[float,
     for step in (float(Fraction(rough).limit_denominator(_MOST_PARTS)), float(f"{rough:.3g}"), agreed):
         if np.abs(values - step * cells).max() <= max(0.501 * printing, 1e-3 * step):
             return step, 0.0
-    return fitted, float(values[0] + offset)
+    return fitted, float((values[0] + offset) % fitted)
 
 
-def find_step(ties: Ties, column: Column, width: float | None, kind: str) -> Recording:
+def find_step(ties: Ties, column: Column, width: float | None, kind: str, may_list: bool = True) -> Recording:
     """`width` is the user's: None to find it, and 0 for a real column."""
     values, counts = ties.values, ties.counts
     is_tied = counts.sum() - len(values) >= TIED * counts.sum()
@@ -101,7 +103,7 @@ def find_step(ties: Ties, column: Column, width: float | None, kind: str) -> Rec
         if uneven > 3 * step and share_off_lattice(ties, uneven) == 0:
             printing = _printing(values, step * (not len(strays) and not origin))
             (step, origin), strays = _uneven_step(values, uneven, printing), _NONE
-    if is_few:
+    if is_few and may_list:
         return Recording(step, origin, values, has_number=False)
     if step and column.is_circular:
         n_cells = (column.high - column.low) / step

@@ -102,7 +102,8 @@ def _column(out: _Writer, margin: Margin, n_levels: int, state_scores: Floats | 
     column = margin.column
     return layout.Column(
         column.low, column.high, column.is_circular, margin.is_category, n_levels, margin.has_gaps, margin.has_number,
-        margin.has_cells, margin.n_states, np.nan_to_num(margin.stand_in), column.step, margin.origin,
+        margin.has_cells, margin.n_states, margin.withheld_state, np.nan_to_num(margin.stand_in), column.step,
+        margin.origin,
         10.0**margin.decimals if margin.decimals else 0, margin.limits[0], margin.limits[1], margin.least,
         margin.floor, **_listed(out, margin, state_scores), **_number(out, margin),
     )  # fmt: skip

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._columns import mixed
-from .._columns.codec import Codec, learn
-from .._columns.schema import Bounds, Schema
+from .._columns.learning import Learnt, learn
+from .._columns.schema import Bounds
 from .._columns.validation import beside
+from .._columns.withholding import MIN_COUNT, without_far_rows
 from .._core import checks
 from .._core.devices import open_device, open_link_device
 from . import settings
@@ -34,6 +35,7 @@ def fit(
     sample_weight: ArrayLike | None = None,
     groups: Any = None,
     validation: Any = None,
+    min_count: int = MIN_COUNT,
     effort: float = 1.0,
     device: str = "cpu",
     n_jobs: int | None = None,
@@ -47,16 +49,20 @@ def fit(
     table : a pandas or Polars frame, an Arrow table, or an array
         It may hold numbers, text, booleans, times and gaps.
     kinds : {column name or index: "real", "integer", "category", "time" or "ignore"}
-        The other columns' kinds are inferred, and nearly unique ones are left out with a warning.
+        The other columns' kinds are inferred, and identifiers are left out with a warning. A category
+        that is named here keeps all its levels.
     resolution : "auto", None or {column name or index: width}
         A rounded column scores its cell's probability, and its draws are rounded. None keeps every float column real.
     bounds, sample_weight, n_jobs, random_state, verbose : as for `BoostedDensity`
     periods : {column name or index: (low, high)}
         Circular columns, whose two ends are one point. The table's values must lie between them.
     groups : a label for each row, or the name of a column of labels, which is then not modelled
-        The hold-out never splits a group.
+        The hold-out never splits a group. They override what the fit would find, so `range(n)` declares the rows
+        independent.
     validation : a table
         It replaces the random hold-out, and is never trained on.
+    min_count : int
+        A level or an exact value needs this many rows, or people, to be stored and drawn. 1 keeps all.
     effort : number
         Scales the time spent: 0.25 is a quick look, and 8 is for a record.
     device : "cpu" or "cuda"
@@ -68,37 +74,50 @@ def fit(
     >>> np.exp(model.logpdf([[1.0, 1.0]])).round(1), model.sample(3).shape
     (array([0.1]), (3, 2))
     """
-    effort, rng = check_options(effort, device, n_jobs), checks.generator(random_state)
+    effort, rng = check_options(effort, min_count, device, n_jobs), checks.generator(random_state)
     table, sample_weight, groups = beside(table, sample_weight, groups)
-    codec, rows = learn(table, kinds, keeps_floats=resolution is None)
-    schema, widths = settings.read_schema(codec, bounds, periods), settings.read_widths(codec, resolution, rows)
-    data = mixed.prepare(
-        rows, None if validation is None else codec.encode(validation, "validation")[0], schema, kinds=codec.kinds,
-        n_levels=codec.n_levels, widths=widths, sample_weight=sample_weight, groups=groups, rng=rng,
-    )  # fmt: skip
-    return fit_prepared(data, schema, codec, effort, device, n_jobs, rng, bool(verbose))
+    learnt = learn(table, kinds, resolution is None, min_count, sample_weight)
+    data = prepare(learnt, bounds, resolution, periods, validation, sample_weight, groups, rng)
+    return fit_prepared(announced(data), effort, device, n_jobs, rng, bool(verbose))
 
 
-def check_options(effort: Any, device: str, n_jobs: int | None) -> float:
+def check_options(effort: Any, min_count: Any, device: str, n_jobs: int | None) -> float:
     """Refuse them before the table is read, and return the effort."""
     effort = checks.number("effort", effort, 0, MAX_EFFORT, ends="(]")
+    checks.integer("min_count", min_count, 1)
     open_link_device(device, n_jobs)
     return effort
 
 
-def fit_prepared(
-    data: mixed.Mixed,
-    schema: Schema,
-    codec: Codec,
-    effort: float,
-    device: str,
-    n_jobs: int | None,
+def prepare(
+    learnt: Learnt,
+    bounds: Any,
+    resolution: Any,
+    periods: Any,
+    validation: Any,
+    sample_weight: Any,
+    groups: Any,
     rng: "np.random.Generator",
-    verbose: bool,
+) -> mixed.Mixed:
+    codec, rows = learnt[:2]
+    schema, widths = settings.read_schema(codec, bounds, periods), settings.read_widths(codec, resolution, rows)
+    held_out = None if validation is None else codec.encode(validation, "validation")[0]
+    return mixed.prepare(learnt, held_out, schema, widths, sample_weight, groups, rng)
+
+
+def announced(data: mixed.Mixed) -> mixed.Mixed:
+    if data.notice:
+        checks.warn(data.notice)
+    return data
+
+
+def fit_prepared(
+    data: mixed.Mixed, effort: float, device: str, n_jobs: int | None, rng: "np.random.Generator", verbose: bool
 ) -> TableDensity:
     devices = open_link_device(device, n_jobs), open_device(device, n_jobs)
-    judged, model, reports = fit_model(data, fit_margins(data, schema, codec, rng), effort, devices, rng, verbose)
-    model = dataclasses.replace(model, guide=fit_guide(model.margins, data.training, devices[1], rng))
+    judged, model, reports = fit_model(data, fit_margins(data, rng), effort, devices, rng, verbose)
+    guide = fit_guide(model.margins, without_far_rows(data.recordings, data.training), devices[1], rng)
+    model = dataclasses.replace(model, guide=guide)
     history = {name: np.array([report[name] for report in reports], kind) for name, kind in HISTORY.items()}
     calibration = calibrate(judged, devices[0], data.held_out, data.training)
-    return TableDensity(Saved(model, codec, calibration, history), device, n_jobs)
+    return TableDensity(Saved(model, data.codec, calibration, history), device, n_jobs)

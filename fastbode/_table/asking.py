@@ -12,6 +12,7 @@ from fastbode_kernels.layout import Doubles
 from fastbode_kernels.links import ANY_BUT_THE_LAST, ANY_STATE
 
 from .._columns.codec import Codec
+from .._columns.schema import Schema
 from .._core import checks
 from . import noise
 from .model import Model
@@ -37,16 +38,16 @@ def read_points(codec: Codec, table: Any, name: str) -> tuple[NDArray[Any], tupl
 
 
 def checked(
-    model: Model, codec: Codec, rows: NDArray[Any], name: str, first: int = 0
+    schema: Schema, codec: Codec, rows: NDArray[Any], name: str, first: int = 0
 ) -> tuple[Doubles, NDArray[np.bool_]]:
     """A copy of the rows, with circles wrapped, and which cells are out of bounds."""
-    rows, (low, high) = np.array(rows, np.float64), model.schema.limits
+    rows, (low, high) = np.array(rows, np.float64), schema.limits
     if (is_infinite := np.isinf(rows)).any():
         row, column = np.argwhere(is_infinite)[0].tolist()
         raise ValueError(
             f"{name} holds {rows[row, column]} at row {first + row}, {codec.label(column)}; drop or fill such rows"
         )
-    rows = model.schema.wrapped(rows)
+    rows = schema.wrapped(rows)
     return rows, (rows < low) | (rows > high)
 
 
@@ -99,14 +100,16 @@ def conditions(
             np.where(np.arange(codec.dim) == target, np.nan, given),
             is_present & (np.arange(codec.dim) != target),
         )
-    rows, is_outside = checked(model, codec, given, name)
+    rows, is_outside = checked(model.schema, codec, given, name)
     if is_outside.any():
         row, column = np.argwhere(is_outside)[0].tolist()
         value, bounds = codec.cells(column, rows[row, column]), model.margins[column].column.bounds
         raise ValueError(f"{name} holds {value} at row {row}, {codec.label(column)}, outside its bounds {bounds}")
     if name == "given":
         _check_given(model, codec, table, np.isnan(rows) & is_present, rows)
-    is_unseen = np.transpose([margin.is_unseen(x) for margin, x in zip(model.margins, rows.T, strict=True)])
+    # Where levels were withheld, the networks know what such a level says of the row.
+    pairs = zip(model.margins, rows.T, strict=True)
+    is_unseen = np.transpose([margin.is_unseen(x) & (margin.withheld_state < 0) for margin, x in pairs])
     if is_unseen.any():
         labels = codec.label(*np.flatnonzero(is_unseen.any(axis=0)))
         checks.warn(

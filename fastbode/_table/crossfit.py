@@ -1,6 +1,7 @@
 """Judge each row of a table by a model that learnt neither from it nor from the errors that resemble it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +9,13 @@ from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles
 
-from .._columns.codec import learn
+from .._columns.codec import Codec
 from .._columns.gulfs import FEW_STEPS, range_within_gulfs
+from .._columns.learning import learn
 from .._columns.schema import Schema
 from .._columns.validation import beside, check_weights
 from .._core import checks
-from . import api, asking, noise, settings
+from . import api, asking, noise
 from .density import TableDensity, parts_of
 
 _N_FOLDS, _FEWEST_ROWS = 3, 10
@@ -72,37 +74,43 @@ def _ordinary_copies(keys: noise.Keys, most: int) -> NDArray[np.bool_]:
 class CrossFit(NamedTuple):
     """A row's contents decide its fold. So copies share one, and a fresh row is treated as a training row was."""
 
+    codec: Codec  # of the whole table. A fold's model may withhold more.
+    schema: Schema
     salt: int
     cuts: noise.Keys
     ranges: _Ranges
     densities: tuple[TableDensity, ...]
 
     def pvalues(self, table: Any) -> Doubles:
-        saved = parts_of(self.densities[0])
-        rows = asking.checked(saved.model, saved.codec, saved.codec.encode(table, "X")[0], "X")[0]
+        rows = asking.checked(self.schema, self.codec, self.codec.encode(table, "X")[0], "X")[0]
         folds, found = np.searchsorted(self.cuts, _keys(rows, self.salt), "right"), np.empty(len(rows))
         for fold, density in enumerate(self.densities):
-            found[folds == fold] = density._unusualness(rows[folds == fold])
+            found[folds == fold] = density._unusualness(parts_of(density).codec.encode(table, "X")[0][folds == fold])
         # One fold's held-out rows are too few to rank the tail. The small factor orders rows of equal rank.
         pvalues = np.mean([parts_of(density).calibration.pvalues(found) for density in self.densities], axis=0)
         return np.minimum(pvalues * np.exp(-1e-6 * np.maximum(found, 0)), self.ranges.ceilings(rows))
 
 
-def cross_fit(table: Any, share: float, *, sample_weight: Any, groups: Any, **options: Any) -> CrossFit:
+def cross_fit(
+    table: Any, share: float, *, sample_weight: Any, groups: Any, validation: Any, **options: Any
+) -> CrossFit:
     """`share` of the rows may be errors. The other arguments are those of `fit`.
 
     Rows are left out by a weight of 0, so that all the folds' models read a table alike.
     """
-    rng = checks.generator(options.pop("random_state"))
+    rng, placement = checks.generator(options["random_state"]), (options["device"], options["n_jobs"])
+    effort = api.check_options(options["effort"], options["min_count"], *placement)
     table, sample_weight, groups = beside(table, sample_weight, groups)
-    codec, rows = learn(table, options["kinds"], keeps_floats=options["resolution"] is None)
-    schema, weights = settings.read_schema(codec, None, options["periods"]), check_weights(sample_weight, len(rows))
+    learnt = learn(table, options["kinds"], options["resolution"] is None, options["min_count"], sample_weight)
+    prepare = partial(api.prepare, learnt, options["bounds"], options["resolution"], options["periods"], validation)
+    whole = api.announced(prepare(sample_weight, groups, rng))
+    codec, schema, rows = whole.codec, whole.schema, whole.codec.encode(table)[0]
+    weights = check_weights(sample_weight, len(rows))
     weights = np.ones(len(rows)) if weights is None else weights
     counted, salt = np.flatnonzero(weights), checks.new_seed(rng)
     if len(counted) < _FEWEST_ROWS:
         raise ValueError(f"X has {len(counted)} sample(s), and cross-fitting needs at least {_FEWEST_ROWS}")
-    with np.errstate(invalid="ignore"):  # the fit refuses an infinite cell, and says where it is
-        rows = schema.wrapped(np.asarray(rows[counted], np.float64))
+    rows = schema.wrapped(np.asarray(rows[counted], np.float64))
     most = int(min(max(share * len(rows), _FEWEST_SUSPECTS), _MOST_SUSPECT_SHARE * len(rows)))
     keys, ranges = _keys(rows, salt), _Ranges.of(rows, codec.kinds, schema, most)
     is_gross = ranges.excesses(rows).any(axis=1)
@@ -111,5 +119,5 @@ def cross_fit(table: Any, share: float, *, sample_weight: Any, groups: Any, **op
     for fold in range(_N_FOLDS):
         own = weights.copy()
         own[counted] *= ~is_gross & ((folds != fold) | is_ordinary)
-        densities.append(api.fit(table, sample_weight=own, groups=groups, random_state=rng, **options))
-    return CrossFit(salt, cuts, ranges, tuple(densities))
+        densities.append(api.fit_prepared(prepare(own, groups, rng), effort, *placement, rng, bool(options["verbose"])))
+    return CrossFit(codec, schema, salt, cuts, ranges, tuple(densities))

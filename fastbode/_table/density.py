@@ -86,7 +86,7 @@ class TableDensity:
         model, size = self._model, self._model.chunk * self._device.chunk_factor
 
         def work(first: int) -> NDArray[np.intp]:
-            chunk, is_outside = asking.checked(model, self._codec, rows[first : first + size], name, first)
+            chunk, is_outside = asking.checked(model.schema, self._codec, rows[first : first + size], name, first)
             is_inside, is_open = ~is_outside.any(axis=1), (np.isnan(chunk) & (is_summed | ~model.has_gaps)).any(axis=1)
             if (places := np.flatnonzero(is_inside & ~is_open)).size:
                 out[first + places] = function(chunk if len(places) == len(chunk) else chunk[places])
@@ -110,7 +110,7 @@ class TableDensity:
         out = np.full(len(rows), -np.inf)
         others = self._by_chunks(out, rows, "table", lambda chunk: model.log_density(self._device, chunk), is_summed)
         if others.size:
-            rows = asking.checked(model, self._codec, rows[others], "table")[0]
+            rows = asking.checked(model.schema, self._codec, rows[others], "table")[0]
             if not is_summed:
                 self._warn_of_new_gaps(rows)
             with Asker(model, self._device, others) as asker:
@@ -131,7 +131,7 @@ class TableDensity:
 
         if (others := self._by_chunks(out, rows, "table", measure)).size:
             # A draw in place of the unknown cells makes an ordinary row of an ordinary one.
-            rows = asking.checked(model, self._codec, rows[others], "table")[0]
+            rows = asking.checked(model.schema, self._codec, rows[others], "table")[0]
             question = asking.question(model, rows, np.zeros(rows.shape, bool))
             filled, found = (
                 Asker(model, self._device).complete(question, question.wanted != 0, True),
@@ -146,7 +146,9 @@ class TableDensity:
 
         A cell that is out of bounds gets inf. A gap in a column that had none gets NaN.
         """
-        rows, is_outside = asking.checked(self._model, self._codec, self._codec.encode(table, "table")[0], "table")
+        rows, is_outside = asking.checked(
+            self._model.schema, self._codec, self._codec.encode(table, "table")[0], "table"
+        )
         with Asker(self._model, self._device) as asker:
             found = asker.surprises(asking.question(self._model, rows, is_outside))
         return self._codec.like(table, np.where(is_outside, np.inf, found))
@@ -182,7 +184,9 @@ class TableDensity:
 
         def score(values: Doubles) -> Doubles:
             is_own = np.arange(self.dim) == index
-            rows, is_outside = asking.checked(model, self._codec, np.where(is_own, values[:, None], question.rows), "y")
+            rows, is_outside = asking.checked(
+                model.schema, self._codec, np.where(is_own, values[:, None], question.rows), "y"
+            )
             asked = question._replace(
                 rows=np.where(is_outside, model.margins[index].stand_in, rows), wanted=question.wanted * ~is_own
             )

@@ -125,9 +125,12 @@ class Boosted(NamedTuple):
         return inputs, places, spread
 
     def draw_states(
-        self, device: LinkDevice, rows: Encoded, which: Integers, wanted: Doubles, uniforms: Doubles
+        self, device: LinkDevice, rows: Encoded, which: Integers, wanted: Doubles, uniforms: Doubles, count: int
     ) -> Integers:
+        """Among the first `count`."""
         (network, head), (inputs, places, spread) = self.stages[0], self._prepare(rows, which, wanted, uniforms)
+        if count < len(head.priors):
+            head = head._replace(priors=checks.frozen(head.priors - 1e9 * (np.arange(len(head.priors)) >= count), "f4"))
         return device.states(head, device.outputs(network, inputs), *spread)[0, places].astype(np.intp)
 
     def draw(self, device: LinkDevice, rows: Encoded, which: Integers, uniforms: Doubles) -> Doubles:

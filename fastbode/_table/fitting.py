@@ -13,7 +13,10 @@ from fastbode_kernels.links import Head, LinkDevice
 from fastbode_kernels.seam import Device
 
 from .._columns.mixed import Mixed
+from .._columns.recording import Recording
 from .._columns.sample import Sample
+from .._columns.withholding import without_far_rows
+from .._columns.workers import Convert
 from .._core import checks
 from .._core.limits import no_limits
 from .._core.weights import dot
@@ -56,6 +59,10 @@ def _in_view(
     return sample._replace(rows=np.stack(columns, axis=1))
 
 
+def _taught(recordings: Sequence[Recording], convert: Convert, sample: Sample, rng: "np.random.Generator") -> Sample:
+    return convert(without_far_rows(recordings, sample), rng)
+
+
 class _Bag(NamedTuple):
     """One view's mixtures."""
 
@@ -96,9 +103,10 @@ class _Fit:
         """None if they are hopeless."""
         data, margins = self.data, self.margins[: self.n_mixed]
         convert = partial(_in_view, view, margins, self.order, self.encoder.centres[view])
-        seen, workers = partial(convert, rng=rng), data.workers.converted(convert) if data.workers else None
+        taught = partial(_taught, data.recordings, convert)
+        seen, workers = partial(taught, rng=rng), data.workers.converted(taught) if data.workers else None
         limits = no_limits(len(margins))
-        search = MixtureSearch(seen(data.training), seen(data.held_out), limits, self.device, rng, workers)
+        search = MixtureSearch(seen(data.training), convert(data.held_out, rng), limits, self.device, rng, workers)
         weights, stretch = self.held_out.weights, np.zeros(self.held_out.rows.n_rows)
         for cells in self.held_out.rows.cells[: len(margins)]:
             if cells.reaches is not None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -122,11 +123,18 @@ class Links:
         return rows.pull_back(slopes)[np.argsort(self.order)]
 
     def walk(
-        self, device: LinkDevice, points: Doubles, wanted: NDArray[np.int8], keys: noise.Keys, reflects: bool
+        self,
+        device: LinkDevice,
+        points: Doubles,
+        wanted: NDArray[np.int8],
+        keys: noise.Keys,
+        reflects: bool,
+        is_shown: bool,
     ) -> None:
         """Draw, in place, each cell of `points` for which `wanted` is ANY_STATE or ANY_BUT_THE_LAST, and not 0.
 
-        Both are [column, padded row]. A cell is drawn given the earlier links' columns only.
+        Both are [column, padded row]. A cell is drawn given the earlier links' columns only. A draw that
+        `is_shown` to the user gets a kept level in place of a withheld one.
         """
         rows, is_open = Encoded(self.encoder, len(keys)), [wanted[column].any() for column in self.order]
         states = [Unfolding(mixture, rows, keys) for mixture in self.mixtures]
@@ -135,7 +143,7 @@ class Links:
             experts, x, which = self._by_link[link], points[column], np.flatnonzero(wanted[column])
             live = {len(VIEWS) + i: state for i, state in enumerate(states) if link < state.expert.dim}
             if len(which) and not (margin.has_number and margin.n_states == 1):
-                which = self._draw_states(device, rows, link, x, which, wanted[column, which], keys[which])
+                which = self._draw_states(device, rows, link, x, which, wanted[column, which], keys[which], is_shown)
             if len(which):
                 chosen, uniforms = np.full(len(which), SCORE_VIEW), noise.uniforms(keys[which], noise.NUMBER, link)
                 if link in self.blended:
@@ -170,11 +178,16 @@ class Links:
         which: Integers,
         wanted: NDArray[np.int8],
         keys: noise.Keys,
+        is_shown: bool,
     ) -> Integers:
         """Write the listed values and gaps, and return the rows that are still to get a number."""
         margin, states = self.encoder.margins[link], np.zeros(len(which), np.intp)
         if margin.n_states > 1:
             wishes, uniforms = np.where(margin.has_gaps, wanted, ANY_STATE), noise.uniforms(keys, noise.STATE, link)
-            states = self._by_link[link][SCORE_VIEW].draw_states(device, rows, which, wishes, uniforms)
+            draw = partial(self._by_link[link][SCORE_VIEW].draw_states, device, rows)
+            states = draw(which, wishes, uniforms, margin.n_states)
+            if is_shown and (own := np.flatnonzero(states == margin.withheld_state)).size:
+                uniforms = noise.uniforms(keys[own], noise.EXPERT, link)
+                states[own] = draw(which[own], np.full(len(own), ANY_STATE), uniforms, margin.withheld_state)
         x[which] = margin.listed_in(states, noise.uniforms(keys, noise.LEVEL, link))
         return which[(states == 0) & margin.has_number]

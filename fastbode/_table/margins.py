@@ -1,7 +1,8 @@
 """What a column is on its own: its states, and the maps of its number into the two views.
 
 A value is in one state: "a number", which comes first; a listed value, which is a level or a point mass; or the gap,
-which comes last. Rare levels share a state. Every order of the links uses the same margins.
+which comes last. Rare levels share a state, and withheld ones have the last before the gap. Every order
+of the links uses the same margins.
 """
 
 import dataclasses
@@ -86,6 +87,12 @@ class Margin:
     @lazy
     def n_states(self) -> int:
         return int(self.listed.states.max(initial=self.has_number - 1)) + 1 + self.has_gaps
+
+    @lazy
+    def withheld_state(self) -> int:
+        """That of the levels that the model does not keep, which is scored but never shown in a draw; or -1."""
+        states = self.listed.states
+        return int(states[-1]) if self.is_category and len(states) and states[-1] > states[:-1].max(initial=-1) else -1
 
     @lazy
     def state_shares(self) -> Doubles:
@@ -187,7 +194,7 @@ class Margin:
         return is_number & ~self.nearest_listed(x)[1] if self.has_number and len(self.listed.values) else is_number
 
     def is_unseen(self, x: Doubles) -> NDArray[np.bool_]:
-        """Whether each value is one that the networks know nothing of. A number is like those beside it."""
+        """Whether each value is one that the model does not keep. A number is like those beside it."""
         if self.is_category and len(self.listed.values):
             return ~np.isnan(x) & (self.listed.shares[self.nearest_listed(x)[0]] == 0)
         return ~np.isnan(x) & (self.n_states == self.has_gaps)
@@ -281,8 +288,9 @@ class Margin:
         return np.where(is_low, np.minimum(self._snapped(2 * self.least - x), self.limits[1]), x)
 
     def listed_in(self, states: Integers, uniforms: Doubles) -> Doubles:
-        """A seen value in each state, or NaN for the number and the gap."""
-        values, own, shares, _ = self.listed
+        """A seen value in each state, the stand-in for the withheld ones, or NaN for the number and the gap."""
+        values, own, shares, spares = self.listed
+        shares = np.where(own == self.withheld_state, spares, shares)
         order = (seen := np.flatnonzero(shares))[np.argsort(own[seen], kind="stable")]
         totals, ends = np.r_[0, np.cumsum(shares[order])], np.searchsorted(own[order], np.arange(self.n_states + 1))
         picks = ends[states]

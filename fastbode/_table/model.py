@@ -86,13 +86,14 @@ class Model:
         keys: noise.Keys,
         chosen: Integers,
         reflects: bool,
+        is_shown: bool,
     ) -> Doubles:
         """The rows, with the `wanted` cells drawn as each one's chosen order would."""
         rows = np.clip(rows, -_FURTHEST, _FURTHEST)
         for number, links in enumerate(self.orders):
             if (which := np.flatnonzero(chosen == number)).size:
                 points, padded_keys = padded_points(rows[which]), padded_points(keys[which, None])[0]
-                links.walk(device, points, padded_points(wanted[which]), padded_keys, reflects)
+                links.walk(device, points, padded_points(wanted[which]), padded_keys, reflects, is_shown)
                 rows[which] = points.T[: len(which)]
         return rows
 
@@ -106,7 +107,7 @@ class Model:
             keys, shape = noise.children(seed, own * _ATTEMPTS + attempt), (len(own), len(self.margins))
             chosen = np.searchsorted(np.cumsum(self.weights[:-1]), noise.uniforms(keys, noise.CHOICE))
             wanted = np.full(shape, ANY_STATE, np.int8)
-            out[own] = rows = self.walk(device, np.zeros(shape), wanted, keys, chosen, attempt == _ATTEMPTS - 1)
+            out[own] = rows = self.walk(device, np.zeros(shape), wanted, keys, chosen, attempt == _ATTEMPTS - 1, True)
             return own[(rows < least).any(axis=1)]
 
         for attempt in range(_ATTEMPTS if keeps_signs else 1):

@@ -2,17 +2,18 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
 from fastbode_kernels.layout import Doubles
 
-from .._columns.codec import Codec
 from .._columns.mixed import Mixed
 from .._columns.recording import ON_STEP, Recording
 from .._columns.sample import Sample
-from .._columns.schema import Column, Schema
+from .._columns.schema import Column
 from .._columns.scores import fit_scores
+from .._columns.withholding import coarsened
 from .margins import UNHEARD_OF, Listed, Margin
 
 MOST_STATES, MOST_HEAPS = 1024, 4096  # in a column
@@ -25,25 +26,31 @@ _NEIGHBOURS = 8  # values on each side, which set a heap's background
 _NO_HEAPS = np.zeros((2, 0))
 
 
-def _levels(shares: Doubles, n_rows: float) -> Listed:
-    """Unseen levels join the state of the rarest, with Good and Turing's estimate if the dtype declares them."""
+def _levels(shares: Doubles, withheld: float, n_rows: float) -> Listed:
+    """Unseen levels count as withheld ones, whose share is Good and Turing's estimate of theirs.
+
+    If none was withheld, they join the state of the rarest, with that estimate if the dtype declares them.
+    """
     counts = np.r_[shares, 0] * n_rows
     seen, n_singles = np.flatnonzero(counts), ((counts > 0) & (counts < 1.5)).sum()
     if not len(seen):
         return Listed(np.empty(0), np.empty(0, np.intp), np.empty(0), np.empty(0))
     ranks = np.argsort(np.argsort(-counts, kind="stable"))
-    last = min((counts >= _RARE).sum(), len(seen) - 1, MOST_STATES - 2)
+    last = min((counts >= _RARE).sum(), len(seen) - 1, MOST_STATES - 2 - bool(withheld))
     spares = (counts == 0) * min(max(n_singles, _PSEUDO_COUNT) / (len(counts) - len(seen)), 1) / n_rows
-    spares[-1] = _PSEUDO_COUNT / n_rows if n_singles else UNHEARD_OF
-    return Listed(np.arange(len(counts), dtype=np.float64), np.minimum(ranks, last), counts / n_rows, spares)
+    spares[-1] = withheld or (_PSEUDO_COUNT / n_rows if n_singles else UNHEARD_OF)
+    states = np.minimum(ranks, last)
+    states[-1] += bool(withheld)
+    return Listed(np.arange(len(counts), dtype=np.float64), states, counts / n_rows, spares)
 
 
-def _find_heaps(cells: Doubles, weights: Doubles, taken: Doubles) -> Doubles:
-    """Cells that hold far more rows than those around them, with that ratio. The `taken` ones get a width of 0."""
+def _find_heaps(cells: Doubles, weights: Doubles, taken: Doubles, common: Doubles | None) -> Doubles:
+    """`common` cells that hold far more rows than those around them, with that ratio. `taken` ones get a width of 0."""
     from scipy.special import pdtrc
 
     values, codes = np.unique(cells, return_inverse=True)
     counts, is_heap, widths = np.bincount(codes, weights), np.zeros(len(values), bool), np.ones(len(values))
+    may_be_heap = common is None or np.isin(values, common)
     for _ in range(4 * (len(values) > 2)):
         plain, places = np.flatnonzero(~is_heap), np.arange(len(values))
         if len(plain) < 2:
@@ -56,7 +63,7 @@ def _find_heaps(cells: Doubles, weights: Doubles, taken: Doubles) -> Doubles:
         expected = (rows[last + 1] - rows[first] - counts * ~is_heap + 0.5) / np.maximum(n_cells, 1)
         # That the cell holds a row at all is no evidence.
         chances = pdtrc(np.maximum(counts - 1, 0), expected) / -np.expm1(-expected)
-        is_heap, widths = (chances < _HEAP_CHANCE) & (counts > 1.5 * expected), (counts - 0.5) / expected
+        is_heap, widths = (chances < _HEAP_CHANCE) & (counts > 1.5 * expected) & may_be_heap, (counts - 0.5) / expected
     kept = np.flatnonzero(is_heap)[np.argsort(-counts[is_heap], kind="stable")[: MOST_HEAPS - len(taken)]]
     heaps = np.concatenate([[values[kept], np.maximum(widths[kept], 1)], [taken, 0 * taken]], axis=1)
     return heaps[:, heaps[0].argsort()]
@@ -86,10 +93,12 @@ def _without_scores(
         least, recording.decimals,
     )  # fmt: skip
     counts = zeros
+    unlisted: Any = 0.0
     if len(masses):
         index, is_listed = margin.nearest_listed(x)
         counts = np.maximum(np.bincount(index, weights * is_listed, len(masses)), 1e-3)
-    spares = zeros if recording.has_number else UNHEARD_OF * counts
+        unlisted = np.bincount(np.searchsorted(masses, x), weights * ~is_listed, len(masses) + 1)[1:]
+    spares = zeros if recording.has_number else UNHEARD_OF * counts + unlisted  # the withheld values above each
     if len(masses) > 1 and not recording.has_number:
         # Where a count's tail thins out, the numbers just above a value are plausible.
         is_open = np.r_[np.diff(masses) > 1.5 * recording.step, column.high == math.inf]
@@ -101,13 +110,19 @@ def _without_scores(
 
 
 def _with_number(
-    margin: Margin, training: Doubles, held_out: Doubles, weights: Doubles, rng: "np.random.Generator"
+    margin: Margin,
+    recording: Recording,
+    training: Doubles,
+    held_out: Doubles,
+    weights: Doubles,
+    rng: "np.random.Generator",
 ) -> Margin:
     """The arguments are the column's numbers. Those of `training` have these weights, and the others equal ones."""
     column, sample = margin.column, Sample(training, weights, np.arange(len(training)))
     if column.step:
         taken, cells = margin.taken, margin.cell_of(training)
-        heaps = _NO_HEAPS if column.is_circular else _find_heaps(cells, weights, taken)
+        common = None if recording.common is None else margin.cell_of(recording.common)
+        heaps = _NO_HEAPS if column.is_circular else _find_heaps(cells, weights, taken, common)
         zero = np.ceil(-margin.origin / column.step - 1e-6)
         margin = dataclasses.replace(margin, heaps=heaps)
         if margin.least == 0 and column.is_free:
@@ -118,7 +133,9 @@ def _with_number(
             least = margin.origin + column.step * floor
             floor = floor if cells.min() <= floor + _NEAR_ZERO else -math.inf
             margin = dataclasses.replace(margin, floor=float(floor), least=float(least) - column.step / 2)
-    scores = fit_scores(*(spread(margin, x, rng) for x in (sample.evened(rng), held_out)))
+    # The outer knots would give the extreme values away.
+    blurred = np.clip(coarsened(sample.evened(rng), recording.inner), column.low, column.high)
+    scores = fit_scores(*(spread(margin, x, rng) for x in (blurred, held_out)))
     return dataclasses.replace(margin, scores=scores)
 
 
@@ -130,15 +147,15 @@ def spread(margin: Margin, x: Doubles, rng: "np.random.Generator") -> Doubles:
     return low + (high - low) * rng.random(len(x))
 
 
-def fit_margins(mixed: Mixed, schema: Schema, codec: Codec, rng: "np.random.Generator") -> tuple[Margin, ...]:
-    margins, census = [], mixed.census
+def fit_margins(mixed: Mixed, rng: "np.random.Generator") -> tuple[Margin, ...]:
+    margins, census, schema, codec = [], mixed.census, mixed.schema, mixed.codec
     every = mixed.training.followed_by(mixed.held_out) if mixed.stream else mixed.everything or mixed.training
     held_out = mixed.held_out.evened(rng)
     n_rows = mixed.n_rows * every.weights.sum() / mixed.training.weights.sum()
     for index, (column, recording) in enumerate(zip(schema.columns, mixed.recordings, strict=True)):
         column, gap_share = column.but(step=recording.step), float(census.gaps[index])
         if codec.kinds[index] == "category":
-            listed = _levels(census.levels[index], n_rows)
+            listed = _levels(census.levels[index], mixed.withheld[index], n_rows)
             margins.append(Margin(column, 0.0, True, listed, 0.0, gap_share, None, _NO_HEAPS, -math.inf, -math.inf))
             continue
         x, weights = every.rows[:, index], every.weights
@@ -152,6 +169,6 @@ def fit_margins(mixed: Mixed, schema: Schema, codec: Codec, rng: "np.random.Gene
                 numbers = np.r_[x[margin.is_number(x)], checks]
                 numbers = numbers if len(np.unique(numbers)) > 1 else x[x == x]
                 weights = np.ones(len(numbers))
-            margin = _with_number(margin, numbers, checks if len(checks) else numbers, weights, rng)
+            margin = _with_number(margin, recording, numbers, checks if len(checks) else numbers, weights, rng)
         margins.append(margin)
     return tuple(margins)

@@ -128,7 +128,7 @@ class Asker:
                 found = Distributions.of_draws(self.model.margins[column], rows[own, :, column], weights[own], 65)
                 out[places[own], column] = found.best()
 
-        asked = question._replace(wanted=question.wanted * mask.any(axis=1, keepdims=True))
+        asked = question._replace(wanted=question.wanted * mask.any(axis=1, keepdims=True), is_shown=is_drawn)
         self._answer(asked, COARSE, swept, _FOR_A_DRAW if is_drawn else _FOR_A_VALUE, reduce)
         return out
 
@@ -137,7 +137,7 @@ class Asker:
         n_groups, dim = -(-size // _GROUP), len(self.model.margins)
         each, owners = -(-size // n_groups), np.repeat(np.arange(len(question.keys)), n_groups)
         groups = question.take(owners)._replace(
-            keys=noise.children(question.keys[:, None], np.arange(n_groups)).ravel()
+            keys=noise.children(question.keys[:, None], np.arange(n_groups)).ravel(), is_shown=True
         )
         out = np.empty((len(owners), each, dim))
 

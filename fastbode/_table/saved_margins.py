@@ -54,13 +54,10 @@ def _scores(part: Doubles) -> Scores | None:
 
 def _check(margin: Margin, n_levels: int) -> None:
     (values, states, shares, spares), column = margin.listed, margin.column
-    is_whole = np.array_equal(
-        np.unique(states[shares > 0]), np.arange(margin.has_number, margin.n_states - margin.has_gaps)
-    )
-    is_valid = is_whole and (
-        0 < margin.n_states <= MOST_STATES
-        and (states >= margin.has_number).all()
-        and np.isin(states, states[shares > 0]).all()
+    used = states[(shares > 0) | ((states == margin.withheld_state) & (spares > 0))]
+    is_whole = np.array_equal(np.unique(used), np.arange(margin.has_number, margin.n_states - margin.has_gaps))
+    is_valid = (
+        is_whole and margin.withheld_state != 0 and 0 < margin.n_states <= MOST_STATES and np.isin(states, used).all()
     )
     require(
         is_valid and (np.diff(values) > 0).all() and (np.minimum(shares, spares) >= 0).all(),

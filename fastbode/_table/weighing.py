@@ -24,9 +24,10 @@ class Question(NamedTuple):
     rows: Doubles
     wanted: NDArray[np.int8]  # 0 for a known cell; ANY_STATE; or ANY_BUT_THE_LAST, for one that is not a gap
     keys: noise.Keys
+    is_shown: bool = False  # the user gets one of the draws, so none may hold a withheld level
 
     def take(self, which: Any) -> "Question":
-        return Question(self.rows[which], self.wanted[which], self.keys[which])
+        return Question(self.rows[which], self.wanted[which], self.keys[which], self.is_shown)
 
 
 class Draws(NamedTuple):
@@ -77,7 +78,9 @@ def _propose(
         guide, own = model.guide, np.s_[:, :n_guided]
         drawn, known = _guided(model, question, rows[own], keys[own])
         wanted[:, :n_guided, guide.columns] = 0
-    rows = model.walk(device, rows.reshape(-1, dim), wanted.reshape(-1, dim), keys.ravel(), chosen.ravel(), False)
+    rows = model.walk(
+        device, rows.reshape(-1, dim), wanted.reshape(-1, dim), keys.ravel(), chosen.ravel(), False, question.is_shown
+    )
     logs = model.logs(device, rows)
     weights = model.average([cells.sum(axis=0) for cells, _ in logs])
     parts = [np.where(is_unknown, cells - present * has_value, 0) for cells, present in logs]

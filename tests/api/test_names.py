@@ -13,7 +13,8 @@ from numpy.testing import assert_array_equal
 import fastbode
 from fastbode import BoostedDensity
 from fastbode._columns import frames, names
-from fastbode._columns.codec import from_section, learn
+from fastbode._columns.codec import from_section
+from fastbode._columns.learning import learn
 from fastbode.estimators import Imputer, OutlierDetector, TableEstimator
 
 RNG = np.random.default_rng(0)
@@ -86,7 +87,7 @@ def test_a_plot_is_labelled_by_number_and_aligns_its_weights(years):
 
 
 def test_a_column_keeps_its_number_when_an_earlier_one_is_left_out():
-    codec, rows = learn(pd.DataFrame(ROWS), {0: "ignore"})
+    codec, rows = learn(pd.DataFrame(ROWS), {0: "ignore"})[:2]
     assert [*codec.decode(rows).columns] == [1, 2]
 
 

@@ -229,3 +229,13 @@ def test_bad_flags_are_refused(run, model, data, words, status, message):
         message in run(*({"DATA": data, "MODEL": model}.get(word, word) for word in words.split()), status=status).err
     )
     assert not Path("m").exists()
+
+
+def test_fit_withholds_what_is_rare_or_personal(run, tmp_path):
+    rows = [f"p{i % 40}@example.org,{'own' * (i == 7) or 'ab'[i % 3 > 0]},${i * 37 % 100}.50" for i in range(400)]
+    (data := tmp_path / "orders.csv").write_text("\n".join(["mail,note,paid", *rows]))
+    for flags, is_kept in (([], False), (["--min-count", "1"], True)):
+        said = run("fit", data, "-o", model := tmp_path / "m.npz", "--effort", "0.01", "--validation", data, *flags)
+        assert ("fit with --min-count 1" in said.err) != is_kept
+        assert (b"example.org" in model.read_bytes(), b"sown" in model.read_bytes()) == (is_kept, is_kept)
+        assert "$" in run("sample", model, "-n", "3").out

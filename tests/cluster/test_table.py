@@ -9,7 +9,7 @@ from fastbode._cluster import partitions
 from fastbode._cluster.columns import learn_codec
 from fastbode._cluster.fitting import open_collection
 from fastbode._columns import data
-from fastbode._columns.codec import learn
+from fastbode._columns.learning import learn
 from fastbode.estimators import TableEstimator
 from tests.models import varied_density
 
@@ -40,7 +40,7 @@ def as_frame(table, change=lambda part: part):
 
 
 def estimator(**settings):
-    return TableEstimator(**{"effort": 0.25, "n_jobs": 1, "random_state": 0} | settings)
+    return TableEstimator(**{"effort": 0.25, "min_count": 1, "n_jobs": 1, "random_state": 0} | settings)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -202,10 +202,10 @@ def test_the_columns_are_read_as_in_memory_whatever_the_sample_holds(table, monk
     )
     table.iloc[9500, table.columns.get_loc("day")] += pd.Timedelta("1s")
     frame = as_frame(table, lambda part: part.astype({"kind": "category"}))
-    with pytest.warns(UserWarning, match="left out column 'row', column 'name'"):
-        codec, rows, counts = learn_codec(*open_collection(frame, None), None, False)
-    with pytest.warns(UserWarning, match="left out"):
-        expected = learn(table)[0]
+    (codec, rows, _, reasons, _), counts, _ = learn_codec(*open_collection(frame, None), None, False, 1)
+    expected = learn(table)
+    assert reasons == expected.reasons and len(reasons) == 2
+    expected = expected.codec
     assert len(rows) < 100 and counts.n_rows == size
     assert codec.reported == expected.reported
     for found, wanted in zip(codec.all_fields, expected.all_fields, strict=True):

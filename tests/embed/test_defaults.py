@@ -14,7 +14,6 @@ from fastbode._table.choosing import MOST_MIXTURES
 from fastbode._table.density import parts_of
 from fastbode._table.files import from_sections, to_sections
 
-from .tables import as_numbers
 from .test_c import batch, draw, library
 from .test_table import numba_draws, scores
 
@@ -36,7 +35,7 @@ def n_mixtures(density):
 def check_table(density):
     model, packed, c = parts_of(density).model, embed.pack(density), library(density, "-O0")
     rows = density.sample(300, random_state=0)
-    x = np.ascontiguousarray(rows if isinstance(rows, np.ndarray) else as_numbers(density, rows))
+    x = np.ascontiguousarray(parts_of(density).codec.encode(rows)[0], float)
     for found in (scores(packed, x), batch(c, x), [c.model_logpdf(row) for row in x]):
         assert_allclose(found, density.logpdf(rows), rtol=0, atol=5e-4)
     for drawn in (numba_draws(packed, 1, 500), draw(c, 1, 500)):

@@ -1,6 +1,5 @@
 """Users' tables to the model's matrix, and back."""
 
-import contextlib
 import datetime as dt
 import pickle
 import tracemalloc
@@ -15,8 +14,10 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
+import fastbode
 from fastbode._columns import codec as codecs
-from fastbode._columns.codec import UNSEEN, learn
+from fastbode._columns.codec import UNSEEN
+from fastbode._columns.learning import learn
 from fastbode._files import archive
 
 NAN = np.nan
@@ -100,7 +101,7 @@ def reopened(codec, folder):
 @pytest.mark.parametrize("kinds", [None, {"x": "category"}], ids=["inferred", "category"])
 @pytest.mark.parametrize("table", TABLES, ids=describe)
 def test_every_dtype_comes_back(table, kinds, tmp_path):
-    learnt, rows = learn(table, kinds)
+    learnt, rows = learn(table, kinds)[:2]
     for codec in (learnt, reopened(learnt, tmp_path), pickle.loads(pickle.dumps(learnt))):
         assert_same(codec.decode(rows), table)
         assert_array_equal(codec.encode(table, "X")[0], rows)
@@ -112,7 +113,7 @@ def test_every_dtype_comes_back(table, kinds, tmp_path):
 
 @pytest.mark.parametrize("table", TABLES, ids=describe)
 def test_every_dtype_is_filled_in_place(table):
-    codec, rows = learn(table)
+    codec, rows = learn(table)[:2]
     filled = codec.fill(table, rows[[0, 2, 0, 0]], np.array([[False], [True], [False], [False]]))
     order = [0, 2, 2, 3]
     if isinstance(table, pa.Table):
@@ -138,7 +139,7 @@ def test_every_dtype_is_filled_in_place(table):
     ids=lambda array: str(array.dtype),
 )
 def test_an_array_comes_back(array, tmp_path):
-    codec, rows = learn(array)
+    codec, rows = learn(array)[:2]
     for found in (reopened(codec, tmp_path).decode(rows), codec.fill(array, rows, np.ones(rows.shape, bool))):
         assert (found.dtype, repr(found.tolist())) == (array.dtype, repr(array.tolist()))
 
@@ -153,7 +154,7 @@ def test_the_matrix():
     }
     expected = [[3, 0.1, 1, 1, 326], [NAN] * 5, [0, -2.5, 0, 0, 328], [100, 7, 1, 1, 328]]  # days from 2023-04-09
     for make in (pd.DataFrame, pl.DataFrame, pa.table):
-        codec, rows = learn(make(table))
+        codec, rows = learn(make(table))[:2]
         assert_array_equal(rows, expected)
         assert codec.reported == {"n": "integer", "x": "real", "s": "category", "b": "category", "d": "time"}
         assert (codec.n_levels, codec.levels(2).tolist(), codec.label(2)) == ((0, 0, 2, 2, 0), ["a", "b"], "column 's'")
@@ -193,14 +194,15 @@ def test_the_matrix():
 )
 def test_kinds_follow_from_the_values(values, kind):
     table = pd.DataFrame({"id": values, "constant": 1})
-    with pytest.warns(UserWarning, match="column 'id'.*kinds=") if kind == "ignore" else contextlib.nullcontext():
-        assert learn(table)[0].reported == {"id": kind, "constant": "integer"}
+    learnt = learn(table)
+    assert learnt.codec.reported == {"id": kind, "constant": "integer"} and bool(learnt.reasons) == (kind == "ignore")
 
 
 def test_columns_that_are_left_out():
     table = pd.DataFrame({"row": range(12), "x": 0.5, "name": list("abcdefghijkl"), "junk": [[1]] * 12, "y": 2})
     with pytest.warns(UserWarning, match="left out column 'row', column 'name':") as caught:
-        codec, rows = learn(table, {3: "ignore"})
+        fastbode.fit(table, kinds={3: "ignore"}, effort=0.01)
+    codec, rows = learn(table, {3: "ignore"})[:2]
     assert (len(caught), codec.names, codec.index(4), codec.reported["row"]) == (1, ("x", "y"), 1, "ignore")
     for given in (table, table.to_numpy(), rows, table[["y", "x"]]):
         assert_array_equal(codec.encode(given, "X")[0], rows)
@@ -213,7 +215,7 @@ def test_a_numeric_array_is_not_copied(tmp_path):
     array = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (2_000_000, 2))
     array[:] = np.random.default_rng(0).integers(1000, size=array.shape)
     tracemalloc.start()
-    codec, rows = learn(array)
+    codec, rows = learn(array)[:2]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert codec.kinds == ("integer", "integer") and peak < array.nbytes / 8
@@ -260,7 +262,7 @@ def test_bad_tables_are_refused(table, kinds, error, message):
 def test_a_named_kind_reads_text_or_keeps_it(tmp_path):
     table = pl.DataFrame({"n": ["7", None, "10"], "x": ["0.5", "2", None], "d": ["2024-01-31", None, "2024-02-02"]})
     assert learn(table, dict.fromkeys("nxd", "category"))[0].levels(0).tolist() == ["10", "7"]
-    codec, rows = learn(table, {"n": "integer", "x": "real", "d": "time"})
+    codec, rows = learn(table, {"n": "integer", "x": "real", "d": "time"})[:2]
     assert_array_equal(rows, [[7, 0.5, 297], [NAN, 2, NAN], [10, NAN, 299]])
     assert_same(reopened(codec, tmp_path).decode(rows), table)
     with pytest.raises(ValueError, match="y holds '7' at row 0, column 0, where the model has numbers"):
@@ -273,7 +275,7 @@ def test_a_named_kind_reads_text_or_keeps_it(tmp_path):
 def test_times_are_whole_numbers_of_the_coarsest_unit(step, number):
     start = pd.Timestamp("2024-01-01 09:00:00.123456789")
     table = pd.DataFrame({"t": [start, start + pd.Timedelta(step)]})
-    codec, rows = learn(table)
+    codec, rows = learn(table)[:2]
     assert int(rows[1, 0]) - int(rows[0, 0]) == number
     assert codec.width(0, pd.Timedelta(step), "resolution") == number
     assert codec.numbers(0, table.t[1], "y") == rows[1, 0]
@@ -282,7 +284,7 @@ def test_times_are_whole_numbers_of_the_coarsest_unit(step, number):
 
 def test_local_midnights_are_days():
     table = pd.DataFrame({"t": pd.date_range("2024-03-29", periods=5, tz=PARIS)})
-    codec, rows = learn(table)
+    codec, rows = learn(table)[:2]
     assert_array_equal(rows[:, 0] - rows[0, 0], range(5))
     assert_same(codec.decode(rows), table)
     day = table.t[4]
@@ -298,7 +300,7 @@ def test_local_midnights_are_days():
 
 
 def test_tables_are_read_whatever_their_dtypes():
-    codec, _ = learn(
+    codec, *_ = learn(
         pd.DataFrame({"s": pd.Categorical(["b", "a"], ["b", "a"]), "k": [1, 5], "x": 0.5}), {"k": "category"}
     )
     cells = {"extra": [b"1", b"2"], "x": [2, 3], "k": [5.0, 1.5], "s": ["a", "new"]}
@@ -323,7 +325,9 @@ def test_tables_are_read_whatever_their_dtypes():
 def test_draws_are_clipped_to_the_dtype():
     kinds = pa.uint8(), pa.int64(), pa.float32(), pa.decimal128(4, 2), pa.date32(), pa.time32("s")
     values = 1, 1, 0.5, Decimal(1), DATES[0], CLOCKS[0]
-    codec, _ = learn(pa.table({str(kind): pa.array([value], kind) for kind, value in zip(kinds, values, strict=True)}))
+    codec, _ = learn(pa.table({str(kind): pa.array([value], kind) for kind, value in zip(kinds, values, strict=True)}))[
+        :2
+    ]
     low, high, near = (
         list(row.values()) for row in codec.decode(np.tile([[-np.inf], [1e300], [1.626]], 6)).to_pylist()
     )
@@ -335,7 +339,7 @@ def test_draws_are_clipped_to_the_dtype():
 
 
 def test_filling_widens_only_what_it_must():
-    codec, _ = learn(
+    codec, *_ = learn(
         pd.DataFrame({"s": ["a", "b"], "t": ["a", "b"], "n": [1, 300], "x": 0.5, "y": 0.5, "d": STAMPS[0]})
     )
     rows, mask = np.tile([1, 1, 300, 0.1, 0.5, codec.numbers(5, STAMPS[0], "d")], (2, 1)), np.tile([[False], [True]], 6)
@@ -367,7 +371,7 @@ def test_filling_widens_only_what_it_must():
 
 def test_masks_and_answers_follow_the_callers_table():
     table = pd.DataFrame({"y": [0.5, 1.5], "extra": 0, "x": 0.5}, index=["p", "q"])
-    codec, _ = learn(table[["x", "y"]])
+    codec, _ = learn(table[["x", "y"]])[:2]
     expected = [[False, True], [False, False]]
     for where in (pl.DataFrame({"y": [True, None]}), table[["y", "extra"]] < 1, np.array([[1, 1, 0], [0, 1, 0]], bool)):
         assert_array_equal(codec.mask(where, table), expected)
@@ -384,12 +388,12 @@ def test_masks_and_answers_follow_the_callers_table():
 
 def test_levels_keep_their_types(tmp_path):
     levels = [1, "1", 2.5, 10**30, "\ud800{}", DATES[0], STAMPS[0], CLOCKS[0], SPANS[2], False]
-    codec, rows = learn(levels * 2)
+    codec, rows = learn(levels * 2)[:2]
     assert repr(reopened(codec, tmp_path).decode(rows)[:, 0].tolist()) == repr(levels * 2)
-    codec, _ = learn(pa.table({"x": pa.array([1.5, NAN]).dictionary_encode()}))
+    codec, _ = learn(pa.table({"x": pa.array([1.5, NAN]).dictionary_encode()}))[:2]
     assert reopened(codec, tmp_path).levels(0).tolist() == [1.5]
     assert learn([[2**60 + 1, 0.5], [2**60 + 3, 0.5]], {0: "category"})[0].levels(0).tolist() == [2**60 + 1, 2**60 + 3]
     bins = pd.DataFrame({"x": pd.cut([1, 5, 9], [0, 3, 6, 10])})
-    codec, rows = learn(bins)
+    codec, rows = learn(bins)[:2]
     assert_same(codec.decode(rows), bins)
     assert_array_equal(reopened(codec, tmp_path).encode(bins, "X")[0][:, 0], [0, 1, 2])

@@ -21,7 +21,8 @@ def everything(n_rows, seed):
 
 def as_text(table):
     income = table["income"].map("${:,.0f}".format, na_action="ignore")
-    return table.assign(income=income, joined=table["joined"].dt.strftime("%d.%m.%Y"))
+    plan = table["plan"].astype(object).where(table.index % 10 < 9, table.index.map("bespoke {}".format))
+    return table.assign(plan=plan, income=income, joined=table["joined"].dt.strftime("%d.%m.%Y"))
 
 
 FIXTURE, ROWS = Path(__file__).with_name("format-3.npz"), everything(4, 5)

@@ -11,7 +11,7 @@ from scipy import stats
 
 import fastbode
 from fastbode._columns import data
-from fastbode._columns.codec import learn
+from fastbode._columns.learning import learn
 from fastbode._table.settings import read_widths
 
 from .conftest import customers
@@ -131,7 +131,7 @@ def test_kinds_and_resolution_can_be_given():
 def test_rare_levels_keep_their_share_and_unseen_ones_are_never_drawn():
     names = np.r_[np.repeat(["a", "b"], 900), np.repeat([f"two {i}" for i in range(50)], 2), np.arange(100).astype(str)]
     table = pd.DataFrame({"name": pd.Categorical(names, [*np.unique(names), "declared"]), "x": np.arange(2000) % 3})
-    model = fit(table)
+    model = fit(table, min_count=1)
     shares = model.sample(100_000, random_state=0).name.value_counts() / 50
     assert shares["declared"] == 0
     assert shares.filter(like="two").mean() == pytest.approx(2, rel=0.2)
@@ -204,7 +204,7 @@ def test_common_values_of_a_real_column_are_no_join():
 
 def test_two_values_among_gaps_give_a_wide_column():
     table = pd.DataFrame({"x": [60.96, 31.58, *[np.nan] * 498], "z": np.random.default_rng(0).normal(size=500)})
-    low, high = fit(table, effort=0.25).predict(table[2:3], "x").interval(0.95)
+    low, high = fit(table, effort=0.25, min_count=1).predict(table[2:3], "x").interval(0.95)
     assert low < 31.58 and 60.96 < high < 200
 
 
@@ -222,7 +222,7 @@ def test_the_levels_of_a_joins_key_keep_their_shares():
     shares = fit(table, effort=0.25).sample(40_000, random_state=0).shop.value_counts(normalize=True)
     assert (shares / table.shop.value_counts(normalize=True)).min(skipna=False) > 0.6
     with pytest.warns(UserWarning, match="column 'shop': some levels occur only in the held-out rows"):
-        fit(table, groups=shops, effort=0.05)
+        fit(table, groups=shops, min_count=1, effort=0.05)
 
 
 def test_rules_among_discrete_columns_are_learnt():
@@ -276,7 +276,7 @@ def test_a_streamed_table_keeps_what_its_sample_lacks(monkeypatch):
     monkeypatch.setattr(data, "_MOST_ROWS", 500)
     table = customers(8000)[["plan", "age", "income"]].astype({"age": float})
     table.loc[17, ["plan", "age"]] = "odd", np.nan
-    draws = fit(table).sample(200_000, random_state=0)
+    draws = fit(table, min_count=1).sample(200_000, random_state=0)
     assert 3 < (draws.plan == "odd").sum() < 100
     assert 0 < draws.age.isna().sum() < 200
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from fastbode._columns import codec as codecs
-from fastbode._columns.codec import learn
+from fastbode._columns.learning import learn
 
 from .test_codec import PARIS, STAMPS, TEXT
 

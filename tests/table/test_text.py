@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastbode._columns.codec import learn
+from fastbode._columns.learning import learn
 from fastbode._columns.text.times import iso_text
 from fastbode._columns.zones import in_utc, on_wall
 
@@ -28,7 +28,7 @@ def frame(cells, dtype=None):
 
 def column(cells, kind=None, dtype=None):
     """The kind, and the values."""
-    codec, rows = learn(frame(cells, dtype), kind and {"x": kind})
+    codec, rows = learn(frame(cells, dtype), kind and {"x": kind})[:2]
     return codec.kinds[0], codec.cells(0, rows[:, 0])
 
 
@@ -45,7 +45,7 @@ def column(cells, kind=None, dtype=None):
 )
 def test_dates_as_text_are_times_and_come_back_as_written(pattern, unit, tmp_path):
     table = frame([None, *TIMES.dt.strftime(pattern)])
-    codec, rows = learn(table)
+    codec, rows = learn(table)[:2]
     assert codec.kinds[0] == "time"
     assert_array_equal(codec.cells(0, rows[1:, 0]), TIMES.to_numpy().astype(f"M8[{unit}]"))
     assert_same(reopened(codec, tmp_path).decode(rows), table)
@@ -63,7 +63,7 @@ def test_dates_as_text_are_times_and_come_back_as_written(pattern, unit, tmp_pat
     ],
 )
 def test_other_times_come_back_as_written(cells):
-    codec, rows = learn(table := pl.DataFrame({"x": cells}))
+    codec, rows = learn(table := pl.DataFrame({"x": cells}))[:2]
     assert codec.kinds == ("time",)
     assert_same(codec.decode(rows), table)
 
@@ -82,7 +82,7 @@ def test_other_times_come_back_as_written(cells):
 )
 def test_numbers_as_text_are_numbers_and_come_back_as_written(spell, scale, tmp_path):
     cells = [*map(spell, AMOUNTS.tolist())]
-    codec, rows = learn(frame([*cells, "n/a", ""]))
+    codec, rows = learn(frame([*cells, "n/a", ""]))[:2]
     assert codec.kinds[0] == "real"
     assert_allclose(rows[:, 0], [*AMOUNTS / scale, np.nan, np.nan], rtol=1e-15)
     assert_same(reopened(codec, tmp_path).decode(rows + 1e-6), frame([*cells, None, None]))
@@ -91,7 +91,7 @@ def test_numbers_as_text_are_numbers_and_come_back_as_written(spell, scale, tmp_
 @pytest.mark.parametrize("dtype", ["int32", "int64", "float64", "Int64", "str"])
 def test_dates_as_digits_come_back_as_digits(dtype, tmp_path):
     table = frame(TIMES.dt.strftime("%Y%m%d").astype(int).astype(dtype))
-    codec, rows = learn(table)
+    codec, rows = learn(table)[:2]
     assert_same(reopened(codec, tmp_path).decode(rows), table)
     later = pd.to_datetime(codec.decode(rows + 17)["x"].astype(int).astype(str), format="%Y%m%d")
     assert (later - TIMES.dt.floor("D") == pd.Timedelta("17D")).all()
@@ -167,26 +167,26 @@ def test_a_kind_or_another_column_settles_a_separator():
     assert column(["45.250 €", "120.500 €"], "real")[1].tolist() == [45.25, 120.5]
     assert column(["$1,234", "$2,345"])[1].tolist() == [1234, 2345]
     for beside, first, kind in [(0.5, 1234, "integer"), ("0.5", 1234, "integer"), ("0,5", 1.234, "real")]:
-        codec, rows = learn(pd.DataFrame({"x": ["1,234", "2,345"], "y": beside}))
+        codec, rows = learn(pd.DataFrame({"x": ["1,234", "2,345"], "y": beside}))[:2]
         assert (rows[0, 0], codec.kinds[0]) == (first, kind)
 
 
 @pytest.mark.parametrize(("first", "last"), [(-87, -22), (-96, -20), (-70, -65), (-5, 0), (-3, 8), (1, 6)])
 def test_years_of_two_digits_get_their_century(first, last):
     years = np.arange(YEAR + first, YEAR + last + 1)
-    codec, rows = learn(frame([f"25/01/{year % 100:02}" for year in years]))
+    codec, rows = learn(frame([f"25/01/{year % 100:02}" for year in years]))[:2]
     assert_array_equal(codec.cells(0, rows[:, 0]).astype("M8[Y]").astype(int) + 1970, years)
     assert codec.numbers(0, f"25/01/{years[0] % 100:02}", "y") == rows[0, 0]
 
 
 def test_a_row_is_read_as_the_training_rows_were():
-    codec, _ = learn(pd.DataFrame({"day": ["31/01/2024", "01/03/2024"], "n": ["1.234,5", "7,25"]}))
+    codec, _ = learn(pd.DataFrame({"day": ["31/01/2024", "01/03/2024"], "n": ["1.234,5", "7,25"]}))[:2]
     rows = codec.encode({"day": "02/03/2024", "n": "1.234"})[0]
     assert (codec.cells(0, rows[0, 0]), rows[0, 1]) == (np.datetime64("2024-03-02"), 1234)
 
 
 def test_a_fill_takes_the_form_of_the_column_that_it_goes_into():
-    codec, rows = learn(pd.DataFrame({"day": ["2024-01-31", "2024-02-03"], "share": ["41.5%", "7.0%"]}))
+    codec, rows = learn(pd.DataFrame({"day": ["2024-01-31", "2024-02-03"], "share": ["41.5%", "7.0%"]}))[:2]
     mask = np.array([[True, True], [False, False]])
     for days, shares in [
         (["31 Jan 2024", "3 Feb 2024"], ["0.415", "0.07"]),
@@ -201,7 +201,7 @@ def test_a_fill_takes_the_form_of_the_column_that_it_goes_into():
 def test_zones_keep_daylight_saving_after_2038(zone):
     rules = zoneinfo.ZoneInfo(zone)
     days = [dt.datetime(2034, 1, 1, tzinfo=rules) + dt.timedelta(day) for day in range(0, 3000, 7)]
-    codec, rows = learn(pa.table({"x": days}))
+    codec, rows = learn(pa.table({"x": days}))[:2]
     assert_array_equal(np.diff(rows[:, 0]), 7)
     assert codec.answers(0, rows[:, 0] + 1).tolist() == [day + dt.timedelta(1) for day in days]
     assert iso_text(pa.array(days, pa.timestamp("s", zone))).to_pylist() == [f"{day:%Y-%m-%d %X%z}" for day in days]
@@ -226,7 +226,7 @@ def test_an_origin_does_not_move_with_the_earliest_time(unit, span):
     start, origins = np.datetime64("1931-07-19").astype(f"M8[{unit}]"), set()
     for seed in range(20):
         times = start + np.random.default_rng(seed).integers(span, size=20)
-        codec, rows = learn(times)
+        codec, rows = learn(times)[:2]
         assert_array_equal(codec.decode(rows)[:, 0], times)
         origins.add(codec.all_fields[0].clock)
     assert len(origins) <= 2

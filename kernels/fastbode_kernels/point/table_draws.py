@@ -90,6 +90,9 @@ def draw(on: Target, room: Any, header: Header, order: Whole, key: Any, reflects
             view = on.constant(SCORE_VIEW, "int")
             stage = walk.stage(at, view, read(on, View, at.link.views, view), 0)
             state.set(States(on, room, stage).pick(single(_uniform(on, key, _STATE, index))))
+            with on.when(is_withheld := state.equals(column.withheld_state)):
+                kept = States(on, room, stage, column.withheld_state).pick(single(_uniform(on, key, _EXPERT, index)))
+                state.set(select(is_withheld, kept, state))
         with on.when(column.n_listed > 0):
             value.set(listed_in(on, column, state, _uniform(on, key, _LEVEL, index)))
         with on.when(is_number := column.has_number & state.equals(0)):

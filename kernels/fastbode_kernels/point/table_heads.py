@@ -205,9 +205,10 @@ class Knots:
 
 
 class States:
-    def __init__(self, on: Target, room: Any, stage: Stage) -> None:
-        self.on, self.room, self.stage = on, room, stage
-        self._top = _largest(on, (self._logit(i) for i in on.loop(stage.n_states)))
+    def __init__(self, on: Target, room: Any, stage: Stage, count: Whole | None = None) -> None:
+        """Of the first `count` states, or of all."""
+        self.on, self.room, self.stage, self.count = on, room, stage, stage.n_states if count is None else count
+        self._top = _largest(on, (self._logit(i) for i in on.loop(self.count)))
 
     def _logit(self, i: Whole) -> Single:
         prior = self.on.cast(self.on.records[self.stage.priors + i], "float32")
@@ -218,13 +219,13 @@ class States:
 
     def log_probability(self, state: Whole) -> Single:
         own, total = self.on.variable("float32"), self.on.variable("float32")
-        for i in self.on.loop(self.stage.n_states):
+        for i in self.on.loop(self.count):
             own.set(select(state.equals(i), weight := self._weight(i), own))
             total.add(weight)
         return log(own / total)
 
     def pick(self, uniform: Single) -> Whole:
-        on, size = self.on, self.stage.n_states
+        on, size = self.on, self.count
         wanted = uniform * _total(on, (self._weight(i) for i in on.loop(size)))
         passed, state = on.variable("float32"), on.variable("int")
         for i in on.loop(size - 1):

@@ -49,6 +49,7 @@ class Column(NamedTuple):
     has_number: Flag
     has_cells: Flag
     n_states: Whole
+    withheld_state: Whole  # which is never drawn, or -1
     stand_in: Double  # is read in place of a gap or of a bad value
     step: Double
     origin: Double
