@@ -17,7 +17,8 @@ _N_WARMING = 500  # rows
 
 
 def fit(table: pd.DataFrame, **settings: Any) -> fastbode.TableDensity:
-    return fastbode.fit(table, random_state=0, n_jobs=1, **settings)
+    """With every level kept, as the peers keep them."""
+    return fastbode.fit(table, min_count=1, random_state=0, n_jobs=1, **settings)
 
 
 def cpu_race(*functions: Callable[[], object]) -> list[float]:

@@ -216,7 +216,7 @@ def _roles(learnt: Learnt, found: Sequence[Recording], census: Census) -> Roles:
     real, policy = [column for column, own in enumerate(found) if own.has_number and not own.step], learnt.policy
     counts = {column: census.counts[column] for column, kind in enumerate(learnt.codec.kinds) if kind == "category"}
     keys = [i for i, own in counts.items() if i in policy.named or not are_mostly_rare(own, own, policy.min_count)]
-    return Roles(real, any(own.has_number for own in found), [*counts], keys)
+    return Roles(real, any(own.has_number for own in found), [*counts], keys, policy.min_count)
 
 
 def prepare_table(

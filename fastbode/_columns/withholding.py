@@ -109,7 +109,7 @@ def without_rare_masses(recording: Recording) -> Recording:
 def without_far_rows(recordings: Sequence[Recording], sample: Sample) -> Sample:
     """For a mixture, which would centre a component on a few people's rows if they lay far beyond all others."""
     low, high = np.transpose([recording.inner for recording in recordings])
-    is_far = ((sample.rows < low - (high - low) / 2) | (sample.rows > high + (high - low) / 2)).any(axis=1)
+    is_far = ((sample.rows < low - (high - low)) | (sample.rows > high + (high - low))).any(axis=1)
     return sample.take(~is_far) if 0 < is_far.mean() < 0.5 else sample
 
 

@@ -181,14 +181,14 @@ def test_a_lone_value_cannot_be_read_from_the_file_or_drawn(name, times, rng, tm
     values[:times], others = secret, rng.normal(size=len(values))
     model, other = (
         fit(pd.DataFrame({"pay": np.where(values == secret, own, values), "z": others}))
-        for own in (secret, secret * 1.002)
+        for own in (secret, secret + 15)
     )
     assert np.abs(saved_numbers(model, tmp_path) / secret - 1).min() > 1e-3
     if "pay" in model.columns:
         assert not (model.sample(20_000, random_state=0).pay == secret).any()
         mine, theirs = (own._model.margins[0] for own in (model, other))
         if mine.scores and name != "off the step":
-            np.testing.assert_allclose(mine.scores.knots, theirs.scores.knots, rtol=1e-4, atol=1)
+            np.testing.assert_allclose(mine.scores.knots, theirs.scores.knots, rtol=1e-9)
 
 
 @pytest.mark.parametrize("min_count", [1, 5])

@@ -17,8 +17,6 @@ from .order import find_order
 from .subjects import find_subjects
 from .twins import Twins
 
-_KEY_ROWS = 5  # for each value, from which whole numbers may be a product's code rather than a person's amount
-
 
 class Roles(NamedTuple):
     """The table model's columns. A tie among its cells or levels has a bounded probability, and so is no spike."""
@@ -27,6 +25,7 @@ class Roles(NamedTuple):
     has_numbers: bool  # besides listed values
     categories: Collection[int]
     keys: Collection[int]  # the categories whose levels the model keeps
+    min_count: int  # rows for each value, from which whole numbers may be a product's code, and not a person's amount
 
 
 class Grouping(NamedTuple):
@@ -56,13 +55,13 @@ def _merged(rows: Rows, labels: Integers) -> Rows:
     return merged.take(np.argsort(firsts))
 
 
-def _is_code(ties: Ties, labels: Integers) -> bool:
+def _is_code(ties: Ties, labels: Integers, fewest: int) -> bool:
     """Whole numbers that are nearly consecutive; or, with twice the rows, of one length and each a parent's own."""
     values, typical = ties.values, np.median(ties.counts[ties.codes])
-    if typical < _KEY_ROWS or values[0] < 0 or (values % 1).any():
+    if typical < fewest or values[0] < 0 or (values % 1).any():
         return False
     is_own = len(values) == labels.max() + 1 and len(f"{values[0]:.0f}") == len(f"{values[-1]:.0f}") > 3
-    return bool(np.ptp(values) < 1.2 * len(values) or (is_own and typical >= 2 * _KEY_ROWS))
+    return bool(np.ptp(values) < 1.2 * len(values) or (is_own and typical >= 2 * fewest))
 
 
 def _explains(join: Repeat, subjects: Repeat) -> bool:
@@ -83,11 +82,17 @@ def _is_named(codes: Codes, repeat: Repeat, key: Ties) -> bool:
 
 def _is_shared_by_fresh_rows(codes: Codes, repeat: Repeat, roles: Roles) -> bool:
     """Then holding the parents out would only lose them. It is so for a kept key, and for a few common values."""
-    sizes, shared = np.bincount(repeat.labels), [codes.ties[column] for column in repeat.columns]
-    is_few = len(shared) == 1 or np.median(sizes[repeat.labels]) > len(repeat.labels) / FEWEST_ORIGINALS
-    if is_few and all(own.counts[are_common(own.counts)].sum() > len(own.codes) / 2 for own in shared):
+    if len(repeat.columns) == 1:
+        counts = codes.ties[repeat.columns[0]].counts
+        is_common = counts[are_common(counts)].sum() > counts.sum() / 2
+    else:
+        is_common = np.median(np.bincount(repeat.labels)[repeat.labels]) > len(repeat.labels) / FEWEST_ORIGINALS
+    if is_common:
         return True
-    keys = [own for column, own in enumerate(codes.ties) if column in roles.keys or _is_code(own, repeat.labels)]
+    fewest = max(roles.min_count, 3)
+    keys = [
+        own for column, own in enumerate(codes.ties) if column in roles.keys or _is_code(own, repeat.labels, fewest)
+    ]
     return any(_is_named(codes, repeat, key) for key in keys)
 
 

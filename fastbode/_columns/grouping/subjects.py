@@ -10,13 +10,14 @@ import numpy as np
 
 from fastbode_kernels.layout import Doubles, Integers
 
+from ..recording import FEW_VALUES
 from .copies import Codes, Repeat
 
 _FEWEST_ROWS, _FEWEST_SUBJECTS = 60, 25
 _PROBES, _CLOSER_LOOK = 200, 5  # times as many, before subjects are believed
 _PASSES = 4  # over the probes, to learn the distance
-_BLOCK_VALUES = 1 << 20
-_FEWEST_PAIRS, _MOST_NEIGHBOURS = 32, 512
+_BLOCK_VALUES = 1 << 17
+_FEWEST_PAIRS, _MOST_NEIGHBOURS = 32, 256
 # How much more slowly the count must grow in the stall, than beyond it and than before it.
 _STALL, _ONSET = 1.3, 1.15
 
@@ -36,7 +37,7 @@ def _squared_distances(points: Doubles, probes: Integers) -> Iterator[Doubles]:
     """From a few of the probes at a time to every other point."""
     squares = np.einsum("nj,nj->n", points, points)
     right, left = np.c_[points, squares, np.ones(len(points))].T, np.c_[-2 * points, np.ones(len(points)), squares]
-    for some in np.array_split(probes, -(-len(probes) * len(points) // _BLOCK_VALUES)):
+    for some in np.array_split(probes, min(-(-len(probes) * len(points) // _BLOCK_VALUES), len(probes) // 8)):
         block = left[some] @ right
         block[np.arange(len(some)), some] = np.inf
         yield block
@@ -56,11 +57,11 @@ def _learn_weights(scores: Doubles, probes: Integers) -> Doubles:
 def _find_stall(points: Doubles, probes: Integers, doubt: float) -> tuple[float, float]:
     """The radius and the count of neighbours at which the count stalls by `doubt` standard errors, or zeros."""
     n_rows = len(points)
-    most = int(len(probes) * min(n_rows / 3, _MOST_NEIGHBOURS))
+    most = int(len(probes) * min(max(n_rows / 6, 20), _MOST_NEIGHBOURS))
     pairs = (_FEWEST_PAIRS * 2 ** np.arange(0, np.log2(most / _FEWEST_PAIRS), 0.5)).astype(int)
     nearest = np.empty(0)
     for block in _squared_distances(points, probes):
-        nearest = np.r_[nearest, block[block < (nearest[-1] if len(nearest) > most else np.inf)]]
+        nearest = np.r_[nearest, block[block < nearest[-1]] if len(nearest) > most else block.ravel()]
         nearest = np.partition(nearest, min(most, len(nearest) - 1))[: most + 1]
     radii, counts = np.sqrt(np.maximum(np.sort(nearest)[pairs], 1e-12)), pairs[:-2] / len(probes)
     # How far the radius must grow to double the count. Two probes may count one pair twice.
@@ -87,8 +88,8 @@ def _gather(points: Doubles, radius: float, count: float, rng: "np.random.Genera
 
 def find_subjects(codes: Codes, columns: Sequence[int]) -> Repeat | None:
     """`columns` hold numbers."""
-    n_rows, columns = len(codes.rows), [column for column in columns if len(codes.ties[column].values) > 1]
-    if n_rows < _FEWEST_ROWS or len(columns) < 2:
+    n_rows, columns = len(codes.rows), [column for column in columns if len(codes.ties[column].values) > 2]
+    if n_rows < _FEWEST_ROWS or sum(len(codes.ties[column].values) > FEW_VALUES for column in columns) < 2:
         return None
     scores, probes = _normal_scores(codes, columns), codes.rng.permutation(n_rows)[: _CLOSER_LOOK * _PROBES]
     weights = _learn_weights(scores, probes[:_PROBES])
