@@ -93,7 +93,8 @@ def _are_storable(recording: Recording, x: Doubles) -> NDArray[np.bool_]:
     if recording.has_number:
         return _are_among(x, recording.common)
     masses = recording.masses
-    runs = np.cumsum(np.diff(masses, prepend=-np.inf) > 1.05 * recording.step)
+    gaps, usual = np.diff(masses, prepend=-np.inf), np.diff(recording.common).min(initial=1e300)
+    runs = np.cumsum((gaps > 1.05 * recording.step) & (np.abs(gaps - usual) > 1e-6 * usual))
     return _are_among(x, masses[np.isin(runs, runs[_are_among(masses, recording.common)])])
 
 

@@ -191,6 +191,11 @@ def test_a_lone_value_cannot_be_read_from_the_file_or_drawn(name, times, rng, tm
             np.testing.assert_allclose(mine.scores.knots, theirs.scores.knots, rtol=1e-9)
 
 
+def test_a_rare_value_that_carries_on_a_scale_is_kept():
+    table = pd.DataFrame({"grade": [30, 40, 40, 95, *[50, 60, 70] * 60]})
+    assert fit(table).predict(table[:1], "grade").levels.tolist() == [30, 40, 50, 60, 70]
+
+
 @pytest.mark.parametrize("min_count", [1, 5])
 def test_a_row_of_weight_zero_leaves_no_trace(min_count, rng, tmp_path):
     table = pd.DataFrame({"town": rng.choice(["x", "y"], 300), "age": rng.integers(90, size=300).astype(float)})
