@@ -211,7 +211,7 @@ def stream_numbers(
     table: Table, columns: Sequence[int], typical: Iterable[float] = ()
 ) -> Iterator[tuple[Block, np.ndarray]]:
     """Yield every block with its values [row, column], which are NaN where a cell holds no number."""
-    convert = Converter(table, columns, {j: (size, False) for j, size in zip(columns, typical, strict=False)})
+    convert = Converter(table, columns, {j: (size, False, "") for j, size in zip(columns, typical, strict=False)})
     for block in table.blocks:
         values = convert(block)
         if convert.doubts:

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastbode._columns.text.numbers import borrowed_mark, evident_mark, parse_number, read_numbers
+from fastbode._columns.text.numbers import borrowed_mark, evident_mark, parse_number, read_numbers, unit_of
 
 from .arrays import from_numpy, plain_floats, respelled
 from .blocks import Block
 from .output import note
 from .sources import Table
 
-Habit = tuple[float, bool]  # A typical number in a model's column, and whether it holds only whole ones.
+Habit = tuple[float, bool, str]  # A typical number in a model's column, whether all are whole, and their pattern.
 
 
 class Converter:
@@ -28,6 +28,7 @@ class Converter:
         self._marks = {j: "." if j in table.typed else table.options.decimal for j in range(len(table.names))}
         self._missing = {cell.strip() for cell in table.options.missing}
         self._trailing: set[int] = set()  # Columns that write the minus sign last.
+        self._units = {j: pattern.strip("#") for j, (*_, pattern) in self._habits.items()}
 
     def __call__(self, block: Block) -> np.ndarray:
         cells = block.cells
@@ -39,10 +40,22 @@ class Converter:
         values = np.empty((len(block.positions), len(self.columns)))
         for k, j in enumerate(self.columns):
             mark = self._marks[j] or self._borrow_mark(j, cells[j], block.positions)
-            values[:, k] = self._parse(j, cells[j], block.positions, mark)
+            plain = plain_floats(cells[j]) if mark == "." else None
+            self.strays[j] = np.empty(0, np.intp)
+            values[:, k] = self._parse(j, cells[j], block.positions, mark) if plain is None else plain
             if self._missing:
                 values[np.isin(values[:, k], self._sentinels(self.table.options.decimal or mark)), k] = np.nan
+            if plain is None or self._units.get(j):
+                self._check_unit(j, cells[j], block.positions, values[:, k])
         return values
+
+    def _check_unit(self, j: int, cells: pa.Array, positions: np.ndarray, values: np.ndarray) -> None:
+        self._units[j], odd = unit_of(cells, values, self._units.get(j, ""))
+        if odd is not None:
+            self.doubts[j] = (
+                f"{self.table.label}: {self.table.unit} {positions[odd]} has {cells[odd].as_py()!r} in column "
+                f"{self.table.filled_names[j]!r}, which is in {self._units[j]}; write its numbers in one unit"
+            )
 
     def mark(self, j: int) -> str:
         """The decimal mark to write in a column: its own so far, else that of the other columns."""
@@ -56,7 +69,7 @@ class Converter:
         """The mark of a column whose own cells prove none. A cell that it leaves in doubt is remembered."""
         elsewhere = [mark for k, mark in self._marks.items() if mark and k not in self.table.typed]
         usual = "," if self.table.options.delimiter == ";" else "."
-        mark, unclear, is_sure = borrowed_mark(cells, lambda: elsewhere, usual, *self._habits.get(j, (0, False)))
+        mark, unclear, is_sure = borrowed_mark(cells, lambda: elsewhere, usual, *self._habits.get(j, (0, False))[:2])
         if unclear is None:
             return "."
         cell, self._marks[j] = cells[unclear].as_py(), mark
@@ -76,9 +89,6 @@ class Converter:
             return np.r_[values, values.astype(np.float32)]
 
     def _parse(self, j: int, cells: pa.Array, positions: np.ndarray, mark: str) -> np.ndarray:
-        self.strays[j] = np.empty(0, np.intp)
-        if mark == "." and (values := plain_floats(cells)) is not None:
-            return values
         values, strays = read_numbers(cells, mark, j in self._trailing)
         if (values[np.from_dlpack(pc.ends_with(cells, "-").cast(pa.uint8())) == 1] < 0).any():
             self._trailing.add(j)

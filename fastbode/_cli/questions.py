@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastbode import TableDensity, load
+from fastbode._columns.names import are_near, words_of
 from fastbode._table.density import parts_of
 
 from .arrays import from_numpy
@@ -37,6 +38,11 @@ class _Rows:
     ) -> None:
         self.table, self.places, fields = table, locate(table, density, keys, partial=partial), fields_of(density)
         if absent := [name for name in fields if name not in self.places and name != target]:
+            for j, own in enumerate(table.filled_names):
+                near = [name for name in absent if are_near(words_of(name), words_of(own))]
+                if near and j not in self.places.values():
+                    fix = "rename that, or drop it if it is another column"
+                    raise ValueError(f"{table.label} lacks column {near[0]!r}, but has {own!r}; {fix}")
             note(f"{table.label} lacks {listed(absent)}, taken as unknown")
         if len(self.places) > 1:  # The target's own cells are not looked at.
             self.places.pop(target or "", None)

@@ -16,7 +16,7 @@ from fastbode._columns.cells import from_arrow
 from fastbode._columns.field import Field
 from fastbode._columns.text.form import Form
 from fastbode._columns.text.numbers import LONG, bare, form_of, is_missing, parse_number, read_numbers
-from fastbode._columns.text.times import read_times
+from fastbode._columns.text.times import is_no_time, read_times
 from fastbode._columns.writing import to_arrow
 
 from .blocks import Block
@@ -63,7 +63,7 @@ class Values:
         self.table, self.columns, self._fields = table, columns, dict(zip(columns, fields or (), strict=False))
         numeric = [j for j in columns if not fields or _holds_numbers(self._fields[j])]
         sizes = dict(zip(columns, np.nan_to_num(typical).tolist(), strict=False))
-        habits = {j: (sizes.get(j, 0), field.kind == "integer") for j, field in self._fields.items()}
+        habits = {j: (sizes.get(j, 0), own.kind == "integer", own.form.pattern) for j, own in self._fields.items()}
         self.convert = Converter(table, numeric, habits)
         self.forms: dict[int, Form] = {}  # of the numbers and times that have been read
         self.unseen: dict[int, str] = {}
@@ -102,7 +102,7 @@ class Values:
             i = int(np.isnat(times.values).argmin())
             note(f"{self.describe(block, j, int(np.argmax(codes == i)))}, which is read as {times.values[i]}")
         self.forms |= {j: form} if form.pattern else {}
-        strays = [i for i in np.flatnonzero(np.isnat(times.values)).tolist() if not is_missing(labels[i].as_py())]
+        strays = [i for i in np.flatnonzero(np.isnat(times.values)).tolist() if not is_no_time(labels[i].as_py())]
         return to_arrow(times._replace(codes=codes)), np.flatnonzero(np.isin(codes, strays))
 
     def form(self, block: Block, j: int) -> Form:

@@ -69,8 +69,8 @@ class Field:
         text, is_whole = own if own.is_text else None, is_given and kind == "integer"
         cells, form = parsing.as_numbers(cells, known, where, beside, kind if is_given else "")
         kinds.check_numbers(cells, is_whole, where)
-        if text and not is_given:  # The decimal mark is sure only now.
-            kind = "real" if cells.values.dtype.kind == "f" else "integer"
+        if (text or own.type == "mixed") and not is_given:  # The decimal mark is sure only now.
+            kind = "real" if cells.values.dtype.kind == "f" and not kinds.are_whole(cells.values) else "integer"
         dtype = cells.dtype.plain._replace(native="" if text else own.native)
         dtype = dtype._replace(type="double") if dtype.type == "mixed" or (text and kind == "real") else dtype
         return cls(kind, dtype, np.empty(0), text=text, form=form)
@@ -89,8 +89,7 @@ class Field:
     def _parsed(self, cells: Cells, where: str) -> tuple[Cells, Form]:
         if self.dtype.is_time:
             return parsing.as_times(cells, self.form, where, self.dtype)
-        may_parse = self.text is not None or self.form != Form()
-        return parsing.as_numbers(cells, self.form, where, kind=self.kind, may_parse=may_parse)
+        return parsing.as_numbers(cells, self.form, where, kind=self.kind, is_fitted=True)
 
     @lazy
     def _marks_gaps(self) -> bool:

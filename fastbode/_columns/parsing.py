@@ -37,41 +37,50 @@ def are_coded(levels: Iterable[str]) -> bool:
     """Whether the levels are codes of digits, or booleans. Among those, NA and the like can only be gaps."""
     is_coded = False
     for level in levels:
-        if not (is_own := level.strip().isdecimal() or level.strip().lower() in TRUTHS) and not numbers.is_missing(
-            level
-        ):
+        is_own = level.strip().isdecimal() or level.strip().lower() in TRUTHS
+        if not is_own and not numbers.is_missing(level):
             return False
         is_coded |= is_own
     return is_coded
 
 
 def kind_of_text(cells: Cells) -> str:
-    """What text spells, but for gaps and a few slips: "number", "time", or else "category"."""
+    """What text spells, but for gaps and a few slips: "number", "time", or else "category".
+
+    It may lie among numbers or times, as it does in a spreadsheet's column.
+    """
     import pyarrow.compute as pc
 
-    cells = cells.used()
+    if not (cells := cells.used()).dtype.is_text:
+        cells = cells._replace(values=np.fromiter(map(str, cells.values), object))
     if not (some := [text for text in _some(cells.values) if not numbers.is_missing(text)]):
+        return "category"
+    seasons = (re.fullmatch(r"(\d{4})-(\d\d)", text.strip()) for text in some)
+    if all(found and (int(found[1]) + 1) % 100 == int(found[2]) for found in seasons):  # 2010-11 and 2011-12
         return "category"
     if 4 * (n_numbers := sum(map(numbers.is_number, some))) < len(some) or not n_numbers:
         # Scores, versions and sort codes have the shape of times, but many of them are none.
         array = _arrow(text[:80] for text in some)
         n_times = np.count_nonzero(~np.isnat(times.read_times(array, _PLAIN)[0].values))
         return "time" if 2 * n_times > len(some) and n_times >= 0.9 * times.has_time_shape(array).sum() else "category"
-    if pc.any(pc.match_substring_regex(array := _arrow(cells.values), numbers.CODE)).as_py():
+    array = pc.replace_substring_regex(_arrow(cells.values), "^0{8}$", "0")  # no code, but a date that is not set
+    if pc.any(pc.match_substring_regex(array, numbers.CODE)).as_py():
         return "category"
     values, strays = numbers.read_numbers(array, numbers.evident_mark(array) or ".")
     counts, n_spellings = np.bincount(cells.spread(np.arange(len(values)), len(values))), np.isfinite(values).sum()
     # A slip, such as "unknown" among ages, is rare. Grades such as 1, 2 and 3+, and tickets with letters, are not.
     is_rare = counts[np.flatnonzero(np.isfinite(values))].sum() > 9 * counts[strays].sum()
     are_slips = n_spellings > max(FEW_VALUES, len(strays) * (1 if is_rare and n_spellings > 30 else 12))
-    # Whole numbers are labels if some have a letter, as 136A does, or if all are open ranges, as 50- is.
-    is_lettered = len(strays) and all(re.fullmatch(r"\d+[a-z]|[a-z]\d+", text, re.I) for text in cells.values[strays])
+    # Whole numbers are labels if some have a letter, as 136A does and X among a few, or if all are open ranges: 50-.
+    lettered = r"\d+[a-z]|[a-z]\d" + ("+" if n_spellings > 30 else "*")
+    is_lettered = len(strays) and all(re.fullmatch(lettered, text, re.I) for text in cells.values[strays])
     are_labels = (is_lettered or all(text.endswith("-") for text in some)) and not (values > np.floor(values)).any()
     return "number" if (are_slips or not len(strays)) and not are_labels else "category"
 
 
 def are_stamps(values: NDArray[Any]) -> bool:
     """Whether whole numbers are dates such as 20240320, with a time or without their day, but for a few slips."""
+    values = values[values != 0]
     if not len(values) or not 190_001 <= int(values[len(values) // 2]) < 10**14 or values.dtype.itemsize < 4:
         return False
     digits = [str(int(value)) for value in _some(np.unique(values))]
@@ -115,7 +124,7 @@ def as_numbers(
     where: str = "",
     beside: Callable[[], Iterable[Cells]] = tuple,
     kind: str = "",
-    may_parse: bool = True,
+    is_fitted: bool = False,
 ) -> tuple[Cells, Form]:
     """Without `where`, stray text is a gap and a doubt is guessed at. A `kind` is the user's or the model's."""
     if cells.values.dtype.kind in "Mm" and len(present := np.flatnonzero(~np.isnat(cells.values))):
@@ -125,16 +134,18 @@ def as_numbers(
     if cells.values.dtype != object:
         return cells, _PLAIN
     array = _texts(cells := cells.used())
-    if not may_parse and (places := [k for k, value in enumerate(cells.values) if isinstance(value, str)]):
-        raise cells.refuse(places[0], where, "where the model has numbers")
     if not (mark := known.mark or numbers.evident_mark(array)):
         mark, unclear, is_sure = numbers.borrowed_mark(array, lambda: _marks(beside()), is_whole=kind == "integer")
-        if where and unclear is not None and not is_sure and not (kind and "." in array[unclear].as_py()):
+        if where and unclear is not None and not is_sure and (is_fitted or not kind or "," in str(array[unclear])):
             advice = 'convert the column to numbers, or give the kind "integer" with kinds= if it is a separator'
             raise cells.refuse(unclear, where, f"which has a decimal mark or a thousands separator; {advice}")
     values, strays = numbers.read_numbers(array, mark or ".", bool(kind))
     if where and len(strays):
-        raise cells.refuse(int(strays[0]), where, f"which is not a number; {_OTHER_KIND}")
+        problem = "where the model has numbers" if is_fitted else f"which is not a number; {_OTHER_KIND}"
+        raise cells.refuse(int(strays[0]), where, problem)
+    unit, odd = numbers.unit_of(array, values, known.pattern)
+    if where and odd is not None:
+        raise cells.refuse(odd, where, f"though the column is in {unit}; write its numbers in one unit")
     form = numbers.form_of(array, values, mark)
     if cells.dtype.is_text and not (abs(values) >= 2**53).any():
         found = Cells(values, cells.codes, Dtype("double")).only(values == values)
@@ -165,12 +176,12 @@ def _spelled_times(cells: Cells, known: Form, where: str) -> tuple[Cells, Form]:
         return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
     def refuse(index: int, problem: str) -> Exception:
-        return cells.refuse(index, where, f"{problem}, or convert the column to times")
+        return cells.refuse(index, where, f"{problem}, convert the column to times, or give it a kind with kinds=")
 
     array = _arrow(cells.values if cells.dtype.is_text else map(text, cells.values.tolist()))
     found, form = times.read_times(array, known, refuse)
     for index in np.flatnonzero(np.isnat(found.values)).tolist():
-        if not numbers.is_missing(array[index].as_py()):
+        if not times.is_no_time(array[index].as_py()):
             raise cells.refuse(index, where, f"which is not a time such as 2024-01-31; {_OTHER_KIND}")
     return found._replace(codes=cells.codes), form
 

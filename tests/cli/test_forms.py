@@ -123,3 +123,24 @@ def test_zoned_times_are_written_on_their_own_clock(run):
     run("fit", "t.parquet", "-o", "m", *QUICK)
     for said in (run("sample", "m", "-n", 200, "--seed", 0), run("score", "m", "t.parquet")):
         assert read(said)["day"].str.fullmatch(r"\S+ 00:00:00\+0[12]00").all()
+
+
+@pytest.mark.parametrize(("name", "cell"), [("share", "41.7"), ("price", "£900.50")])
+def test_a_number_in_another_unit_is_refused(run, model, name, cell):
+    Path("t.csv").write_text(f"{name},unit\n{cell},kPa\n", encoding="utf-8")
+    assert f"line 2 has {cell!r}" in run("impute", model, "t.csv", status=1).err
+    table = staff()
+    table.loc[70, name] = cell
+    table.to_csv("t.csv", index=False)
+    assert f"line 72 has {cell!r}" in run("fit", "t.csv", "-o", "m", *QUICK, status=1).err
+
+
+def test_an_absent_column_beside_a_near_miss_is_refused(run, model):
+    Path("t.csv").write_text("prices,unit\n$900.50,kPa\n")
+    assert "'price', but has 'prices'" in run("predict", model, "t.csv", "--column", "size", status=1).err
+    run("predict", model, "t.csv", "--column", "price")
+
+
+def test_a_date_that_is_not_set_is_filled(run, model):
+    Path("t.csv").write_text("joined,unit\n00000000,kPa\n20210317,kPa\n")
+    assert read(run("impute", model, "t.csv", "--seed", 0))["joined"].str.fullmatch(FORMS["joined"]).all()

@@ -265,8 +265,8 @@ def test_a_named_kind_reads_text_or_keeps_it(tmp_path):
     codec, rows = learn(table, {"n": "integer", "x": "real", "d": "time"})[:2]
     assert_array_equal(rows, [[7, 0.5, 297], [NAN, 2, NAN], [10, NAN, 299]])
     assert_same(reopened(codec, tmp_path).decode(rows), table)
-    with pytest.raises(ValueError, match="y holds '7' at row 0, column 0, where the model has numbers"):
-        learn([1.5])[0].numbers(0, "7", "y")
+    with pytest.raises(ValueError, match="y holds 'x' at row 0, column 0, where the model has numbers"):
+        learn([1.5])[0].numbers(0, "x", "y")
 
 
 @pytest.mark.parametrize(

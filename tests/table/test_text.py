@@ -76,6 +76,9 @@ def test_other_times_come_back_as_written(cells):
         ("{:.2f}%".format, 100),
         (lambda x: f"{'-' * (x < 0)}${abs(x):,.2f}", 1),
         (lambda x: f"(£{-x:,.2f})" if x < 0 else f"£{x:,.2f}", 1),
+        (lambda x: f"$({-x:,.2f})" if x < 0 else f"${x:,.2f}", 1),
+        (lambda x: f"CHF {x:,.2f}".replace(",", "'"), 1),
+        (lambda x: f"R$ {x:,.2f}".translate(str.maketrans(".,", ",.")), 1),
         (lambda x: f"{x:,.2f} €".translate(str.maketrans(".,", ",.")), 1),
         (lambda x: f"{x:,.2f}".translate(str.maketrans(".,", ",\xa0")), 1),
     ],
@@ -125,6 +128,9 @@ def test_other_long_integers_are_no_dates(values):
         ["00501", "90210"],
         ["20-45-77", "40-11-62", "10-10-10"],
         ["2010-11", "2011-12", "2012-13"],
+        ["2008-09", "2009-10", "2010-11"],
+        [f"{year}-{year % 100 + 1:02}" for year in range(2000, 2013)],
+        [*map(str, range(1, 23)), "X"],
         ["1", "2", "3+"],
         [*map(str, range(1, 23)), "X", "Y"],
         [*map(str, range(100, 150)), "136A"],
@@ -153,6 +159,9 @@ def test_a_marker_among_codes_or_booleans_is_a_gap_unless_the_kind_is_named(cell
         ([f"25/12/{year:02}" for year in range(100)], "century"),
         (["1,234", "2,345"], "'1,234' at row 0.*thousands separator.*kinds="),
         (["45.250 €", "120.500 €"], "thousands separator"),
+        (["45.250 EUR", "120.500 EUR"], "thousands separator"),
+        (["$4.50", "5.50 USD", "£3.20"], "'£3.20' at row 2.*one unit"),
+        (["0.4", "41.5", "38.7%"], "'41.5' at row 1.*is in %"),
         ([*map(str, range(0, 60, 3)), "unknown"], "'unknown' at row 20.*not a number.*kinds="),
         ([*TIMES.dt.strftime("%Y%m%d").astype(int), 20240230], "'20240230' at row 200.*not a time.*kinds="),
     ],
@@ -234,3 +243,39 @@ def test_an_origin_does_not_move_with_the_earliest_time(unit, span):
 
 def test_a_named_kind_reads_text_among_other_objects():
     assert_array_equal(column([1.5, "2.5", "NA"], "real")[1], [1.5, 2.5, np.nan])
+
+
+def test_the_zero_of_an_accounting_format_is_a_number():
+    assert column([" $1,200.50 ", " $-   ", " $(3.25)"])[1].tolist() == [1200.5, 0, -3.25]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "unset", "dtype"),
+    [*(("%Y%m%d", unset, dtype) for unset in ("0", "00000000", "99999999") for dtype in (str, int)),
+     ("%Y-%m-%d", "0000-00-00", str)],
+)  # fmt: skip
+def test_a_date_that_is_not_set_is_a_gap(pattern, unset, dtype):
+    is_set = np.arange(200) < 80
+    codec, rows = learn(frame(TIMES.dt.strftime(pattern).where(is_set, unset).astype(dtype)))[:2]
+    assert_array_equal(codec.cells(0, rows[:, 0]), TIMES.where(is_set).to_numpy().astype("M8[D]"))
+    assert_array_equal(codec.decode(rows)["x"].notna(), is_set)
+
+
+def test_text_among_a_spreadsheets_numbers_or_times_is_read_as_its_file_is():
+    for values, kind in [(AMOUNTS.tolist(), "real"), (AMOUNTS.astype(int).tolist(), "integer")]:
+        codec, rows = learn(frame([*values, "-", "12"], object), min_count=5)[:2]
+        assert codec.kinds[0] == kind
+        assert_array_equal(codec.decode(rows)["x"].astype(float), [*values, np.nan, 12])
+    kind, values = column([*TIMES.dt.to_pydatetime(), "n/a"], dtype=object)
+    assert kind == "time"
+    assert_array_equal(values, [*TIMES.to_numpy(), np.datetime64("NaT", "s")])
+    phones = frame([*np.random.default_rng(0).integers(10**9, 10**10, 200).tolist(), "n/a"], object)
+    assert learn(phones, min_count=5).codec.reported["x"] == "ignore"
+
+
+def test_a_model_of_numbers_reads_them_from_text():
+    codec = learn(pd.DataFrame({"pay": [20_000, 45_000], "size": [1.5, 2.25]})).codec
+    assert_array_equal(codec.encode({"pay": ["45.250", "?"], "size": "1.5"})[0], [[45250, 1.5], [np.nan, 1.5]])
+    for row in ({"pay": "45.000", "size": 1}, {"pay": 1, "size": "45.250 €"}):
+        with pytest.raises(ValueError, match="thousands separator"):
+            codec.encode(row)

@@ -22,11 +22,14 @@ MISSING = frozenset(
 )
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _SPELLINGS = _FULL_WIDTH | str.maketrans("\u2212\u2013\xa0\u202f\u2009\u2019", "--   '")
-_CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
+_SIGNS, _CODES = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]", "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|CZK|kr|zł|Kč"
+_CURRENCY = re.compile(rf"^([+(-]?)(?:(?:{_SIGNS}) *|(?:{_CODES}) +)|(?: ?(?:{_SIGNS})| (?:{_CODES}))(?=[)-]?$)")
+_UNIT = f"%|{_SIGNS}|{_CODES}"
+_SAME_UNITS = (("$", "US$", "USD"), ("€", "EUR"), ("£", "GBP"))
 # Fortran writes D for E, and drops the letter from an exponent of three digits.
 _FORTRAN = re.compile(r"^([+-]?(?:\d*\.\d+|\d+\.|\d+(?=[dD][+-])))(?:[dD]|(?<=\.\d\d|\d{3})(?=[+-][1-3]\d\d$))(?=.)")
 _INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
-_PARTS = re.compile(r"([^\d.,]{0,4})(\d(?:[\d.,'\u2019\s]*\d)?)([^\d.,]{0,4})")
+_PARTS = re.compile(r"([^\d.,]{0,6})(\d(?:[\d.,'\u2019\s]*\d)?)([^\d.,]{0,6})")
 _ENOUGH = 10  # different cells, to show a column's habits
 
 
@@ -59,13 +62,15 @@ def parse_number(cell: str, mark: str) -> float | None:
     text = cell.translate(_SPELLINGS).strip().removeprefix("'")
     if text.startswith('="') and text.endswith('"'):  # How exports stop Excel from reformatting a number.
         text = text[2:-1]
+    text, is_money = _CURRENCY.subn(r"\1", text, count=1)
+    if is_money and text == "-":  # The zero of a spreadsheet's accounting format.
+        return 0.0
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     elif text.endswith("-"):
         text = "-" + text[:-1]
     divisor = 100 if text.endswith("%") else 1
-    text = _CURRENCY.sub(r"\1", text.removesuffix("%").rstrip(), count=1)
-    if _GRAMMARS[mark].fullmatch(text := _FORTRAN.sub(r"\1e", text)):
+    if _GRAMMARS[mark].fullmatch(text := _FORTRAN.sub(r"\1e", text.removesuffix("%").rstrip())):
         return float(text.translate(_TO_PYTHON[mark])) / divisor
     return float(text) if _INFINITY.fullmatch(text) else None
 
@@ -131,13 +136,17 @@ def borrowed_mark(
     if len(suited) == 1:
         return suited[0], place, others != {*".,"} - {*suited}
     has_whole = _matching(cells, r"^[^.,]*\d[^.,]*$").any()
-    if not others and written == "," and (re.search("[$£¥₹]", cell) or (has_whole and len(unclear) >= 3 * _ENOUGH)):
+    if (
+        not others
+        and written == ","
+        and (re.search(r"(?<!R)\$|[£¥₹]", cell) or (has_whole and len(unclear) >= 3 * _ENOUGH))
+    ):
         return grouping, place, True  # Decimals that drop their last zeros would not all be three.
     mark = next(iter(others)) if len(others) == 1 else "."
     if mark != written:  # One odd cell elsewhere, such as a list "3,4", must not multiply this column by a thousand.
         return mark, place, others == {usual}
     # Three decimals in every cell are ordinary, but not in money. Beside whole numbers, 1.013 may well be a thousand.
-    is_ordinary = not has_whole and not re.search("[$€£¥₹]", cell)
+    is_ordinary = not has_whole and not _CURRENCY.search(cell.translate(_SPELLINGS).strip())
     return mark, place, (len(others) == 1 or (mark == usual and is_ordinary)) and not is_whole
 
 
@@ -160,6 +169,20 @@ def read_numbers(cells: Any, mark: str, has_trailing: bool = False) -> tuple[NDA
     values[is_odd] = np.array([parsed[cell] for cell in others], float)
     is_stray = [parsed[cell] is None and not is_missing(cell) for cell in others]
     return values, np.flatnonzero(is_odd)[np.array(is_stray, bool)]
+
+
+def unit_of(cells: Any, values: NDArray[Any], known: str = "") -> tuple[str, int | None]:
+    """A column's currency or percent sign, unless the text `known` has one, and a cell that is in another unit.
+
+    Among percentages, 0.4 is a fraction, but 40 may lack its sign.
+    """
+    has_unit = _matching(cells, _UNIT) & np.isfinite(values)
+    if not (found := re.search(_UNIT, f"{known} {cells[int(has_unit.argmax())] if has_unit.any() else ''}")):
+        return "", None
+    names = next((names for names in _SAME_UNITS if found[0] in names), (found[0],))
+    is_odd = has_unit | (found[0] == "%") & (abs(values) > 1)
+    is_odd &= ~_matching(cells, f"(^|[^A-Z])({'|'.join(map(re.escape, names))})")
+    return found[0], int(is_odd.argmax()) if is_odd.any() else None
 
 
 def form_of(cells: Any, values: NDArray[Any], mark: str) -> Form:

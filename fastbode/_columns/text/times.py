@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..cells import Cells, Dtype, from_arrow
 from ..zones import offsets
 from .form import Form
+from .numbers import is_missing
 
 Refuse = Callable[[int, str], Exception]  # from a cell's place and its fault
 
@@ -196,6 +197,11 @@ def read_times(cells: Any, known: Form, refuse: Refuse | None = None) -> tuple[C
         times, dtype = dates, Dtype("date32[day]")
     times[~is_time] = "NaT"
     return Cells(times, None, dtype), Form(_pattern(shapes, order), order=order, last_year=last_year)
+
+
+def is_no_time(cell: str) -> bool:
+    """Whether a cell that is no time marks a gap, as databases do with 0, 0000-00-00 or 99999999."""
+    return is_missing(cell) or bool(re.fullmatch("0[-0/. :T]*|9{8}", cell))
 
 
 def has_time_shape(cells: Any) -> NDArray[np.bool_]:
