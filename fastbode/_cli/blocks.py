@@ -32,6 +32,9 @@ class Block(NamedTuple):
     def row(self, i: int) -> list[str]:
         return [column[i].as_py() for column in self.cells]
 
+    def data_rows(self) -> np.ndarray:
+        return np.delete(np.arange(len(self.positions)), list(self.remarks))
+
 
 def from_records(rows: Sequence[Record]) -> Block:
     columns = zip(*(row.cells for row in rows), strict=True)

@@ -123,7 +123,7 @@ def read_numbers(
     parts = []
     texts: list[str] = []
     for block in table.blocks:
-        data = np.delete(np.arange(len(block.positions)), list(block.remarks))
+        data = block.data_rows()
         parts.append((convert(block)[data], block.positions[data]))
         texts += [] if labels is None else block.cells[labels].take(from_numpy(data)).to_pylist()
     if not parts:

@@ -17,7 +17,7 @@ from fastbode._table.density import parts_of
 
 from .arrays import from_numpy, spelled
 from .blocks import Block
-from .columns import find_columns, find_named, same_names
+from .columns import find_named, match_columns, same_names
 from .output import note
 from .sources import Table, default_names, open_table, read_options
 from .values import Values
@@ -51,9 +51,7 @@ def locate(
     names, filled, width = list(fields_of(density)), table.filled_names, len(table.names)
     advice = f"name the {len(names)} column(s) to use, in the model's order, with --columns"
     if keys is not None:
-        if len(keys) != len(names):
-            raise ValueError(f"--columns names {len(keys)} column(s), but the model has {len(names)}")
-        return dict(zip(names, find_columns(table.names, keys, table.label), strict=True))
+        return dict(zip(names, match_columns(table, names, len(names), keys)[1], strict=True))
     present = [name for name in names if same_names(filled, name)]
     is_nameless = all(re.fullmatch(r"x\d+", name) for name in names)
     if (not table.has_header and present != names) or (is_nameless and not present):
@@ -69,13 +67,9 @@ def take(block: Block, rows: np.ndarray) -> Block:
     return Block([column.take(from_numpy(rows)) for column in block.cells], block.positions[rows])
 
 
-def data_rows(block: Block) -> np.ndarray:
-    return np.delete(np.arange(len(block.positions)), list(block.remarks))
-
-
 def whole(table: Table) -> Block:
     """Every row that is no remark."""
-    blocks = [take(block, data_rows(block)) for block in table.blocks]
+    blocks = [take(block, block.data_rows()) for block in table.blocks]
     if not any(len(block.positions) for block in blocks):
         raise ValueError(f"{table.label} has no rows")
     columns = zip(*(block.cells for block in blocks), strict=True)

@@ -18,7 +18,7 @@ from .arrays import from_numpy
 from .blocks import Block
 from .columns import find_column, listed, new_headings
 from .forms import written
-from .mixed import data_rows, fields_of, for_arrow, in_file_terms, locate, open_mixed, take
+from .mixed import fields_of, for_arrow, in_file_terms, locate, open_mixed, take
 from .output import check_output, note, open_output
 from .sources import Table
 from .values import Values
@@ -55,7 +55,7 @@ class _Rows:
         """Runs of rows, with the `width` columns that `ask` gives. Those are null for a remark or a faulty row."""
         size = max(1, _MOST_ANSWERS // width)
         for block in self.table.blocks:
-            data = data_rows(block)
+            data = block.data_rows()
             for start in range(0, len(block.positions), size):
                 part = Block([column[start : start + size] for column in block.cells], block.positions[start:][:size])
                 rows = data[(data >= start) & (data < start + size)] - start

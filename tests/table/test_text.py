@@ -157,6 +157,7 @@ def test_a_marker_among_codes_or_booleans_is_a_gap_unless_the_kind_is_named(cell
         (["31/01/2024", "01/31/2024"], "'01/31/2024' at row 1.*order is dmy"),
         (TIMES.dt.strftime("%y/%m/%d"), "day or year may come first"),
         ([f"25/12/{year:02}" for year in range(100)], "century"),
+        (["2024-01-31 09:00 EST", "2024-07-31 09:00 EDT", "2024-02-01 09:00 PST"], "PST' at row 2.*another zone"),
         (["1,234", "2,345"], "'1,234' at row 0.*thousands separator.*kinds="),
         (["45.250 €", "120.500 €"], "thousands separator"),
         (["45.250 EUR", "120.500 EUR"], "thousands separator"),
@@ -279,3 +280,8 @@ def test_a_model_of_numbers_reads_them_from_text():
     for row in ({"pay": "45.000", "size": 1}, {"pay": 1, "size": "45.250 €"}):
         with pytest.raises(ValueError, match="thousands separator"):
             codec.encode(row)
+
+
+def test_a_day_may_end_at_24():
+    values = column(["2024-01-31 23:00", "2024-01-31 24:00"])[1]
+    assert_array_equal(values, np.array(["2024-01-31T23", "2024-02-01"], "M8[s]"))

@@ -23,7 +23,7 @@ _NUMBER_OF = {name[:size].lower(): k for k, name in enumerate(_MONTHS, 1) for si
 # The grammar of shapes, in which every digit is 0. The order of the column says what u and v are.
 _NAME, _DAY, _YEAR = rf"(?P<m>{'|'.join(_NUMBER_OF)})\.?", "(?P<d>00?)(?P<o>st|nd|rd|th)?", "(?P<Y>0000|00)"
 _FRACTION = "(?:[.,](?P<f>0+))?"
-_ZONE = "(?: ?(?:UTC|GMT)?(?P<z>[+-]00?(?::?00)?)| ?(?P<Z>Z|UTC|GMT)| [A-Z]{2,3}T)?"
+_ZONE = "(?: ?(?:UTC|GMT)?(?P<z>[+-]00?(?::?00)?)| ?(?P<Z>Z|UTC|GMT)| (?P<n>[A-Z])[A-Z]{1,2}T)?"
 _CLOCK = rf"(?P<H>00?)(?::(?P<M>00)(?::(?P<S>00){_FRACTION})?|(?<=T00)|(?= ?[ap]))(?: ?(?P<p>[ap]\.?m\.?))?"
 _DATES = (
     r"(?P<Y>0000)(?P<s>[-/.] ?)(?P<m>00?)(?P=s)(?P<d>00?)\.?",
@@ -60,7 +60,8 @@ def _shapes(cells: Any) -> Iterator[_Shape]:
     groups = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum())
     for shape, rows in zip(coded.dictionary.to_pylist(), groups, strict=False):
         if match := next(filter(None, (re.fullmatch(known, shape, re.I) for known in _SHAPES)), None):
-            yield _Shape(match, {name: part for name, part in match.groupdict().items() if part and name != "s"}, rows)
+            parts = {name: part for name, part in match.groupdict().items() if part and name not in "sn"}
+            yield _Shape(match, parts, rows)
 
 
 def _parts(cells: Any, shapes: list[_Shape]) -> dict[str, NDArray[Any]]:
@@ -79,7 +80,7 @@ def _parts(cells: Any, shapes: list[_Shape]) -> dict[str, NDArray[Any]]:
         found["f"][rows] *= 10 ** max(9 - len(parts.get("f", "")), 0)
         if "p" in parts:
             hours = found["H"][rows]
-            found["H"][rows] = np.where(hours > 12, 24, hours % 12 + 12 * (parts["p"][0] in "pP"))
+            found["H"][rows] = np.where(hours > 12, 99, hours % 12 + 12 * (parts["p"][0] in "pP"))
         found["z"][rows] = 0
         if offset := parts.get("z"):
             (start, stop), has_minutes = match.span("z"), len(offset) > 3
@@ -180,9 +181,14 @@ def read_times(cells: Any, known: Form, refuse: Refuse | None = None) -> tuple[C
     dates, (hour, minute, second, rest) = dates_in(order), (parts[name].clip(0) for name in "HMSf")
     if not refuse:
         dates = np.where(np.isnat(dates), dates_in("mdy" if order == "dmy" else "dmy"), dates)
-    is_time &= (hour < 24) & (minute < 60) & (second < 60) & (abs(parts["z"]) < 1440) & ~(has_date & np.isnat(dates))
+    is_hour = (hour < 24) | ((hour == 24) & has_date & ((minute | second | rest) == 0))  # 24:00 ends a day
+    is_time &= is_hour & (minute < 60) & (second < 60) & (abs(parts["z"]) < 1440) & ~(has_date & np.isnat(dates))
     sorts, first = has_date + 2 * has_zone, int(is_time.argmax())
     check(is_time & (sorts != sorts[first]), "though other cells differ in having a date or a zone; keep to one form")
+    # A zone's letters give no offset, so its times stay on their own clock. EST and EDT are one clock.
+    clocks = [(shape.match.groupdict().get("n"), shape.rows[0]) for shape in shapes]
+    others = [row for initial, row in clocks if initial and initial != next(own for own, _ in clocks if own)]
+    check(np.isin(np.arange(size), others), "though other cells name another zone; write offsets such as -05:00")
     is_modern = ((dates > np.datetime64("1678")) & (dates < np.datetime64("2262")))[is_time & has_date].all()
     unit = "ns" if (rest % 1000).any() and is_modern else "us" if rest.any() else "s"
     seconds = 3600 * hour + 60 * (minute - parts["z"]) + second
