@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,6 +61,13 @@ def _cleaned(schema: Schema, held_out: Rows, twins: Twins, rows: Rows, rng: "np.
     return Sample(dequantise(schema, rows.values, rng) if len(weights) else rows.values, weights, rows.places)
 
 
+class Units(NamedTuple):
+    """Of a table whose rows belong together in some way."""
+
+    places: Integers
+    labels: Integers
+
+
 @dataclasses.dataclass
 class Data:
     training: Sample
@@ -68,6 +75,7 @@ class Data:
     everything: Sample | None  # the rows to refit on, where that would add any
     stream: Stream | None
     schema: Schema
+    units: Units | None
     # The share of each rounded column's values that are not on its step.
     off_lattice: list[float] = dataclasses.field(default_factory=list)
 
@@ -187,4 +195,5 @@ def divide(
         part(order) if is_whole and has_more else None,
         None if is_whole else Stream(table, len(training), schema, withheld, twins),
         schema,
+        Units(rows.places, split.units) if grouping.people or grouping.stretches else None,
     )

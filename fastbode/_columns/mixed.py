@@ -54,6 +54,7 @@ class Mixed:
     census: Census
     withheld: list[float]  # each column's share of rows with a level that is not kept
     notice: str  # for the user, of what was left out
+    units: data.Units | None
     stream: data.Stream | None
     restore: Convert
 
@@ -193,18 +194,20 @@ class _Survey:
         return without_rare_masses(own._replace(has_number=own.has_number or not can_be_listed(own, cells)))
 
     def screened(
-        self, found: Sequence[Recording], grouping: Grouping, census: Census, is_whole: bool
+        self, found: Sequence[Recording], grouping: Grouping, census: Census, is_whole: bool, has_groups: bool
     ) -> tuple[Kept, list[Recording]]:
         """What the model may keep, and those columns' recordings."""
         (codec, _, policy, *_), recordings, levels = self.learnt, {}, {}
-        people = People.of(grouping.people, policy.min_count)
+        people = People.of(grouping.people + grouping.duplicates(), policy.min_count, has_groups)
         for column, (own, fill, pair) in enumerate(zip(found, self.fills, grouping.without_copies(), strict=True)):
             cells = np.where((cells := grouping.rows.values[:, column]) == fill, np.nan, cells)
             if codec.kinds[column] == "category":
                 counts = census.counts[column]
-                if is_whole or people.labellings:
+                if is_whole or (grouping.people and people.labellings):
                     counts = people.having(np.nan_to_num(cells, nan=-1).astype(np.intp), len(counts))
-                if (is_kept := kept_levels(counts, census.levels[column], column, policy)) is not None:
+                if (
+                    is_kept := kept_levels(codec.levels(column), counts, census.levels[column], column, policy)
+                ) is not None:
                     levels[column], recordings[column] = is_kept, own
             elif finished := self._finished(column, own, cells, _recorded(*pair, fill), people):
                 recordings[column] = finished
@@ -215,8 +218,9 @@ class _Survey:
 def _roles(learnt: Learnt, found: Sequence[Recording], census: Census) -> Roles:
     real, policy = [column for column, own in enumerate(found) if own.has_number and not own.step], learnt.policy
     counts = {column: census.counts[column] for column, kind in enumerate(learnt.codec.kinds) if kind == "category"}
+    times = [column for column, kind in enumerate(learnt.codec.kinds) if kind == "time"]
     keys = [i for i, own in counts.items() if i in policy.named or not are_mostly_rare(own, own, policy.min_count)]
-    return Roles(real, any(own.has_number for own in found), [*counts], keys, policy.min_count)
+    return Roles(real, any(own.has_number for own in found), [*counts], keys, policy.min_count, times)
 
 
 def prepare_table(
@@ -238,7 +242,7 @@ def prepare_table(
     check_shape((len(sampled.values), max(len(roles.real), 1)))
     _check_real_columns(sampled.values, schema, found, fills)
     grouping = find_grouping(sampled, survey.codes, has_groups, roles)
-    kept, recordings = survey.screened(found, grouping, census, len(sampled.values) == table.shape[0])
+    kept, recordings = survey.screened(found, grouping, census, len(sampled.values) == table.shape[0], has_groups)
     notice = kept.notice(learnt, census)
     share: Any = "auto"
     if len(roles.real) < schema.dim and len(sampled.values) < 10 * _MOST_HELD:
@@ -257,5 +261,5 @@ def prepare_table(
     everything = parts.everything and restore(parts.everything, rng)
     return Mixed(
         codec, schema, training, held_out, everything, n_rows, recordings, *kept.census(census), notice,
-        parts.stream, restore,
+        parts.units, parts.stream, restore,
     )  # fmt: skip

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Integers
 
+from .identifiers import has_address
 from .recording import FEW_VALUES, Recording
 from .sample import Sample
 
@@ -31,9 +32,10 @@ class People(NamedTuple):
     min_count: int
 
     @classmethod
-    def of(cls, labellings: Sequence[Integers], min_count: int) -> "People":
-        """A handful of groups are sites or years, not people."""
-        return cls([own for own in labellings if min_count > 1 and own.max() + 1 >= 4 * min_count], min_count)
+    def of(cls, labellings: Sequence[Integers], min_count: int, has_groups: bool) -> "People":
+        """A user's handful of groups are sites or years, not people."""
+        fewest = (4 if has_groups else 2) * min_count
+        return cls([own for own in labellings if min_count > 1 and own.max() + 1 >= fewest], min_count)
 
     def having(self, codes: Integers, size: int) -> Integers:
         """How many have each code. A row with the code -1 has none."""
@@ -59,9 +61,14 @@ def are_mostly_rare(counts: Integers, rows: NDArray[np.number], min_count: float
     return bool(rows[counts < min_count].sum() > rows.sum() / 2)
 
 
-def kept_levels(counts: Integers, rows: Doubles, column: int, policy: Policy) -> NDArray[np.bool_] | None:
+def kept_levels(
+    levels: NDArray[Any], counts: Integers, rows: Doubles, column: int, policy: Policy
+) -> NDArray[np.bool_] | None:
     """Which of a category's levels, with so many people and such a share of the rows; or None for an identifier."""
     is_common, is_named = counts >= policy.min_count, column in policy.named or policy.min_count == 1
+    if not is_named and levels.dtype == object and (is_address := np.array([*map(has_address, levels)], bool)).any():
+        counts = counts * ~is_address
+        return None if are_mostly_rare(counts, rows, policy.min_count) else is_common & ~is_address
     if column in policy.declared and (is_named or len(counts) <= FEW_VALUES or 2 * is_common.sum() >= len(counts)):
         return np.ones(len(counts), bool)
     if is_named:

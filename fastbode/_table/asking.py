@@ -65,10 +65,11 @@ def _check_given(model: Model, codec: Codec, table: Any, is_gap: NDArray[np.bool
         is_constant = len(margin.listed.values) == 1 and not (margin.has_number or margin.is_category)
         is_other = is_constant and ~margin.nearest_listed(values)[1]
         unit = "days" if codec.kinds[column] == "time" else "numbers"
+        why = ", though min_count withheld some" * (margin.withheld_state >= 0)
         faults = [
             (is_gap[:, column] & ~model.has_gaps[column], "which had no gaps at the fit; leave it out to draw it"),
             (~np.isnan(values) & ~model.has_values[column], "which had only gaps at the fit"),
-            (margin.is_unseen(values), "which has no such level in the model; the nearest is {!r}"),
+            (margin.is_unseen(values), f"which has no such level in the model{why}; the nearest is {{!r}}"),
             (codec.would_change(column, values), f"which has whole {unit}, within the range of its dtype"),
             (is_other & ~np.isnan(values), "which had one other value in every row"),
         ]

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastbode_kernels.layout import Doubles
+from fastbode_kernels.layout import Doubles, Integers
 
 from .._columns.codec import Codec
+from .._columns.data import Units
 from .._columns.gulfs import FEW_STEPS, range_within_gulfs
 from .._columns.learning import learn
 from .._columns.schema import Schema
@@ -71,19 +72,44 @@ def _ordinary_copies(keys: noise.Keys, most: int) -> NDArray[np.bool_]:
     return is_ordinary
 
 
+class _Folds(NamedTuple):
+    """A row's contents decide its fold, so copies share one. Rows that belong together are listed."""
+
+    cuts: noise.Keys
+    listed: noise.Keys  # ascending
+    folds: Integers
+
+    @classmethod
+    def of(cls, keys: noise.Keys, units: Units | None) -> "_Folds":
+        cuts = np.sort(keys)[len(keys) * np.arange(1, _N_FOLDS) // _N_FOLDS]
+        if (
+            units is None
+            or len(sizes := np.unique(units.labels, return_counts=True)[1]) < 2 * _N_FOLDS
+            or sizes.max() > len(units.labels) / _N_FOLDS
+        ):
+            return cls(cuts, keys[:0], np.empty(0, np.int64))
+        listed, firsts = np.unique(keys[units.places], return_index=True)
+        return cls(cuts, listed, np.unique(units.labels, return_inverse=True)[1][firsts] % _N_FOLDS)
+
+    def __call__(self, keys: noise.Keys) -> Integers:
+        found, is_listed = np.searchsorted(self.cuts, keys, "right"), np.isin(keys, self.listed)
+        found[is_listed] = self.folds[np.searchsorted(self.listed, keys[is_listed])]
+        return found
+
+
 class CrossFit(NamedTuple):
-    """A row's contents decide its fold. So copies share one, and a fresh row is treated as a training row was."""
+    """Each fold's model judges the rows that it did not learn from."""
 
     codec: Codec  # of the whole table. A fold's model may withhold more.
     schema: Schema
     salt: int
-    cuts: noise.Keys
+    folds: _Folds
     ranges: _Ranges
     densities: tuple[TableDensity, ...]
 
     def pvalues(self, table: Any) -> Doubles:
         rows = asking.checked(self.schema, self.codec, self.codec.encode(table, "X")[0], "X")[0]
-        folds, found = np.searchsorted(self.cuts, _keys(rows, self.salt), "right"), np.empty(len(rows))
+        folds, found = self.folds(_keys(rows, self.salt)), np.empty(len(rows))
         for fold, density in enumerate(self.densities):
             found[folds == fold] = density._unusualness(parts_of(density).codec.encode(table, "X")[0][folds == fold])
         # One fold's held-out rows are too few to rank the tail. The small factor orders rows of equal rank.
@@ -114,10 +140,10 @@ def cross_fit(
     most = int(min(max(share * len(rows), _FEWEST_SUSPECTS), _MOST_SUSPECT_SHARE * len(rows)))
     keys, ranges = _keys(rows, salt), _Ranges.of(rows, codec.kinds, schema, most)
     is_gross = ranges.excesses(rows).any(axis=1)
-    cuts, is_ordinary = np.sort(keys)[len(keys) * np.arange(1, _N_FOLDS) // _N_FOLDS], _ordinary_copies(keys, most)
-    folds, densities = np.searchsorted(cuts, keys, "right"), []
+    assign, is_ordinary = _Folds.of(keys, whole.units), _ordinary_copies(keys, most)
+    folds, densities = assign(keys), []
     for fold in range(_N_FOLDS):
         own = weights.copy()
         own[counted] *= ~is_gross & ((folds != fold) | is_ordinary)
         densities.append(api.fit_prepared(prepare(own, groups, rng), effort, *placement, rng, bool(options["verbose"])))
-    return CrossFit(codec, schema, salt, cuts, ranges, tuple(densities))
+    return CrossFit(codec, schema, salt, assign, ranges, tuple(densities))

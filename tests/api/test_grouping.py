@@ -8,6 +8,7 @@ from scipy import signal, stats
 
 import fastbode
 from fastbode._columns import data, mixed
+from fastbode.estimators import OutlierDetector
 
 
 def sensors(rng, n_rows=2000, memory=0.99):
@@ -77,6 +78,14 @@ INDEPENDENT = {
     "sorted, with columns that follow the key": lambda rng: related(rng).sort_values("x"),
     "sorted by a column that is gone": lambda rng: related(rng).sort_values("close").drop(columns=["close", "bent"]),
     "two sorted tables": lambda rng: pd.concat([related(rng).sort_values("x") for _ in range(2)]),
+    "sorted by bins that are gone": lambda rng: (own := related(rng)).iloc[np.lexsort((own.bent, (3 * own.x).round()))],
+    "dozens of modes": lambda rng: pd.DataFrame(
+        rng.normal(size=(50, 3))[rng.integers(50, size=3000)] + rng.normal(0, 0.02, (3000, 3))
+    ),
+    "a grid of modes": lambda rng: pd.DataFrame(rng.integers(7, size=(1000, 2)) + rng.normal(0, 0.05, (1000, 2))),
+    "codes of three digits": lambda rng: products(rng, rng.choice(np.arange(100, 999), 60, replace=False)),
+    "codes in tens": lambda rng: products(rng, np.arange(10, 600, 10)),
+    "weeks": lambda rng: products(rng, np.datetime64("2024-01-01") + 7 * np.arange(60)),
     "events in time order": events,
     "counts written out": lambda rng: pd.DataFrame(np.repeat(np.unique(rng.poisson(5, (300, 3)), axis=0), 7, axis=0)),
     "a named product": lambda rng: products(rng, np.char.mod("p%d", np.arange(100))).sort_values("product"),
@@ -108,6 +117,12 @@ TIMED = {
 def test_time_order_gives_stretches_and_no_people(name, monkeypatch):
     found = grouping_of(TIMED[name](np.random.default_rng(0)), monkeypatch)
     assert not found.people and (np.diff(found.stretches[-1]) >= 0).all() and found.stretches[-1].max() >= 9
+
+
+def test_a_column_of_times_gives_the_order_of_shuffled_rows(monkeypatch):
+    table = TIMED["with a time"](np.random.default_rng(0)).sample(frac=1, random_state=0)
+    labels = grouping_of(table, monkeypatch).stretches[-1][table.index.argsort()]
+    assert (np.diff(labels) >= 0).all() and labels.max() >= 9
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])
@@ -143,6 +158,15 @@ def test_new_patients_are_no_outliers(is_shuffled):
     model = fastbode.fit(table.sample(frac=1, random_state=0) if is_shuffled else table, random_state=0)
     low, high = model.predict(fresh[:300], "v0").interval(0.9)
     assert (model.pvalues(fresh) < 0.01).mean() < 0.05 and fresh.v0[:300].between(low, high).mean() > 0.8
+
+
+def test_the_detectors_folds_keep_a_patient_together():
+    rng = np.random.default_rng(0)
+    detector = OutlierDetector(0.05, effort=0.25, random_state=0).fit(
+        table := visits(rng).sample(frac=1, random_state=0)
+    )
+    assert (detector.predict(table) < 0).mean() == pytest.approx(0.05, abs=0.01)
+    assert (detector.predict(visits(rng, 2000, 1)) < 0).mean() < 0.09
 
 
 def test_fresh_readings_are_no_outliers():

@@ -63,6 +63,9 @@ IDENTIFIERS = {
     "phone as text": lambda n: f"4155{n:06}",
     "phone as an integer": lambda n: 4_155_000_000 + n,
     "phone as a float": lambda n: 4_155_000_000.0 + n,
+    "phone that could be a time": lambda n: 1_510_000_000 + 251 * n,
+    "phone in pairs": lambda n: f"45 {n // 10_000:02} {n // 100 % 100:02} {n % 100:02}",
+    "account with a prefix": lambda n: f"ACC{n:010}",
     "account": lambda n: 100_000_000 + 897 * n,
     "card": lambda n: 4_111_111_111_000_000_001 + n,
     "IBAN": lambda n: f"DE89 3704 0044 05{n // 10_000:02} {n % 10_000:04} 00",
@@ -82,10 +85,16 @@ HONEST = {
     "product codes": lambda rng: np.char.mod("SKU-%d", rng.integers(10**9, size=100)),
     "places": lambda rng: np.char.mod("St. Mary %d", np.arange(100)),
     "ranges": lambda rng: [f"{10_000 * n}-{10_000 * n + 9999}" for n in range(1, 101)],
-    "seconds from 1970": lambda rng: rng.integers(1.6e9, 1.7e9, 100),
-    "milliseconds from 1970": lambda rng: rng.integers(1.6e12, 1.7e12, 100),
+    "seconds from 1970": lambda rng: rng.integers(1.6e9, 1.6e9 + 5000, 100),
+    "milliseconds from 1970": lambda rng: 3_600_000 * rng.integers(450_000, 470_000, 100),
     "amounts of many sizes": lambda rng: rng.lognormal(21, 2, 100).astype(int),
     "amounts of one size": lambda rng: rng.normal(5e9, 7e8, 100).astype(int),
+    "amounts of two sizes": lambda rng: rng.lognormal(20, 1, 100).astype(int),
+    "bands": lambda rng: [f"{10 * n} 000-{10 * n + 9} 999" for n in range(1, 101)],
+    "barcodes": lambda rng: [
+        10 * n + -sum(int(c) * (1 + i % 2 * 2) for i, c in enumerate(str(n))) % 10
+        for n in rng.integers(4e11, 9e11, 100)
+    ],
     "round amounts": lambda rng: 1000 * rng.integers(10**5, 10**6, 100),
 }
 
@@ -93,6 +102,20 @@ HONEST = {
 @pytest.mark.parametrize("name", HONEST)
 def test_a_key_or_an_amount_is_no_identifier(name, rng):
     assert "key" in fastbode.fit(orders(rng, 8, 100, key=HONEST[name](rng)), effort=0.01, random_state=0).columns
+
+
+def test_moments_and_a_growing_series_are_no_identifiers(rng):
+    table = pd.DataFrame(
+        {"at": rng.integers(1.6e9, 1.7e9, 300), "meter": 2 * 10**8 + rng.integers(10**6, size=300).cumsum()}
+    )
+    assert fit(table).columns == ("at", "meter")
+
+
+def test_one_address_among_levels_and_one_row_copied_are_withheld(rng, tmp_path):
+    table = pd.DataFrame({"note": rng.choice([*"abcdefgh"], 600), "x": rng.normal(size=600), "y": rng.normal(size=600)})
+    table = table.astype({"note": object})
+    table.loc[:29, "note"], table.loc[100:106] = "desk@example.org", ("Secret", 0.123, 0.456)
+    assert not any(word in outputs(fit(table), tmp_path) for word in ("Secret", "example.org"))
 
 
 def test_identifiers_mark_people_whose_other_secrets_go_too(rng, tmp_path):

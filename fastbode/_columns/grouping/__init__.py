@@ -3,7 +3,7 @@
 A held-out row whose twin is trained on rewards memorising it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from fastbode_kernels.layout import Doubles, Integers
 from ..tables import Rows
 from ..ties import Ties, are_common, find_ties
 from .copies import FEWEST_ORIGINALS, Codes, Repeat, find_copies, find_shared, first_rows
-from .order import find_order
+from .order import Order, find_order
 from .subjects import find_subjects
 from .twins import Twins
 
@@ -26,6 +26,7 @@ class Roles(NamedTuple):
     categories: Collection[int]
     keys: Collection[int]  # the categories whose levels the model keeps
     min_count: int  # rows for each value, from which whole numbers may be a product's code, and not a person's amount
+    times: Sequence[int]
 
 
 class Grouping(NamedTuple):
@@ -38,6 +39,16 @@ class Grouping(NamedTuple):
     people: list[Integers]
     stretches: list[Integers]  # of time
     n_sampled: int
+
+    def duplicates(self) -> list[Integers]:
+        """Where nearly all rows differ, a few equal ones are one person's, though too few to be taken for copies."""
+        _, labels, counts = np.unique(
+            self.codes.keys(range(len(self.codes.ties))), return_inverse=True, return_counts=True
+        )
+        is_few = counts <= max(20, len(labels) / 100)
+        if not 0.9 * counts[is_few].sum() < is_few.sum() < counts[is_few].sum():
+            return []
+        return [np.where(is_few[labels], labels, len(counts) + np.arange(len(labels)))]
 
     def without_copies(self) -> list[tuple[Doubles, Ties]]:
         columns = list(zip(self.codes.rows.T, self.codes.ties, strict=True))
@@ -56,12 +67,13 @@ def _merged(rows: Rows, labels: Integers) -> Rows:
 
 
 def _is_code(ties: Ties, labels: Integers, fewest: int) -> bool:
-    """Whole numbers that are nearly consecutive; or, with twice the rows, of one length and each a parent's own."""
+    """Whole numbers that are nearly consecutive. With twice the rows, they may be sparser, or of one length."""
     values, typical = ties.values, np.median(ties.counts[ties.codes])
-    if typical < fewest or values[0] < 0 or (values % 1).any():
+    if typical < fewest or len(values) < 2 or values[0] < 0 or values[-1] > 2**53 or (values % 1).any():
         return False
-    is_own = len(values) == labels.max() + 1 and len(f"{values[0]:.0f}") == len(f"{values[-1]:.0f}") > 3
-    return bool(np.ptp(values) < 1.2 * len(values) or (is_own and typical >= 2 * fewest))
+    filled = (len(values) - 1) * np.gcd.reduce(np.diff(values).astype(np.int64)) / np.ptp(values)
+    is_own = len(values) == labels.max() + 1 and typical >= 2 * fewest
+    return bool(filled > 0.83 or (is_own and (filled > 0.3 or len(f"{values[0]:.0f}") == len(f"{values[-1]:.0f}") > 2)))
 
 
 def _explains(join: Repeat, subjects: Repeat) -> bool:
@@ -113,6 +125,15 @@ def _find_parents(codes: Codes, roles: Roles | None, is_declared: bool) -> tuple
     return joins, joins + others
 
 
+def _find_order(codes: Codes, roles: Roles | None) -> Order | None:
+    """In the rows as they lie, or else as the finest column of times sorts them."""
+    categories, keys, every = *((roles.categories, roles.keys) if roles else ((), ())), np.arange(len(codes.rows))
+    if (order := find_order(codes.ties, every, categories, keys)) or not (roles and roles.times):
+        return order
+    by_time = np.argsort(codes.ties[codes.finest(roles.times)[0]].codes, kind="stable")
+    return None if (by_time == every).all() else find_order(codes.ties, by_time, categories, keys)
+
+
 def find_grouping(rows: Rows, codes: Codes, is_declared: bool, roles: Roles | None = None) -> Grouping:
     """`codes` are those of `rows`. Their groups override what would be found if `is_declared`, or else add to it."""
     n_sampled, copies = len(rows.places), find_copies(codes) if not roles or roles.has_numbers else None
@@ -123,13 +144,13 @@ def find_grouping(rows: Rows, codes: Codes, is_declared: bool, roles: Roles | No
     joins, parents = _find_parents(codes, roles, is_declared)
     labellings = [own.labels for own in parents]
     labellings += [] if rows.groups is None else [np.unique(rows.groups, return_inverse=True)[1]]
-    order = find_order(codes.ties, *((roles.categories, roles.keys) if roles else ((), ())))
+    order = _find_order(codes, roles)
     people, stretches, edges = list[Integers](), list[Integers](), rows.places[:0]
     for labels in labellings:
         (stretches if order and order.flows_through(labels) else people).append(labels)
     if order and not is_declared and not any(map(order.is_explained_by, people)):
         stretches.append(order.stretches())
-        edges = rows.places[first_rows(stretches[-1])[1:]]
+        edges = rows.places[first_rows(stretches[-1])[1:]] if (np.diff(stretches[-1]) >= 0).all() else edges
     return Grouping(
         rows, codes, Twins([copies, *parents] if copies else parents, edges), joins, people, stretches, n_sampled
     )

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Integers
 
@@ -24,12 +25,16 @@ _LONG_RUN = 40  # rows with one value of a sort key
 
 
 class Order(NamedTuple):
-    ranks: Doubles  # [column, row], of the columns that depend on the earlier rows
+    rows: Integers  # in the order of time
+    ranks: Doubles  # [column, row in that order], of the columns that depend on the earlier rows
     lag: int  # from a row to the next of its series
     length: float  # of a stretch
 
     def _jumps(self) -> Doubles:
         return np.abs(self.ranks[:, self.lag :] - self.ranks[:, : -self.lag]).sum(axis=0)
+
+    def _edges(self, labels: Integers) -> NDArray[np.bool_]:
+        return np.asarray(labels[self.rows[self.lag :]] != labels[self.rows[: -self.lag]])
 
     def stretches(self) -> Integers:
         """A label for each row. A stretch ends at the largest jump nearby, which may be where a new subject starts."""
@@ -38,11 +43,11 @@ class Order(NamedTuple):
         reach = n_rows // count // 3
         windows = np.arange(1, count)[:, None] * n_rows // count + np.arange(-reach, reach + 1)
         edges = windows[np.arange(count - 1), jumps[np.maximum(windows - self.lag, 0)].argmax(axis=1)]
-        return np.searchsorted(edges, np.arange(n_rows), "right")
+        return np.searchsorted(edges, np.argsort(self.rows), "right")
 
     def is_explained_by(self, labels: Integers) -> bool:
         """Whether rows are alike only within runs of these labels, as in a table of each patient's visits in turn."""
-        jumps, is_edge = self._jumps(), labels[self.lag :] != labels[: -self.lag]
+        jumps, is_edge = self._jumps(), self._edges(labels)
         return bool(is_edge.any() and np.median(jumps[is_edge]) > 0.7 * self._far_jump() and is_edge.mean() < 0.6)
 
     def _far_jump(self) -> float:
@@ -50,7 +55,7 @@ class Order(NamedTuple):
 
     def flows_through(self, labels: Integers) -> bool:
         """Whether these labels only mark stretches of time: they change seldom, and the rows do not jump there."""
-        jumps, is_edge = self._jumps(), labels[self.lag :] != labels[: -self.lag]
+        jumps, is_edge = self._jumps(), self._edges(labels)
         return bool(is_edge.any() and np.median(jumps[is_edge]) < np.sqrt(np.median(jumps) * self._far_jump()))
 
 
@@ -88,7 +93,12 @@ def _find_sorting(codes: Integers, categories: Collection[int]) -> _Sorting:
             if key in categories and finer[-1] < 2 * len(np.unique(codes[key])):
                 level_run = _typical_run(finer)
             is_nested, finest = finest is not runs, finer
-            runs = finer if _typical_run(finer) >= _LONG_RUN / 4 else runs
+            if _typical_run(finer) >= _LONG_RUN / 4:
+                runs = finer
+            elif not is_nested:  # where the key starts again, so does a run
+                steps = np.sign(np.diff(codes[key]))
+                restarts = np.r_[0, np.cumsum((np.diff(runs) != 0) | (steps == -np.sign(steps.sum())))]
+                runs = restarts if _typical_run(restarts) >= _LONG_RUN / 4 else runs
     if finest is not runs:  # what is worked out from a key, as an hour is from a time, seldom turns round
         turns = [np.count_nonzero(np.diff(steps[steps != 0] > 0)) for steps in np.diff(codes[others])]
         others = [column for column, count in zip(others, turns, strict=True) if count > 0.1 * len(runs)]
@@ -118,16 +128,18 @@ def _turn_length(ranks: Doubles) -> int:
     return 1 + int(np.argmax(spreads <= max(1.5 * spreads.min(), spreads.min())))
 
 
-def find_order(ties: Sequence[Ties], categories: Collection[int], keys: Collection[int]) -> Order | None:
-    """No stretch holds most rows of a level of the `keys`, since fresh rows are taken to share those."""
+def find_order(
+    ties: Sequence[Ties], rows: Integers, categories: Collection[int], keys: Collection[int]
+) -> Order | None:
+    """With the `rows` in this order. No stretch holds most rows of a level of the `keys`, which fresh rows share."""
     if (n_rows := len(ties[0].codes)) < _FEWEST_ROWS:
         return None
-    head_codes = np.array([own.codes[:_MOST_ROWS] for own in ties])
+    head_codes = np.array([own.codes[rows[:_MOST_ROWS]] for own in ties])
     others, runs, level_run, is_nested = _find_sorting(head_codes, keys)
     columns = [ties[i] for i in others if i not in categories and len(ties[i].values) >= _FEWEST_VALUES]
     if not columns or level_run < _LONG_RUN or _is_tally(head_codes):
         return None
-    ranks = np.array([own.ranks for own in columns])
+    ranks = np.array([own.ranks[rows] for own in columns])
     head, shares = ranks[:, :_MOST_ROWS], np.array([1 - own.counts.max() / n_rows for own in columns])
     for lag in sorted({1, _turn_length(head)} - {int(is_nested)}):
         runs = runs * (lag == 1)
@@ -140,5 +152,5 @@ def find_order(ties: Sequence[Ties], categories: Collection[int], keys: Collecti
             curve = np.array([np.log(_roughness(head[is_dependent], runs, own)).mean() for own in lags.tolist()])
             memory = lags[np.argmax(curve > curve.max() - 0.1)]
             length = min(_MEMORIES * memory, n_rows / _FEWEST_STRETCHES, level_run / 5)
-            return Order(ranks[is_dependent], lag, length)
+            return Order(rows, ranks[is_dependent], lag, length)
     return None

@@ -14,6 +14,7 @@ from ..recording import FEW_VALUES
 from .copies import Codes, Repeat
 
 _FEWEST_ROWS, _FEWEST_SUBJECTS = 60, 25
+_MOST_VISITS = 8, 20  # neighbours at the stall, in a plane and in more columns. A larger clump is a mode.
 _PROBES, _CLOSER_LOOK = 200, 5  # times as many, before subjects are believed
 _PASSES = 4  # over the probes, to learn the distance
 _BLOCK_VALUES = 1 << 17
@@ -69,7 +70,7 @@ def _find_stall(points: Doubles, probes: Integers, doubt: float) -> tuple[float,
     lows, highs = growths * (1 - errors), growths * (1 + errors)
     before, beyond = np.minimum.accumulate(highs), np.minimum.accumulate(highs[::-1])[::-1]
     is_stall = (lows > _STALL * beyond) & (lows > _ONSET * before * (doubt > 0))
-    is_stall &= (counts > 0.3) & (counts < n_rows / _FEWEST_SUBJECTS)
+    is_stall &= (counts > 0.3) & (counts < min(n_rows / _FEWEST_SUBJECTS, _MOST_VISITS[points.shape[1] > 2]))
     best = int(np.where(is_stall, growths, 0).argmax())
     return (float(np.sqrt(radii[best] * radii[best + 2])), counts[best] * 2**0.5) if is_stall.any() else (0.0, 0.0)
 
