@@ -15,7 +15,7 @@ from ._columns import frames, sheet
 from ._columns.alignment import aligned, index_of
 from ._columns.cells import as_array
 from ._columns.schema import Bounds
-from ._columns.validation import check_weights
+from ._columns.validation import check_weights, computed
 from ._columns.withholding import MIN_COUNT
 from ._core import checks
 from ._table import api
@@ -83,6 +83,7 @@ class _Wrapper(BaseEstimator):
         self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, groups: Any = None, validation: Any = None
     ) -> Self:
         """`y` is ignored. The other arguments are those of `fastbode.fit`."""
+        X, sample_weight, groups = computed(X, sample_weight, groups)
         X = _as_table(X)
         density = api.fit(X, sample_weight=sample_weight, groups=groups, validation=validation, **self._settings())
         return self._adopt(density, X)
@@ -187,6 +188,7 @@ class OutlierDetector(OutlierMixin, _Wrapper):
         self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, groups: Any = None, validation: Any = None
     ) -> Self:
         """`y` is ignored. The other arguments are those of `fastbode.fit`."""
+        X, sample_weight, groups = computed(X, sample_weight, groups)
         share, X = checks.number("contamination", self.contamination, 0, 0.5, ends="(]"), _as_table(X)
         folds = cross_fit(
             X, share, sample_weight=sample_weight, groups=groups, validation=validation, **self._settings()

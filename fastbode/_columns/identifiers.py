@@ -74,6 +74,8 @@ def are_account_numbers(numbers: NDArray[np.number]) -> bool:
         is_epoch = _EPOCHS[0] < values[0] / unit and values[-1] / unit < _EPOCHS[1]
         if is_epoch and (repeats < 4 or np.ptp(values) < 100 * unit * len(values)):
             return False
+    if values[-1] > 2**53:  # no amount is exact to so many digits
+        return True
     if repeats < 1.5 and max(np.mean(np.diff(numbers) >= 0), np.mean(np.diff(numbers) <= 0)) > 0.8:
         return False  # a series that grows
     # Amounts rise smoothly to a peak. Numbers that were handed out are even, or come in blocks.

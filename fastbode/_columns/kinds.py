@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from .._core import checks
 from . import parsing
 from .cells import Cells
-from .identifiers import are_account_numbers
 from .schema import Schema
 
 KINDS = ("real", "integer", "category", "time", "ignore")
@@ -41,10 +40,7 @@ def infer(cells: Cells, keeps_floats: bool = False, share: float = 1.0) -> str:
         return "time" if spelled == "time" else infer(parsing.as_numbers(cells)[0], False, share)
     values, dtype = cells.values, cells.dtype
     if dtype.type == "mixed" and str in map(type, values) and (spelled := parsing.kind_of_text(cells)) != "category":
-        if spelled == "time":
-            return "time"
-        if not are_account_numbers((found := parsing.as_numbers(cells)[0]).values):
-            return infer(found, False, share).replace("integer", "real")  # `Field.of` tells those two apart
+        return "time" if spelled == "time" else infer(parsing.as_numbers(cells)[0], False, share)
     if keeps_floats and values.dtype.kind == "f" and not dtype.indices:
         return "real"
     if values.dtype == object and not (dtype.type == "mixed" and all(type(value) is int for value in values)):

@@ -44,7 +44,7 @@ def _weighed(cells: Cells, weights: Doubles | None) -> Cells:
 def _objection(cells: Cells, kind: str, fewest: float, weights: Doubles | None) -> str:
     """Why a column is an identifier, if it is. Whole weights may count rows, which only the fit can tell."""
     if kind == "integer":
-        numbers = parsing.as_numbers(cells)[0] if cells.dtype.is_text else cells
+        numbers = parsing.as_numbers(cells)[0]
         return _PERSONAL if are_account_numbers(numbers.spread(numbers.values)) else ""
     if kind != "category" or cells.dtype.type == "bool":
         return ""

@@ -16,7 +16,6 @@ from .schema import Column
 from .ties import Ties, are_common, is_single
 
 FEW_VALUES = 12  # up to this many, each value is a state of its own, as a level is
-MOST_POINT_MASSES = 128
 ON_STEP = 0.05  # of a step: as far as printing may move a value from the middle of its cell
 _PLAIN_DIGITS, _MOST_DIGITS = 4, 9  # more decimals than the first are only printing, unless values tie
 MOST_DECIMALS = 12  # that a step is written to

@@ -31,8 +31,18 @@ def check_shape(shape: tuple[int, ...]) -> None:
     checks.integer("the number of columns", dim, 1, checks.MAX_COLUMNS)
 
 
+def computed(table: Any, *others: Any) -> tuple[Any, ...]:
+    """A Dask collection in one pass with its weights, since each pass may give the rows in another order."""
+    if not hasattr(table, "__dask_graph__"):
+        return table, *others
+    import dask
+
+    return tuple(dask.compute(table, *others))
+
+
 def beside(table: Any, weights: Any, groups: Any = None) -> tuple[Any, Any, Any]:
     """A table, and its rows' weights and groups in its order. A column that `groups` names is split off."""
+    table, weights, groups = computed(table, weights, groups)
     index = index_of(table)
     if isinstance(groups, str | int | np.integer):
         table, groups = frames.split_off(table, groups)

@@ -1,5 +1,6 @@
 """A pandas argument goes with the table's rows by its index."""
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -121,3 +122,12 @@ def test_the_series_of_a_dict_are_matched(model):
     filled = model.impute({"x": hidden.x, "y": shuffled(hidden.y)})
     pd.testing.assert_frame_equal(pd.DataFrame(filled), model.impute(hidden))
     assert_array_equal(joint().fit(table).score_samples(table), joint().fit(TABLE).score_samples(TABLE))
+
+
+@pytest.mark.parametrize("kind", [fastbode.BoostedDensity, TableEstimator])
+def test_a_dask_array_in_an_ordinary_fit_is_computed_with_its_weights(kind):
+    x = np.random.default_rng(0).normal(size=2000)
+    shuffled = da.from_array(np.c_[x, x > 0], chunks=(500, 2))
+    shuffled = shuffled.map_blocks(lambda block: np.random.default_rng().permutation(block))
+    model = kind(random_state=0).fit(shuffled[:, :1], sample_weight=shuffled[:, 1])
+    assert model.sample(4000, 0).mean() == pytest.approx(0.8, abs=0.1)

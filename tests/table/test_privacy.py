@@ -111,6 +111,11 @@ def test_moments_and_a_growing_series_are_no_identifiers(rng):
     assert fit(table).columns == ("at", "meter")
 
 
+def test_serial_numbers_too_long_for_a_float_are_left_out(rng):
+    table = pd.DataFrame({"id": 10**17 + rng.integers(10**14, size=300).cumsum(), "x": rng.normal(size=300)})
+    assert fit(table).columns == ("x",)
+
+
 def test_one_address_among_levels_and_one_row_copied_are_withheld(rng, tmp_path):
     table = pd.DataFrame({"note": rng.choice([*"abcdefgh"], 600), "x": rng.normal(size=600), "y": rng.normal(size=600)})
     table = table.astype({"note": object})

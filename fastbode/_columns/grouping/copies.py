@@ -223,7 +223,8 @@ def find_copies(codes: Codes) -> Repeat | None:
     columns = range(len(codes.ties))
     exact = codes.repeat(columns)
     printed = _printed_copies(codes, exact) if len(columns) > 1 else None
-    if printed and printed.labels.max() < exact.labels.max():
+    # A column whose own ties are loose can stretch the radius until it joins every row.
+    if printed and min(FEWEST_ORIGINALS, exact.labels.max() / 5) <= printed.labels.max() < exact.labels.max():
         return printed
     if codes.are_copied(columns):
         return exact
