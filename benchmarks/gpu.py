@@ -153,11 +153,11 @@ def link_training(peers, widths, n_links, n_rows, batch, n_steps):
     picks = rng.integers(n_rows, size=(n_links, n_steps, batch), dtype=np.int32)
     network, settings = (
         link_network(widths, starts[0]),
-        (Adam(batch, 0.9, 0.99, 0.0, 0, 0), 0.0, np.full(n_steps, RATE)),
+        (Adam(batch, 0.9, 0.99, 0.0, 0, 0), 0.0, np.full(n_steps, RATE), 0.2),
     )
 
     def train(device):
-        states, size = np.float32([[1], [0], [0]]) * np.array(starts)[:, None] / 2, device.courses_at_once
+        states, size = np.float32([[1], [0], [0], [0]]) * np.array(starts)[:, None] / 2, device.courses_at_once
         courses = [Course(network, a, head, inputs, lessons, b, *settings) for a, b in zip(states, picks, strict=True)]
         device.map(device.train_heads, [courses[first : first + size] for first in range(0, n_links, size)])
         return states[:, 0]

@@ -1,4 +1,4 @@
-"""The first network of every link, with the shapes, rows and settings that a default fit gives it."""
+"""A network of the middle size for every link, on all its features, with a default fit's rows and settings."""
 
 import functools
 import itertools
@@ -9,6 +9,7 @@ import pytest
 
 import fastbode
 from fastbode._core.devices import open_link_device
+from fastbode._table import recipe
 from fastbode._table.experts import link_network
 from fastbode_kernels.links import GAUSSIANS, Inputs
 
@@ -24,7 +25,7 @@ each_table = pytest.mark.parametrize(("n_rows", "dim"), [(16_000, 10), (6000, 36
 
 @functools.cache
 def first_courses(n_rows, dim):
-    """Those of one view, from the narrowest, cut short and given the same batches, which lets JAX share them."""
+    """One for each link, from the narrowest, cut short and given the same features and batches, for JAX to share."""
     courses, train_heads = [], type(DEVICE).train_heads
 
     def record(device, given):
@@ -32,12 +33,14 @@ def first_courses(n_rows, dim):
         courses.extend(course._replace(state=course.state.copy()) for course in firsts)
         train_heads(device, given)
 
-    with mock.patch.object(type(DEVICE), "train_heads", record):
+    sizes = (recipe._SMOOTH_SIZES[1]._replace(n_inputs=1000),)
+    with mock.patch.object(type(DEVICE), "train_heads", record), mock.patch.object(recipe, "_SMOOTH_SIZES", sizes):
         fastbode.fit(curved_rows(n_rows, dim), random_state=0, n_jobs=1)
-    lead = courses[0]
-    own = {course.network.widths[0]: course for course in courses if course.inputs.features is lead.inputs.features}
+    own = [*dict(sorted({course.network.widths[0]: course for course in courses}.items())).values()]
+    lead = own[-1]
     assert len(own) == dim and len(lead.picks) >= N_STEPS
-    return [own[width]._replace(picks=lead.picks[:N_STEPS], rates=lead.rates[:N_STEPS]) for width in sorted(own)]
+    shared = {"picks": lead.picks[:N_STEPS], "rates": lead.rates[:N_STEPS]}
+    return [course._replace(inputs=course.inputs._replace(features=lead.inputs.features), **shared) for course in own]
 
 
 def trained(courses):

@@ -165,8 +165,10 @@ def test_a_corner_plot_leaves_out_columns_with_no_density(case, few_draws):
     assert labels == ["height", r"\$debt_\$", "visits", "day", "wait (minutes)"]
 
 
-def test_history_groups_the_rounds_by_column(smooth):
-    ax, history = plot.history(smooth), smooth.history
+def test_history_groups_the_rounds_by_column():
+    turns = pd.DataFrame(np.random.default_rng(0).vonmises(0, 2, (600, 2)), columns=["a", "b"])
+    model = fastbode.fit(turns, periods=dict.fromkeys("ab", (-np.pi, np.pi)), random_state=0)
+    ax, history = plot.history(model), model.history
     assert [label.get_text() for label in ax.get_xticklabels()] == ["a", "b"]
     found = [bar.get_height() for bar in sorted(ax.patches, key=lambda bar: bar.get_x())]
     assert found == pytest.approx(history["gain"][np.argsort(history["column"], kind="stable")])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbode_kernels.layout import INVERSE_DF, Doubles, Floats
-from fastbode_kernels.links import KNOTS
+from fastbode_kernels.links import KNOTS, sources
 from fastbode_kernels.point import packing
 from fastbode_kernels.point import table_layout as layout
 from fastbode_kernels.point.table_layout import FAR, Header
@@ -109,14 +109,15 @@ def _column(out: _Writer, margin: Margin, n_levels: int, state_scores: Floats | 
     )  # fmt: skip
 
 
-def _stage(out: _Writer, stage: Stage, number: int, centres: Doubles) -> layout.Stage:
+def _stage(out: _Writer, stage: Stage, number: int, centres: Doubles, n_features: int) -> layout.Stage:
     """Each layer's outputs follow the last one's among the units, after the features."""
     head, widths = stage.head, stage.network.widths.tolist()
+    matrices = np.split(stage.network.weights, np.cumsum([(a + 1) * b for a, b in itertools.pairwise(widths)]))
+    first = np.zeros((n_features + 2, widths[1]), np.float32)
+    first[np.r_[sources(stage.network), -2, -1]] = matrices[0].reshape(-1, widths[1])
+    first[-1] -= centres[:n_features] @ first[:-2]
+    matrices[0], widths[0] = first.ravel(), n_features + 1
     starts, shapes = [0, *itertools.accumulate(widths[1:], initial=len(centres))], list(itertools.pairwise(widths))
-    matrices = np.split(stage.network.weights, np.cumsum([(n_in + 1) * n_out for n_in, n_out in shapes]))
-    first = matrices[0].reshape(-1, widths[1]).copy()
-    first[-1] -= centres[: widths[0] - 1] @ first[:-2]
-    matrices[0] = first.ravel()
     layers = [
         layout.Layer(starts[index], n_in, out.matrix(matrices[index]), n_out, starts[index + 1])
         for index, (n_in, n_out) in enumerate(shapes)
@@ -151,7 +152,9 @@ def _links(out: _Writer, links: Links) -> Iterable[layout.Link]:
         centres[end - count : end] = margin.state_shares[margin.n_states - count :]
 
     def view_of(view: int, link: int) -> layout.View:
-        own = [_stage(out, stage, next(numbers), centres) for stage in networks.get((view, link), ())]
+        own = [
+            _stage(out, stage, next(numbers), centres, encoder.starts[link]) for stage in networks.get((view, link), ())
+        ]
         residual = encoder.residuals[view, link, : link + 1]
         return layout.View(
             encoder.centres[view, link], encoder.gains[view, link], residual[-1], out.values(residual),

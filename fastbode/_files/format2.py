@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from .sections import Sections, take
+from .sections import Section, Sections, take
+
+
+def _links(section: Section) -> Section:
+    """Every network reads all the earlier features, and has two hidden layers and the order's number of Gaussians."""
+    each = np.ones(len(take(section, "hidden", "<i8", None)) // 2, "<i8")
+    n_gaussians = take(section, "n_gaussians", "<i8", 1) * each
+    return section | {"n_gaussians": n_gaussians, "n_inputs": -each, "inputs": each[:0], "n_hidden": 2 * each}
 
 
 def migrate(sections: Sections) -> Sections:
@@ -14,4 +21,5 @@ def migrate(sections: Sections) -> Sections:
         "forms_sizes": np.zeros(5 * dim, "<i8"),
         "form_details": np.tile(np.array([0, -1, 0], "<i8"), (dim, 1)),
     }
-    return sections | {"table": sections["table"] | plain_forms}
+    links = {title: _links(section) for title, section in sections.items() if title.startswith("links_")}
+    return sections | links | {"table": sections["table"] | plain_forms}

@@ -18,7 +18,7 @@ from . import em, seeding
 from .mixture import Mixture
 from .scoring import log_base
 
-_ITERATIONS, _POLISHING_ITERATIONS, _TOLERANCE = 30, 8, 2e-3
+_ITERATIONS, _POLISHING_ITERATIONS = 30, 8
 # In a first pass over a large table, old sums fade so that the components can travel. In a second they settle.
 MEMORIES = 0.5, 1.0
 _SPLIT_STEPS, _MOST_SPLITS = 8, 3
@@ -85,6 +85,7 @@ class Fitter(NamedTuple):
     bulk: Bulk
     limits: Doubles
     held_out: Buffer
+    tolerance: float  # nats that a step of EM must gain
 
     def arrange(self, sample: Sample) -> Arranged:
         """Put neighbours side by side, so that EM can pass over the runs of rows that a component is far from."""
@@ -95,13 +96,13 @@ class Fitter(NamedTuple):
     def fit(self, rows: Arranged, size: int, share: float, rng: "np.random.Generator") -> Member:
         (host, weights, _), buffer = rows.subset(share, self.device, rng)
         mixture = seeding.start(host, weights, size, self.bulk, rng)
-        mixture = em.improve(mixture, self.device, buffer, weights, self.bulk, _ITERATIONS, _TOLERANCE)
+        mixture = em.improve(mixture, self.device, buffer, weights, self.bulk, _ITERATIONS, self.tolerance)
         return Member(mixture, share, log_base(mixture, self.device, self.held_out))
 
     def polish(self, member: Member, rows: Arranged, rng: "np.random.Generator") -> Member:
         (_, weights, _), buffer = rows.subset(member.share, self.device, rng)
         mixture = em.improve(
-            member.mixture, self.device, buffer, weights, self.bulk, _POLISHING_ITERATIONS, _TOLERANCE / 4
+            member.mixture, self.device, buffer, weights, self.bulk, _POLISHING_ITERATIONS, self.tolerance / 4
         )
         return member._replace(mixture=mixture)
 

@@ -76,18 +76,20 @@ class MixtureSearch:
         device: Device,
         rng: "np.random.Generator",
         workers: Workers | None = None,
+        tolerance: float = 0.002,
     ) -> None:
         """With `workers`, the jobs run on them, and their rows are the table that the samples are of."""
         self._device, self._rng, self._workers, bulk = device, rng, workers, find_bulk(training.rows)
         held_out = mirrored(held_out, limits, bulk.scale)
-        self._fitter, self._held_weights = Fitter(device, bulk, limits, device.upload(held_out.rows)), held_out.weights
+        self._fitter = Fitter(device, bulk, limits, device.upload(held_out.rows), tolerance)
+        self._held_weights = held_out.weights
         self._training, searched = training, training.take(slice(_SEARCH_ROWS))
         self._rows = self._fitter.arrange(searched)
         self._largest = _largest(searched)
         self._ladder = self._climb(self._rows, self._largest)
         self.merit = max(map(self._merit, self._ladder))  # the best held-out log-likelihood of one mixture
 
-    def average(self, lesson: Sample | None = None) -> None:
+    def average(self, lesson: Sample | None = None, n_bagged: int = 6) -> None:
         """Make `mixture`. With a `lesson` of rows drawn from another model, pupils fitted to that may join in."""
         best = int(np.argmax([self._merit(member) for member in self._ladder]))
         gains, shares = (
@@ -98,7 +100,7 @@ class MixtureSearch:
         if dot(shares, gains) < _SIGNIFICANCE * math.sqrt(dot(errors, errors)):
             best = 0
         # An average tolerates larger members than a single fit does.
-        sizes = [min(2**best * (1 + index % 2), self._largest) for index in range(6)]
+        sizes = [min(2**best * (1 + index % 2), self._largest) for index in range(n_bagged)]
         sizes = sizes[: max(2, int((np.cumsum(sizes) <= _BAG_COMPONENTS).sum())) // 2 * 2]
         groups = [self._bag(self._rows, sizes, _BAG_SHARE)]
         if lesson:
@@ -150,7 +152,7 @@ class MixtureSearch:
     def settle(self) -> Mixture:
         """One exact step of EM, whose sums the workers take over all their rows."""
         assert self._workers
-        (device, bulk, limits, _), bases = self._fitter, [packed_base(member.mixture) for member in self._members]
+        (device, bulk, limits, *_), bases = self._fitter, [packed_base(member.mixture) for member in self._members]
         depth = mirror_depth(self._training, limits, bulk.scale)
 
         def add(sample: Sample) -> list[Doubles]:

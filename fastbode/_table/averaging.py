@@ -1,4 +1,4 @@
-"""Fit each order of the links, and weight them on the held-out rows."""
+"""Race orders of the links, finish those that earn their time, and weight them on the held-out rows."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -12,19 +12,25 @@ from fastbode_kernels.seam import Device
 
 from .._columns.mixed import Mixed
 from .._core import checks
+from .._core.blas import serial_blas
 from .._core.weights import dot
-from .fitting import fit_order
+from .conditionals import count_mixed
+from .fitting import Contender, finish_order
 from .margins import Margin
 from .model import Model
-from .recipe import plan
+from .networks import Networks
+from .recipe import Recipe, plan
+from .training import Tick, part
 
-_LEAST_GAIN = 0.005  # nats that an order must add to a row
+_RACE_PRICE, _SCORE_PRICE = 0.08, 0.04  # nats that an order must add at an effort of 1, to be finished and to be kept
+_CLOSE = 0.2  # nats between two orders, within which the order matters too little to try a third
+_MIXTURE_HOPE = 0.04  # nats that blending in mixtures is expected to add, for each link that they serve
 _PRIOR_ROWS = 2.0  # for each order, which keeps a weight off 0
 _MOST_ROWS = 20_000
 
 
 @contextlib.contextmanager
-def _progress(verbose: bool) -> Iterator[Callable[[float], None]]:
+def _progress(verbose: bool) -> Iterator[Tick]:
     if not verbose:
         yield lambda _: None
         return
@@ -35,7 +41,7 @@ def _progress(verbose: bool) -> Iterator[Callable[[float], None]]:
         bar.update(1 - bar.n)
 
 
-def _weigh(logs: Doubles, row_weights: Doubles) -> tuple[list[int], Doubles]:
+def _weigh(logs: Doubles, row_weights: Doubles, price: float) -> tuple[list[int], Doubles]:
     """The orders that earn their scoring time, and their weights, by EM."""
     likelihoods = np.exp(np.maximum(logs - logs.max(axis=0), -30))
 
@@ -45,7 +51,7 @@ def _weigh(logs: Doubles, row_weights: Doubles) -> tuple[list[int], Doubles]:
             totals = np.einsum("k,kn->n", weights, own)
             weights = weights * np.einsum("kn,n->k", own, row_weights / totals) + _PRIOR_ROWS
             weights /= weights.sum()
-        return dot(row_weights, np.log(totals)) / row_weights.sum() - _LEAST_GAIN * len(kept), kept, weights
+        return dot(row_weights, np.log(totals)) / row_weights.sum() - price * len(kept), kept, weights
 
     best = attempt(list(range(len(logs))))
     for index in np.argsort(best[2]).tolist():
@@ -54,6 +60,24 @@ def _weigh(logs: Doubles, row_weights: Doubles) -> tuple[list[int], Doubles]:
     return best[1:]
 
 
+def _race(start: Callable[[list[int]], Contender], orders: Sequence[list[int]], recipe: Recipe) -> list[Contender]:
+    """The orders whose smallest networks show that they are worth finishing."""
+    raced, logs = [start(orders[0])], list[Doubles]()
+    if len(orders) == 1:
+        return raced
+    # The first order is made for mixtures, which can find ties between columns that small networks miss.
+    lead, held_out = max([0.0, *(own.lead() for own in raced[0].mixtures)]), raced[0].networks.held_out
+    for index, order in enumerate(orders):
+        raced += [start(order)] if index else []
+        own = raced[index].networks
+        logs.append(own.row_logs() + _MIXTURE_HOPE * max(count_mixed(own.margins) - 1, 0) + (0 if index else lead))
+        merits = np.einsum("kn,n->k", np.maximum(logs, np.max(logs, axis=0) - 10), held_out.shares)
+        if len(raced) >= recipe.fewest_orders and np.ptp(merits) < _CLOSE * index**2:
+            break
+    return [raced[index] for index in _weigh(np.array(logs), held_out.weights, _RACE_PRICE / recipe.effort)[0]]
+
+
+@serial_blas()
 def fit_model(
     data: Mixed,
     margins: Sequence[Margin],
@@ -63,37 +87,26 @@ def fit_model(
     verbose: bool,
 ) -> tuple[Model, Model, list[dict[str, Any]]]:
     """The model as the held-out rows may judge it, the final one, and a report of each round tried."""
-    plans = plan(margins, data.n_rows, effort, rng)
+    (orders, recipe), weights = plan(margins, data.n_rows, effort, rng), np.ones(1)
     with _progress(verbose) as tick:
-        fits = [
-            fit_order(
-                data,
-                margins,
-                *own,
-                devices,
-                np.random.default_rng(checks.new_seed(rng)),
-                lambda share: tick(share / len(plans)),
-            )
-            for own in plans
-        ]
-    kept, weights = [0], np.ones(1)
+
+        def start(order: list[int]) -> Contender:
+            own, share = np.random.default_rng(checks.new_seed(rng)), part(tick, 0.3 / len(orders))
+            return Contender(Networks(data, margins, order, recipe, devices[0], own, share), devices[1])
+
+        winners = _race(start, orders, recipe)
+        fits = [finish_order(own, part(tick, 0.6 / len(winners))) for own in winners]
     if len(fits) > 1:
-        every, held_out = (
-            Model(tuple(margins), tuple(fit.judged for fit in fits), weights),
-            data.held_out.take(slice(_MOST_ROWS)),
-        )
-        size = every.chunk * devices[0].chunk_factor
+        every = Model(tuple(margins), tuple(fit.judged for fit in fits), weights)
+        held_out, size = data.held_out.take(slice(_MOST_ROWS)), every.chunk * devices[0].chunk_factor
         parts = devices[0].map(
             lambda first: [
                 own.cells.sum(axis=0) for own in every.logs(devices[0], held_out.rows[first : first + size])
             ],
             range(0, len(held_out.rows), size),
         )
-        kept, weights = _weigh(np.concatenate(parts, axis=1), held_out.weights)
-    judged = Model(tuple(margins), tuple(fits[index].judged for index in kept), weights)
-    final = Model(tuple(margins), tuple(fits[index].final for index in kept), weights)
-    return (
-        judged,
-        final,
-        [report | {"order": place} for place, index in enumerate(kept) for report in fits[index].reports],
-    )
+        kept, weights = _weigh(np.concatenate(parts, axis=1), held_out.weights, _SCORE_PRICE / effort)
+        fits = [fits[index] for index in kept]
+    judged = Model(tuple(margins), tuple(fit.judged for fit in fits), weights)
+    final = Model(tuple(margins), tuple(fit.final() for fit in fits), weights)
+    return judged, final, [report | {"order": place} for place, fit in enumerate(fits) for report in fit.reports]

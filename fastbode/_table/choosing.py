@@ -16,9 +16,9 @@ from .._core.weights import dot
 from .conditionals import Conditionals
 from .experts import Boosted
 from .gate import Gate, fit_gate
+from .learner import Batch
 from .links import blended_links, expert_logs
 from .margins import RAW_VIEW, VIEWS
-from .training import Batch
 
 MOST_MIXTURES = 8
 # Nats that an expert must add to a row at an effort of 1: a mixture, each of its components, and a network's weight.

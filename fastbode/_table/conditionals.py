@@ -1,7 +1,8 @@
 """A mixture of the first columns in one view, which is an expert in each of their links."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -19,6 +20,11 @@ _NO_END = -1e12  # the reach of a floor's cell
 
 def may_be_mixed(margin: Margin) -> bool:
     return margin.has_number and margin.n_states == 1 and margin.column.is_free
+
+
+def count_mixed(margins: Iterable[Margin]) -> int:
+    """The leading links, which mixtures may serve."""
+    return len([*itertools.takewhile(may_be_mixed, margins)])
 
 
 def _logistic_shapes(df: Doubles) -> tuple[Doubles, Doubles]:

@@ -257,9 +257,7 @@ def _regression(z: Doubles, is_number: NDArray[np.bool_]) -> tuple[Doubles, floa
     return weights, float(weights @ z.mean(axis=1) / weights[-1])
 
 
-def fit_encoder(
-    margins: Sequence[Margin], rows: Doubles, views: tuple[int, ...], n_octaves: int, rng: "np.random.Generator"
-) -> Encoder:
+def fit_encoder(margins: Sequence[Margin], rows: Doubles, n_octaves: int, rng: "np.random.Generator") -> Encoder:
     """The rows are of equal weight, and their columns are in the order of the links."""
     dim, few = len(margins), rows[:: 1 + len(rows) // 50_000]
     centres, gains, residuals = np.zeros((len(VIEWS), dim)), np.ones((len(VIEWS), dim)), np.tile(np.eye(dim), (2, 1, 1))
@@ -267,7 +265,7 @@ def fit_encoder(
     columns = [margins[link].read(np.ascontiguousarray(few[:, link])) for link in links]
     points, is_gap = np.array([in_views(cells, rng) for cells in columns]), np.isnan(few[:, links]).T
     free = np.flatnonzero([margins[link].column.is_free for link in links])
-    for view in views if len(links) else ():
+    for view in VIEWS if len(links) else ():
         bulk = find_bulk(points[:, view].T)
         centre, whitener = bulk.centre.copy(), np.eye(len(links))
         correlations = (bulk.covariance / np.outer(bulk.scale, bulk.scale))[np.ix_(free, free)]
@@ -287,4 +285,4 @@ def fit_encoder(
             residuals[view, link, links] = whitener[slot] / bulk.scale / width
             gains[view, link] = 1 / max(np.clip(np.arcsinh(errors / width), -10, 10).std(), 0.1)
         centres[view, links] = centre
-    return Encoder(tuple(margins), views, centres, residuals, gains, n_octaves)
+    return Encoder(tuple(margins), tuple(VIEWS), centres, residuals, gains, n_octaves)

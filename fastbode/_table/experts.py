@@ -44,15 +44,17 @@ class Stage(NamedTuple):
     head: Head
 
 
-def link_network(widths: Sequence[int], weights: ArrayLike) -> Ensemble:
-    row = np.zeros((1, 9), np.int64)
-    row[0, [layout.ACTIVATION, layout.N_LAYERS]] = layout.RELU, len(widths) - 1
-    return NO_NETWORKS._replace(
-        networks=checks.frozen(row, np.int64),
-        gains=checks.frozen([[1, math.inf]]),
-        widths=checks.frozen(widths, np.int64),
-        weights=checks.frozen(weights, np.float32),
-    )
+_ONE_NETWORK = checks.frozen([[1, math.inf]])
+
+
+def link_network(widths: Sequence[int], weights: ArrayLike, sources: ArrayLike | None = None) -> Ensemble:
+    """It reads the features that `sources` name, or else the first ones."""
+    row, columns = np.zeros((1, 9), np.int64), np.zeros((widths[0] - 1, 3))
+    row[0, layout.ACTIVATION], row[0, layout.N_LAYERS] = layout.RELU, len(widths) - 1
+    columns[:, layout.SOURCE] = np.arange(len(columns)) if sources is None else sources
+    row.flags.writeable = columns.flags.writeable = False
+    shape, numbers = checks.frozen(widths, np.int64), checks.frozen(weights, np.float32)
+    return Ensemble(row, _ONE_NETWORK, shape, numbers, columns, NO_NETWORKS.tables)
 
 
 class Results(NamedTuple):

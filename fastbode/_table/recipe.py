@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,103 +10,105 @@ from .conditionals import may_be_mixed
 from .margins import SCORE_VIEW, VIEWS, Margin
 
 _WIDE = 20  # columns
-_SMALL, _LARGE = 8000, 100_000  # rows
-_QUICK, _THOROUGH, _RECORD = 0.5, 2, 4  # efforts
-_MANY_LEVELS, _MANY_INDICATORS = 20, 4_000_000
+_SMALL, _USUAL, _LARGE = 8000, 16_000, 100_000  # rows
+_MANY_LEVELS = 20
+_QUICK = 0.5  # an effort
+
+
+class Size(NamedTuple):
+    n_inputs: int  # at least
+    hidden: tuple[int, ...]
+    n_gaussians: int
+    n_steps: int  # at most
+    learning_rate: float
+    price: float  # nats that a conditional must promise, to be given this size
+
+
+# For a table of the usual length, at an effort of 1. Whole numbers and categories follow sharper rules, and real
+# numbers have finer shapes.
+_MIXED_SIZES = (
+    Size(24, (32,), 6, 1600, 0.02, 0.0),
+    Size(48, (32, 32), 10, 3200, 0.015, 0.01),
+    Size(96, (64, 64), 12, 9600, 0.01, 0.06),
+)
+_SMOOTH_SIZES = (
+    Size(24, (32, 16), 12, 800, 0.02, 0.0),
+    Size(48, (32, 32), 16, 1600, 0.015, 0.01),
+    Size(96, (64, 64), 16, 4000, 0.01, 0.06),
+)
 
 
 class Recipe(NamedTuple):
     effort: float
-    views: tuple[int, ...]
-    hidden: tuple[int, int]
-    round_hidden: tuple[int, int]
+    sizes: tuple[Size, ...]  # ascending
+    raw_reach: float  # nats that the raw view's linear fit may be behind the scores', and still get a network
+    n_rounds: int
+    fewest_orders: int  # that race
+    mixture_views: tuple[int, ...]
+    n_bagged: int
     n_octaves: int
-    n_gaussians: int
-    n_steps: int  # for a link's first network; a round takes half as many
+    whitens: bool  # the inputs, which speeds a short training, but keeps the lasso from weeding them in a long one
     batch_size: int
-    learning_rate: float
     weight_decay: float
     lasso: float  # at the first step
-    n_rounds: int
-    tilts_both_views: bool
-    mixture_views: tuple[int, ...]
     # On a large table, a network stalls from the noise of its steps, and cannot overfit rows that it has yet to see.
     least_steps: int  # before which none stops
     cools: bool  # its rate falls to 0 before it stops
-    has_trials: bool  # short ones, which choose the views that get all the steps
-    wider: Any = None  # the Recipe for a second try at the links that were still learning, if any
 
 
-def _for_numbers(n_rows: float, dim: int, effort: float) -> Recipe:
-    is_wide, is_large, is_quick = dim >= _WIDE, n_rows >= _LARGE, effort < _QUICK
-    is_vast = is_wide and is_large
-    width = 128 if is_large and effort >= _RECORD else 64
-    if (is_wide and not is_large) or n_rows < _SMALL or is_quick:
-        width = 32
+def _recipe(n_rows: float, dim: int, is_smooth: bool, effort: float) -> Recipe:
+    is_wide, is_large, length = is_smooth and dim >= _WIDE, n_rows >= _LARGE, math.sqrt(n_rows / _USUAL)
+    care, widths = (
+        1 if not is_large else 0.35 if is_wide else 0.5,
+        effort ** (1 / 3),
+    )  # a larger batch takes fewer and gentler steps
+    sizes = tuple(
+        Size(
+            round(size.n_inputs * widths * (2 if is_large else 1)),
+            tuple(16 * max(round(width * widths / 16), 1) for width in size.hidden),
+            size.n_gaussians,
+            max(round(size.n_steps * effort * length * care), 24),
+            size.learning_rate * care,
+            size.price / (effort * max(length, 1)),
+        )
+        for size in (_SMOOTH_SIZES if is_smooth else _MIXED_SIZES)
+    )
+    if is_large:  # so many rows bear the largest network wherever they bear a larger one
+        sizes = sizes[0], sizes[-1]._replace(price=sizes[1].price)
     return Recipe(
         effort=effort,
-        views=tuple(VIEWS),
-        hidden=(width, width),
-        round_hidden=(width, width) if is_large else (32, 32),
-        n_octaves=0 if is_wide else 6 if is_large else 5 if n_rows >= _SMALL else 3,
-        n_gaussians=16,
-        n_steps=max(round((1300 if is_vast else 1600) * effort * math.sqrt(n_rows / 16_000)), 24),
+        sizes=sizes,
+        raw_reach=math.inf if is_smooth else 0.1 * effort,
+        n_rounds=math.ceil(math.sqrt(effort)),
+        fewest_orders=round(2 * math.sqrt(effort)),
+        mixture_views=(SCORE_VIEW,) if effort < _QUICK else tuple(VIEWS),
+        n_bagged=min(math.ceil(effort * (1 + is_smooth)), 6),
+        n_octaves=5 if not is_smooth else 0 if is_wide else 6 if is_large else 5 if n_rows >= _SMALL else 3,
+        whitens=not is_large,
         batch_size=256 if is_large else 128,
-        learning_rate=4e-3 if is_vast else 1e-2,
         weight_decay=0.02 if is_large else 0.05,
         lasso=0.5 if is_large and not is_wide else 2.0,
-        n_rounds=1 + (effort >= _THOROUGH),
-        tilts_both_views=effort >= _THOROUGH or not (is_large or is_quick),
-        mixture_views=(SCORE_VIEW,) if is_quick else tuple(VIEWS),
         least_steps=int(n_rows) // 256 if is_large else 0,
         cools=is_large,
-        has_trials=is_vast,
     )
-
-
-def _for_mixed(n_rows: float, dim: int, effort: float) -> Recipe:
-    """Most links here have little to learn and soon overfit, while a few follow sharp rules and need far more."""
-    base = _for_numbers(n_rows, dim, effort)
-    narrow = base._replace(
-        views=(SCORE_VIEW,),
-        hidden=(32, 32),
-        round_hidden=(32, 32),
-        n_octaves=5,
-        n_gaussians=12,
-        n_steps=2 * base.n_steps,
-        tilts_both_views=False,
-        mixture_views=(),
-        has_trials=False,
-    )
-    width = max(base.hidden[0], 64)
-    return narrow._replace(wider=effort >= _QUICK and narrow._replace(hidden=(width, width), n_steps=4 * base.n_steps))
 
 
 def plan(
     margins: Sequence[Margin], n_rows: float, effort: float, rng: "np.random.Generator"
-) -> list[tuple[list[int], Recipe]]:
-    """Each order of the columns, with its recipe."""
-    dim, columns = len(margins), range(len(margins))
-
-    def for_mixtures(column: int) -> tuple[bool, bool, bool]:
-        margin = margins[column]
-        return not may_be_mixed(margin), not margin.has_number, margin.column.is_circular
-
-    if all(margin.is_smooth for margin in margins):
-        return [(sorted(columns, key=for_mixtures), _for_numbers(n_rows, dim, effort))]
-    recipe = _for_mixed(n_rows, dim, effort)
+) -> tuple[list[list[int]], Recipe]:
+    """The orders of the columns that may race, the likeliest first, and the recipe for them all."""
+    columns, is_smooth = range(len(margins)), all(margin.is_smooth for margin in margins)
+    recipe = _recipe(n_rows, len(margins), is_smooth, effort)
+    if is_smooth:
+        return [sorted(columns, key=lambda i: (not may_be_mixed(margins[i]), margins[i].column.is_circular))], recipe
     # Many levels are easier to predict from than to predict.
     large = sorted((i for i in columns if margins[i].n_states > _MANY_LEVELS), key=lambda i: -margins[i].n_states)
     others = [column for column in columns if column not in large]
-    first = sorted(large + others, key=lambda column: not may_be_mixed(margins[column]))
-    candidates = [
-        first,
-        large + others[::-1],
+    orders = [
+        sorted(large + others, key=lambda column: not may_be_mixed(margins[column])),
         large + others,
-        *(large + rng.permutation(others).tolist() for _ in range(4)),
+        large + others[::-1],
+        sorted(large + others, key=lambda column: margins[column].has_number),
+        *(large + rng.permutation(others).tolist() for _ in range(recipe.fewest_orders - 2)),
     ]
-    is_costly = n_rows >= _LARGE or n_rows * sum(margin.n_states for margin in margins) >= _MANY_INDICATORS
-    count = 1 if effort < _QUICK else 2 if is_costly or all(map(may_be_mixed, margins)) else 3
-    orders = list(dict.fromkeys(map(tuple, candidates)))[: count + 2 * (effort >= _THOROUGH)]
-    lead = recipe._replace(views=tuple(VIEWS), mixture_views=_for_numbers(n_rows, dim, effort).mixture_views)
-    return [(list(order), recipe if number else lead) for number, order in enumerate(orders)]
+    return [list(order) for order in dict.fromkeys(map(tuple, orders))][: math.ceil(4 * effort)], recipe

@@ -1,18 +1,18 @@
 """One order of the links as sections of a model file."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastbode_kernels.layout import Doubles
-from fastbode_kernels.links import MOST_GAUSSIANS
+from fastbode_kernels.layout import Doubles, Integers
+from fastbode_kernels.links import MOST_GAUSSIANS, sources
 
 from .._core import checks
 from .._files.sections import Section, Sections, joined, require, take, take_counts, take_parts
 from .._mixture import saved as saved_mixture
 from .choosing import MOST_MIXTURES
-from .conditionals import Conditionals, may_be_mixed
+from .conditionals import Conditionals, count_mixed
 from .encoding import Encoder
 from .experts import Boosted, Stage, first_head, link_network, tilt_head
 from .gate import Gate
@@ -32,10 +32,13 @@ def to_sections(links: Links, number: int) -> Sections:
         "order": np.array(links.order, "<i8"),
         "n_views": np.array([len(encoder.views)], "<i8"),
         "n_octaves": np.array([encoder.n_octaves], "<i8"),
-        "n_gaussians": np.array([max([1, *(stage.head.n_gaussians for stage in stages)])], "<i8"),
+        "n_gaussians": np.array([stage.head.n_gaussians for stage in stages], "<i8"),
         **{name: joined([getattr(encoder, name)], "<f8") for name in ("centres", "residuals", "gains")},
         "mixture_views": np.array([expert.view for expert in links.mixtures], "<i8"),
         "n_stages": n_stages.ravel(),
+        "n_inputs": np.array([len(stage.network.columns) for stage in stages], "<i8"),
+        "inputs": joined([sources(stage.network) for stage in stages], "<i8"),
+        "n_hidden": np.array([len(stage.network.widths) - 2 for stage in stages], "<i8"),
         "hidden": joined([stage.network.widths[1:-1] for stage in stages], "<i8"),
         "weights": joined([stage.network.weights for stage in stages], "<f4"),
         **{name: np.asarray(array, "<f8") for name, array in links.gate._asdict().items()},
@@ -52,7 +55,7 @@ def from_sections(sections: Sections, number: int, margins: Sequence[Margin]) ->
     order = take(section, "order", "<i8", len(margins)).tolist()
     require(sorted(order) == list(range(len(margins))), "its order of columns is invalid")
     encoder = _encoder(section, tuple(margins[column] for column in order))
-    n_mixed = len(list(itertools.takewhile(may_be_mixed, encoder.margins)))
+    n_mixed = count_mixed(encoder.margins)
     views = take_counts(section, "mixture_views", None, encoder.views[0], SCORE_VIEW)
     titles = [f"mixture_{number}_{index}" for index in range(len(views))]
     require(len(views) <= MOST_MIXTURES and {*titles} <= {*sections}, "its mixtures do not match their list")
@@ -84,32 +87,48 @@ def _encoder(section: Section, margins: tuple[Margin, ...]) -> Encoder:
     )
 
 
+def _shapes(section: Section, count: int) -> Iterator[tuple[int, Integers | None, list[int]]]:
+    """Each network's Gaussians, its inputs or None for all, and its hidden widths."""
+    n_inputs, depths = (
+        take_counts(section, "n_inputs", count, -1, 1 << 30),
+        take_counts(section, "n_hidden", count, 1, checks.MAX_LAYERS),
+    )
+    inputs = take_parts(section, "inputs", "<i8", [(max(n, 0),) for n in n_inputs])
+    hidden = iter(take_counts(section, "hidden", sum(depths), 1, checks.MAX_WIDTH))
+    for size, n, own, depth in zip(
+        take_counts(section, "n_gaussians", count, 0, MOST_GAUSSIANS), n_inputs, inputs, depths, strict=True
+    ):
+        yield size, None if n < 0 else own, [*itertools.islice(hidden, depth)]
+
+
 def _networks(section: Section, encoder: Encoder) -> tuple[Boosted, ...]:
     dim, experts = len(encoder.margins), []
     counts = take_counts(section, "n_stages", len(VIEWS) * dim, 0, _MOST_ROUNDS + 1)
-    hidden = iter(take_counts(section, "hidden", 2 * sum(counts), 1, checks.MAX_WIDTH))
-    n_gaussians = take_counts(section, "n_gaussians", 1, 1, MOST_GAUSSIANS)[0]
+    shapes = iter([*_shapes(section, sum(counts))])
     for (view, link), count in zip(itertools.product(VIEWS, range(dim)), counts, strict=True):
-        margin = encoder.margins[link]
-        if view == SCORE_VIEW or count:
-            require(
-                view == SCORE_VIEW or (RAW_VIEW in encoder.views and margin.has_raw_view), "a link has a stray network"
-            )
-            heads = [head for head in [first_head(encoder, view, link, n_gaussians)] if head.n_outputs]
-            require(count == len(heads) or (count > len(heads) and margin.has_number), "a link lacks a network")
-            heads += [tilt_head(margin.column.is_circular)] * (count - len(heads))
-            n_inputs = encoder.starts[link] + 1
-            experts.append(
-                (view, link, [(head, (n_inputs, next(hidden), next(hidden), head.n_outputs)) for head in heads])
-            )
+        if view != SCORE_VIEW and not count:
+            continue
+        margin, own, stages = encoder.margins[link], [*itertools.islice(shapes, count)], []
+        require(view == SCORE_VIEW or (RAW_VIEW in encoder.views and margin.has_raw_view), "a link has a stray network")
+        heads = [head for head in [first_head(encoder, view, link, max(own[0][0] if own else 0, 1))] if head.n_outputs]
+        require(count == len(heads) or (count > len(heads) and margin.has_number), "a link lacks a network")
+        heads += [tilt_head(margin.column.is_circular)] * (count - len(heads))
+        for head, (_, inputs, hidden) in zip(heads, own, strict=True):
+            inputs = np.arange(encoder.starts[link]) if inputs is None else inputs
+            is_valid = (np.diff(np.r_[-1, np.sort(inputs), encoder.starts[link]]) > 0).all()
+            require(is_valid, "a network reads a feature that its link lacks")
+            stages.append((head, (len(inputs) + 1, *hidden, head.n_outputs), inputs))
+        experts.append((view, link, stages))
     sizes = [
         (sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths)),)
         for *_, stages in experts
-        for _, widths in stages
+        for _, widths, _ in stages
     ]
     weights = iter(take_parts(section, "weights", "<f4", sizes))
     return tuple(
-        Boosted(view, link, tuple(Stage(link_network(widths, next(weights)), head) for head, widths in stages))
+        Boosted(
+            view, link, tuple(Stage(link_network(widths, next(weights), own), head) for head, widths, own in stages)
+        )
         for view, link, stages in experts
     )
 

@@ -1,7 +1,7 @@
 """What the table model's kernels read, and the operations that a device provides for it.
 
-A link's network is a ReLU network without an input map. Its inputs are the first rows of a table of features, and
-one extra value. Its outputs set a distribution of one number, the target:
+A link's network is a ReLU network without an input map. Its inputs are the rows of a table of features that
+its `columns` name as their sources, and one extra value. Its outputs set a distribution of one number, the target:
 
     GAUSSIANS  n_gaussians logits, then means, then log-deviations. The mixture is cut to the head's ends.
                Then a logit for each state, if the head has any.
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .layout import Base, Doubles, Ensemble, Floats, Integers
+from .layout import SOURCE, Base, Doubles, Ensemble, Floats, Integers
 from .seam import Adam, Item, Result
 
 GAUSSIANS, KNOTS = range(2)
@@ -30,6 +30,15 @@ PADDING = 64
 # [output, row] in float32, which may be on the device. Pass it on, or copy it with `np.asarray`.
 Outputs: TypeAlias = Any
 Distances: TypeAlias = Any  # each row's squared distance from each component, in the device's own form
+
+
+def sources(network: Ensemble) -> Integers:
+    return network.columns[:, SOURCE].astype(np.int64)
+
+
+def average_shares(course: "Course") -> Doubles:
+    """How far each step moves the running average toward the weights."""
+    return 1 / (1 + course.memory * (course.adam.first_step + np.arange(len(course.rates))))
 
 
 class Head(NamedTuple):
@@ -68,14 +77,15 @@ class Course(NamedTuple):
     """Some steps of one network's training. KNOTS learn from points only."""
 
     network: Ensemble
-    state: Floats  # as for `Device.train`
+    state: Floats  # as for `Device.train`, and in a fourth row the running average of the weights
     head: Head
-    inputs: Inputs  # the features are [row, feature], and 16 values after the last row's must be readable
+    inputs: Inputs  # the features are [row, input], whatever the sources, with 16 readable values after them
     lessons: Lessons
     picks: NDArray[np.int32]  # [step, batch] row numbers. The batch is a multiple of PADDING.
     adam: Adam
     lasso: float  # each step shortens each input's row of weights by its rate times this
     rates: Doubles
+    memory: float  # the average spans about this share of the steps so far
 
 
 class Trial(NamedTuple):

@@ -66,8 +66,12 @@ def test_a_fit_learns_from_every_partition(fitted, table):
     density, test = fitted.density_, make_table(6000, 1)
     assert list(fitted.feature_names_in_) == list(density.columns) == ["x", "y", "shop"]
     assert set(density.predict(table[:1], "shop").levels) == set(table["shop"])
-    few = estimator().fit(table.sample(1500, random_state=0))
-    assert fitted.score(test) > few.score(test[test["shop"] != "rare"]) + 0.01
+    with dask.config.set(scheduler="sync"):
+        every, few = (
+            fd.fit(estimator(effort=1), as_frame(table)),
+            estimator(effort=1).fit(table.sample(1500, random_state=0)),
+        )
+    assert every.score(test) > few.score(test[test["shop"] != "rare"]) + 0.01
     draws = density.sample(4000, random_state=0)
     assert draws["y"].isna().mean() == pytest.approx(0.1, abs=0.02)
     assert (draws["shop"] == "north").mean() == pytest.approx(0.16, abs=0.025)

@@ -37,7 +37,7 @@ def with_states(rng, course, n_states):
     widths = *course.network.widths[:-1], head.n_outputs
     weights = some_weights(rng, widths)
     return course._replace(
-        network=link_network(widths, weights), state=np.float32([[1], [0], [0]]) * weights, head=head
+        network=link_network(widths, weights), state=np.float32([[1], [0], [0], [0]]) * weights, head=head
     )
 
 
@@ -53,6 +53,7 @@ def check_training(device, courses):
     device.train_heads(courses)
     for course, other in zip(courses, wanted, strict=True):
         assert_allclose(course.state[1], other.state[1], 1e-3, 1e-6)
+        assert_allclose(course.state[3] - course.state[0], other.state[3] - other.state[0], 0, 0.005)
 
 
 def check_links(device):
@@ -85,9 +86,9 @@ def tiny_fit(table, device):
     """One order, of networks and mixtures that the simulator can train in a moment."""
 
     def plan(*arguments, original=averaging.plan):
-        order, recipe = original(*arguments)[0]
-        small = {"hidden": (3, 3), "n_octaves": 0, "n_gaussians": 2, "n_steps": 1, "batch_size": PADDING}
-        return [(order, recipe._replace(**small, learning_rate=0.5, n_rounds=0))]
+        orders, recipe = original(*arguments)
+        size = recipe.sizes[0]._replace(hidden=(3, 3), n_gaussians=2, n_steps=1, learning_rate=0.5)
+        return orders[:1], recipe._replace(sizes=(size,), n_octaves=0, batch_size=PADDING, n_rounds=0)
 
     with (
         mock.patch.object(averaging, "plan", plan),

@@ -80,12 +80,12 @@ def some_course(rng, name, widths, n_rows, batch_size, rates):
     weights, values = some_weights(rng, widths), normal(rng, widths[0], n_rows)
     targets = some_cells(rng, head, n_rows) if lasso else some_targets(rng, head, n_rows)[None]
     states = rng.integers(-3, 5, n_rows).clip(0) * (head.kind == KNOTS or len(head.priors) > 0)
-    state, features = np.zeros((3, len(weights)), np.float32), np.zeros((n_rows + PADDING, widths[0] + 1), np.float32)
+    state, features = np.zeros((4, len(weights)), np.float32), np.zeros((n_rows + PADDING, widths[0] + 1), np.float32)
     state[0], features[:n_rows, :-2] = weights, values[:-1].T
     return Course(
         link_network(widths, weights), state, head, Inputs(features, values[-1]), Lessons(targets, states.astype("f4")),
         rng.integers(n_rows, size=(len(rates), batch_size), dtype=np.int32), Adam(batch_size, 0.9, 0.99, 0.3, 0, 0),
-        lasso, np.array(rates),
+        lasso, np.array(rates), 0.5,
     )  # fmt: skip
 
 
@@ -128,6 +128,20 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
             )
             assert_allclose(np.r_[slopes.features[:-3], [slopes.extra]], 1 + wanted, atol=1e-4)
             assert (slopes.features[-3:] == 1).all()
+
+        def test_a_network_reads_only_its_sources(self, device, rng):
+            sources, values, widths = np.array([5, 0, 3]), normal(rng, 4, n_rows), (4, 3, 2)
+            features, weights = np.full((7, n_rows), np.nan, np.float32), some_weights(rng, widths)
+            features[sources], network = values[:-1], link_network(widths, weights, sources)
+            inputs, by_outputs = Inputs(features, values[-1]), normal(rng, 2, n_rows)
+            assert_allclose(device.outputs(network, inputs), reference.outputs(widths, weights, values), atol=2e-5)
+
+            device.add_input_slopes(network, inputs, by_outputs, slopes := Inputs(*map(np.zeros_like, inputs)))
+            wanted = reference.differences(
+                lambda x: (by_outputs * reference.outputs(widths, weights, x)).sum(0), values, 1e-8
+            )
+            assert_allclose(slopes.features[sources], wanted[:-1], atol=1e-4)
+            assert not np.delete(slopes.features, sources, axis=0).any()
 
         def test_features_may_be_filled_between_calls(self, device, rng):
             values, features = normal(rng, 6, n_rows), np.full((5, n_rows), np.nan, np.float32)
@@ -203,7 +217,7 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
         def test_training_is_adamw_on_the_log_loss(self, device, rng, name):
             course = some_course(rng, name, (4, 6, 5), n_rows, batch_size, [0.01, 0.02])
             device.train_heads([course])
-            network, state, head, inputs, (targets, states), picks, adam, lasso, rates = course
+            network, state, head, inputs, (targets, states), picks, adam, lasso, rates, memory = course
             widths, weights, states, decay = network.widths, network.weights, states.astype(int), adam.weight_decay
             values = np.r_[inputs.features[:n_rows, :3].T, [inputs.extra]]
 
@@ -217,7 +231,7 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
                 )
                 return reference.differences(lambda w: (by_outputs * run(w)).sum() / len(rows), weights[:, None])
 
-            wanted, first, second = weights.astype(float), 0, 0
+            wanted, first, second, average = weights.astype(float), 0, 0, 0
             for step, (rate, rows) in enumerate(zip(rates, picks, strict=True), 1):
                 gradient = slope(wanted, rows)
                 first, second = 0.9 * first + 0.1 * gradient, 0.99 * second + 0.01 * gradient**2
@@ -226,9 +240,11 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
                 )
                 inputs = wanted[: widths[0] * widths[1]].reshape(widths[:2])
                 inputs *= np.maximum(1 - rate * lasso / np.linalg.norm(inputs, axis=1, keepdims=True), 0)
+                average += (wanted - average) / (1 + memory * (step - 1))
             assert_allclose(state[1], first, rtol=1e-3, atol=2e-5)
             # Adam divides by the gradient's size, which magnifies the rounding of a tiny one.
             assert_allclose(state[0, second > 1e-9], wanted[second > 1e-9], atol=1e-4)
+            assert_allclose(state[3, second > 1e-9], average[second > 1e-9], atol=1e-4)
 
         def test_networks_train_together_as_they_do_alone(self, device):
             def courses():

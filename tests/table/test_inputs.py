@@ -12,7 +12,6 @@ from scipy import stats
 
 import fastbode
 from fastbode._columns import data
-from fastbode._table import fitting, recipe
 
 ROWS = np.random.default_rng(0).normal(size=(400, 2))
 FRAME = pd.DataFrame(ROWS, columns=["a", "b"])
@@ -108,19 +107,6 @@ def test_a_large_table_is_streamed(monkeypatch, capsys):
     rows = np.random.default_rng(0).normal(size=(12_000, 2))
     assert shortfall(fastbode.fit(rows[rows[:, 0].argsort()], random_state=0, verbose=1)) < 0.02
     assert "100%" in capsys.readouterr().err
-
-
-def test_only_the_views_that_keep_up_in_a_trial_are_trained_in_full(monkeypatch):
-    rows, counts, train = np.random.default_rng(0).normal(size=(4000, 3)), [], fitting.train
-    rows[:, 1] = np.exp(2 * rows[:, 0] + rows[:, 1] / 5)
-    rows[:, 2] = rows[:, 1] + rows[:, 2] / 100
-    monkeypatch.setattr(recipe, "_WIDE", 3)
-    monkeypatch.setattr(recipe, "_LARGE", 1000)
-    monkeypatch.setattr(fitting, "train", lambda own, *rest: counts.append(len(own)) or train(own, *rest))
-    some = fastbode.fit(rows[:3000], random_state=0).logpdf(rows[3000:]).mean()
-    assert 3 <= counts[1] < counts[0]
-    monkeypatch.setattr(fitting, "_OUTRUN", np.inf)
-    assert some > fastbode.fit(rows[:3000], random_state=0).logpdf(rows[3000:]).mean() - 0.1
 
 
 def test_a_curved_wide_table_is_not_called_memorised():

@@ -276,7 +276,9 @@ def test_a_streamed_table_keeps_what_its_sample_lacks(monkeypatch):
     monkeypatch.setattr(data, "_MOST_ROWS", 500)
     table = customers(8000)[["plan", "age", "income"]].astype({"age": float})
     table.loc[17, ["plan", "age"]] = "odd", np.nan
-    draws = fit(table, min_count=1).sample(200_000, random_state=0)
+    draws = pd.concat(
+        fastbode.fit(table, min_count=1, random_state=seed).sample(50_000, random_state=seed) for seed in range(4)
+    )
     assert 3 < (draws.plan == "odd").sum() < 100
     assert 0 < draws.age.isna().sum() < 200
 

@@ -180,10 +180,13 @@ def test_impute_fills_only_what_it_should(shop, rows):
     assert isinstance(shop.impute(pl.from_pandas(hidden[:5])), pl.DataFrame)
 
 
-def test_pvalues_are_uniform_whatever_the_gaps(shop):
-    fresh = customers(6000, 2)
-    found, has_gap = shop.pvalues(fresh), fresh.income.isna()
-    for own in (found[has_gap], found[~has_gap], shop.pvalues(fresh[:1000].assign(score=np.nan))):
+def test_pvalues_are_uniform_whatever_the_gaps(shop, people):
+    """Over several fits, since each one's few held-out rows shift all its p-values together."""
+    fresh, models = customers(6000, 2), [shop, *(fastbode.fit(people, random_state=seed) for seed in (1, 2))]
+    found, blanked = (
+        np.array([own.pvalues(rows) for own in models]) for rows in (fresh, fresh[:1000].assign(score=np.nan))
+    )
+    for own in (found[:, has_gap := fresh.income.isna()], found[:, ~has_gap], blanked):
         assert (own <= 0.1).mean() == pytest.approx(0.1, abs=0.04)
         assert (own <= 0.5).mean() == pytest.approx(0.5, abs=0.1)  # a gap's rows are older, so their shape differs
     wild = shop.pvalues(fresh[:1].loc[[0, 0, 0]].assign(age=[fresh.age[0], 150, 999]))

@@ -8,7 +8,7 @@ import pytest
 
 import fastbode
 from fastbode._table import recipe
-from fastbode._table.training import Batch, Learner
+from fastbode._table.learner import Batch, Learner
 
 
 @pytest.mark.parametrize("n_rows", [7, 600])
@@ -25,14 +25,14 @@ def test_on_a_large_table_a_network_sees_every_row_and_cools_before_it_stops(mon
     rates = collections.defaultdict(list)
 
     def course(learner, *arguments, original=Learner.course):
-        if not learner.expert.stages:
+        if not (learner.expert.stages or learner.is_spent):
             rates[learner] += list(arguments[-1])
         return original(learner, *arguments)
 
     monkeypatch.setattr(Learner, "course", course)
     monkeypatch.setattr(recipe, "_LARGE", 1 if is_large else 10**9)
-    fastbode.fit(np.random.default_rng(0).normal(size=(200_000, 1)), effort=0.4, random_state=0)
-    stopped = [own for learner, own in rates.items() if len(own) < learner._recipe.n_steps]
+    fastbode.fit(np.random.default_rng(0).normal(size=(200_000, 1)), effort=2, random_state=0)
+    stopped = [own for learner, own in rates.items() if len(own) < learner.size.n_steps]
     assert stopped
     assert all(own[-1] < 0.05 * max(own) for own in stopped) == is_large
     assert (min(map(len, stopped)) * 256 > 175_000) == is_large

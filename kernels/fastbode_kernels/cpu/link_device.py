@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..layout import Doubles, Ensemble, Floats
-from ..links import PADDING, Course, Distances, Head, Inputs, Lessons, Marks, Prefixes, Trial, Unfolded
+from ..links import PADDING, Course, Distances, Head, Inputs, Lessons, Marks, Prefixes, Trial, Unfolded, average_shares
 from ..seam import Device, Item, Result
 from . import heads, link_networks, prefixes
 from .device import training_stretches
@@ -64,11 +64,15 @@ class CpuLinks:
         return out
 
     def train_heads(self, courses: Sequence[Course]) -> None:
-        for network, state, head, inputs, lessons, picks, adam, lasso, rates in courses:
+        for course in courses:
+            (network, state, head, inputs, lessons, picks, adam, lasso, rates, _), shares = (
+                course,
+                average_shares(course),
+            )
             for steps in training_stretches(len(rates), picks.shape[1] * state.shape[1]):
                 later = adam._replace(first_step=adam.first_step + steps.start)
                 link_networks.train_head(
-                    network, state, head, inputs, lessons, picks[steps], later, lasso, rates[steps]
+                    network, state, head, inputs, lessons, picks[steps], later, lasso, rates[steps], shares[steps]
                 )
 
     def marginals(self, mixture: Prefixes, points: Doubles) -> Doubles:

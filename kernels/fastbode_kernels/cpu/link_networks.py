@@ -6,6 +6,7 @@ from typing import Any
 
 from numba import float32, float64, int32
 
+from ..layout import SOURCE
 from ..links import GAUSSIANS, N_KNOTS, PADDING
 from ..simd import (
     F32,
@@ -40,13 +41,18 @@ _STEEPEST = 30.0  # of one row's slope in one output: that of a row 5 deviations
 class _Passes:
     def __init__(self, ensemble: Any, weights: Array | None = None) -> None:
         sizes, self.network = measure(ensemble), Network(ensemble, 0, weights)
+        self._columns = ensemble.columns
         self.stack = tile(F32, sizes.stack + REGISTER, _TILE)
         self.deltas = tile(F32, sizes.widest + WIDE, _TILE), tile(F32, sizes.widest + WIDE, _TILE)
         self.n_features, self.n_outputs = self.network.widths[0] - 1, self.network.widths[self.network.n_layers]
         self.outputs, self.count = self.stack.skip(self.network.extent()[0]), constant(_TILE, I64)
 
+    def source(self, row: Value) -> Value:
+        return self._columns[row, SOURCE].to(I64)
+
     def forward(self, inputs: Any, first: Value) -> None:
-        _copy(inputs.features.columns_from(first), self.stack, self.n_features)
+        for row in loop(self.n_features):
+            self.stack[row, 0] = inputs.features.lanes(self.source(row), first, width=_TILE)
         self.stack[self.n_features, 0] = inputs.extra.lanes(first, width=_TILE)
         self.network.forward(self.stack, self.count, keep=True)
 
@@ -72,7 +78,7 @@ def add_input_slopes(ensemble: Any, inputs: Any, by_outputs: Array, slopes: Any)
         _copy(by_outputs.columns_from(first), passes.deltas[0], passes.n_outputs)
         found = passes.network.backward(passes.stack, passes.deltas, passes.count)
         for row in loop(passes.n_features):
-            slopes.features.add((row, first), found.lanes(row, 0, width=_TILE))
+            slopes.features.add((passes.source(row), first), found.lanes(row, 0, width=_TILE))
         slopes.extra.add(first, found.lanes(passes.n_features, 0, width=_TILE))
 
 
@@ -85,7 +91,7 @@ def _gather(features: Array, picks: Array, n_features: Value, out: Array) -> Non
                 out[column + j, at] = values
 
 
-@kernel(ENSEMBLE, writes(2, float32), HEAD, INPUTS, LESSONS, reads(2, int32), ADAM, float64, reads(1))
+@kernel(ENSEMBLE, writes(2, float32), HEAD, INPUTS, LESSONS, reads(2, int32), ADAM, float64, reads(1), reads(1))
 def train_head(
     ensemble: Any,
     state: Array,
@@ -96,6 +102,7 @@ def train_head(
     adam: Any,
     lasso: Value,
     rates: Array,
+    shares: Array,
 ) -> None:
     optimiser = Optimiser(state, adam, _TILE)
     passes, gaussians, knots = _Passes(ensemble, optimiser.weights), Gaussians(head), Knots(head)
@@ -153,4 +160,5 @@ def train_head(
         optimiser.step(rates[step])
         with when(lasso > 0.0):
             optimiser.shorten(passes.network.widths[0], passes.network.widths[1], (rates[step] * lasso).to(F32))
+        optimiser.average(shares[step].to(F32))
     optimiser.write_back(state)

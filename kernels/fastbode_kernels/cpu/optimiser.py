@@ -43,16 +43,19 @@ class Optimiser:
     def __init__(self, state: Array, adam: Any, tile_length: int) -> None:
         self._spare = scratch(F32, tile_length, WIDE)
         self.adam, self.size = adam, state.shape[1]
-        self._state = scratch(F32, 4, (self.size + 2 * WIDE) & -LANES)
-        self.weights, self._mean, self._square, self.gradient = (self._state.row(i) for i in range(4))
-        for row in loop(4):
+        self._state = scratch(F32, 5, (self.size + 2 * WIDE) & -LANES)
+        self.weights, self._mean, self._square, self._average, self.gradient = map(self._state.row, range(5))
+        self._n_rows = state.shape[0]  # 4 with an average
+        for row in loop(5):
             fill(self._state.row(row), self._state.shape[1], 0.0)
         self._copy(state, self._state)
         self._faded = [Variable(_power(beta, adam.first_step)) for beta in (adam.beta1, adam.beta2)]
 
     def _copy(self, source: Array, target: Array) -> None:
-        for row in loop(3):
-            for index in loop(self.size):
+        for row in loop(self._n_rows):
+            for index in loop(self.size & -LANES, step=LANES):
+                target[row, index] = source.lanes(row, index)
+            for index in loop(self.size, start=self.size & -LANES):
                 target[row, index] = source[row, index]
 
     def write_back(self, state: Array) -> None:
@@ -86,6 +89,10 @@ class Optimiser:
             self.weights[at] = adam_weight(self.weights.lanes(at), mean, square, stride, correction, decay)
             self._mean[at], self._square[at] = mean, square
             self.gradient[at] = constant(0, F32, LANES)
+
+    def average(self, share: Value) -> None:
+        for at in each_vector(self.size):
+            self._average[at] = self._average.lanes(at) + share * (self.weights.lanes(at) - self._average.lanes(at))
 
     def shorten(self, n_rows: Value, width: Value, amount: Value) -> None:
         """The group lasso's step on the first rows of the weights."""

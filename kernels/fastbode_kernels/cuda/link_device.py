@@ -11,7 +11,7 @@ import numpy as np
 from numpy import float32
 
 from ..layout import INVERSE_DF, Doubles, Ensemble, Floats
-from ..links import PADDING, Course, Distances, Head, Inputs, Marks, Outputs, Prefixes, Trial, Unfolded
+from ..links import PADDING, Course, Distances, Head, Inputs, Marks, Outputs, Prefixes, Trial, Unfolded, sources
 from ..seam import Item, Result
 from . import head_kernels, heads, link_networks, link_scorer, link_trainer, prefixes
 from .buffers import DeviceArray
@@ -49,7 +49,9 @@ class _Features:
 
 def _place_network(network: Ensemble) -> link_networks.Network:
     widths, weights = network.widths, padded_weights(network)
-    return link_networks.Network(to_device(widths, np.int64), len(widths) - 1, to_device(weights, float32))
+    return link_networks.Network(
+        to_device(np.r_[widths, sources(network)], np.int64), len(widths) - 1, to_device(weights, float32)
+    )
 
 
 def _place_mixture(mixture: Prefixes) -> prefixes.Mixture:
@@ -71,7 +73,8 @@ class GpuLinks:
 
     def _features(self, network: Ensemble, inputs: Inputs) -> Array:
         table = inputs.features
-        return self._kept.get([table], lambda: _Features(table.size)).first(int(network.widths[0]) - 1, table)
+        count = int(sources(network).max(initial=-1)) + 1
+        return self._kept.get([table], lambda: _Features(table.size)).first(count, table)
 
     def _run_network(self, network: Ensemble, inputs: Inputs, by_outputs: Outputs | None) -> DeviceArray:
         widths, n, budget = network.widths.tolist(), len(inputs.extra), self._budget
@@ -94,7 +97,7 @@ class GpuLinks:
 
     def add_input_slopes(self, network: Ensemble, inputs: Inputs, by_outputs: Outputs, slopes: Inputs) -> None:
         found = np.asarray(self._run_network(network, inputs, by_outputs))
-        slopes.features[: len(found) - 1] += found[:-1]
+        slopes.features[sources(network)] += found[:-1]
         slopes.extra[:] += found[-1]
 
     def _for_rows(self, kernel: Any, n: int, work: int, *arguments: Any) -> None:

@@ -34,7 +34,7 @@ class Tiling(NamedTuple):
 
 
 class Network(NamedTuple):
-    widths: Array  # without the padding
+    widths: Array  # without the padding, and outside training then each input's source
     n_layers: int  # that learn
     weights: Array
 
@@ -55,10 +55,10 @@ class Plan(NamedTuple):
     # The rest are offsets into the arrays of the kernel.
     features: int
     picks: int
-    state: int  # the two moments, the weights, and any basis
+    state: int  # the average, the two moments, the weights, and any basis
     spare: int  # the gradient, and any tile
     constants: int  # in `values`: Adam's four, the head's ends, and its table
-    schedule: int  # there too, for each step: Adam's three numbers, and the lasso's amount
+    schedule: int  # there too, for each step: Adam's three numbers, the lasso's amount, and the average's share
     lessons: int  # there too, each for all rows: the extra input, the state, the target, and any half of a cell
 
 
@@ -107,11 +107,12 @@ def _before(layer: Layer, n_in: int) -> Layer:
 
 @inline
 def _load(
-    n_inputs: int, features: Array, extra: Array, n: int, start: int, count: int, stride: int, tile: Array
+    network: Network, features: Array, extra: Array, n: int, start: int, count: int, stride: int, tile: Array
 ) -> None:
+    n_inputs, sources = network.widths[0], network.widths[network.n_layers + 1 :]
     for item in range(cuda.threadIdx.x, padded(n_inputs) * count, cuda.blockDim.x):
         i, row = split(item, count)
-        value = features[i * n + start + row] if i + 1 < n_inputs else extra[start + row]
+        value = features[sources[i] * n + start + row] if i + 1 < n_inputs else extra[start + row]
         tile[row * stride + i] = value if i < n_inputs else ZERO
     cuda.syncthreads()
 
@@ -137,7 +138,7 @@ def run_network(
     n_inputs, n_outputs = network.widths[0], network.widths[network.n_layers]
     for start in range(first + cuda.blockIdx.x * length, last, cuda.gridDim.x * length):
         count = min(length, last - start)
-        _load(n_inputs, features, extra, n, start, count, stride, tile)
+        _load(network, features, extra, n, start, count, stride, tile)
         layer = _forward(network, network.n_layers, count, stride, tile)
         if wants_slopes:
             for item in range(thread, n_outputs * count, n_threads):
@@ -189,7 +190,7 @@ def score_links(
     features = tables[1] if sheet.features else tables[0]
     for start in range(first + block * length, end, n_blocks * length):
         count = min(length, end - start)
-        _load(network.widths[0], features, lessons, sheet.n_rows, start, count, stride, tile)
+        _load(network, features, lessons, sheet.n_rows, start, count, stride, tile)
         layer = _forward(network, network.n_layers, count, stride, tile)
         for row in range(cuda.threadIdx.x, count, cuda.blockDim.x):
             at = row * stride + layer.source
@@ -286,7 +287,8 @@ def train_links(
         p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11], p[12], p[13], p[14], p[15], p[16]
     )
     stride, length, is_shared = p[_PLAN], p[_PLAN + 1], p[_PLAN + 2]
-    state, gradient, constants = states[plan.state :], spare[plan.spare :], values[plan.constants :]
+    average, state = states[plan.state :], states[plan.state + plan.n_weights :]
+    gradient, constants = spare[plan.spare :], values[plan.constants :]
     tile, lessons = shared if is_shared else gradient[plan.n_weights :], values[plan.lessons :]
     network = Network(p[_PLAN + _TILING :], plan.n_layers, state[2 * plan.n_weights :])
     head = Head(plan.kind, constants[4], constants[5], plan.n_gaussians, plan.n_states, constants[6:])
@@ -297,7 +299,9 @@ def train_links(
             layer = _forward(network, plan.n_layers + (1 if plan.kind == KNOTS else 0), count, stride, tile)
             _teach(plan, head, lessons, own, layer, count, stride, tile)
             _backward(plan, network, layer, count, stride, tile, gradient, start == 0)
-        schedule = values[plan.schedule + 4 * step :]
+        schedule = values[plan.schedule + 5 * step :]
         _update(plan.n_weights, state, gradient, constants, schedule)
         if schedule[3] > ZERO:
             _shorten(network, schedule[3])
+        for at in range(cuda.threadIdx.x, plan.n_weights, cuda.blockDim.x):  # only this thread next writes that weight
+            average[at] += schedule[4] * (network.weights[at] - average[at])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from numpy import float32
 
 from ..layout import Floats
-from ..links import Marks, Trial
+from ..links import Marks, Trial, sources
 from . import link_layout, link_networks
 from .link_layout import TILE_ROWS, Pack, head_work, padded_weights, shared_bytes, tile_work, tiling_for
 from .link_networks import Sheet
@@ -39,7 +39,7 @@ def score(trials: Sequence[Trial], features: Sequence[Array], kept: Kept, budget
             )  # fmt: skip
             n_out = sheet.states + 3 * n * (sheet.n_states > 0)
             sheets.append(sheet)
-            rows.append([*sheet, *tiling, *widths])
+            rows.append([*sheet, *tiling, *widths, *sources(network).tolist()])
             tilings.append(tiling)
             works.append(tile_work(widths, tiling.length, threads) + -(-tiling.length // threads) * head_work(head))
     n_rows = max(sheet.n_rows for sheet in sheets)

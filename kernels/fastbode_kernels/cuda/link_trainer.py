@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import float32
 
-from ..links import KNOTS, N_KNOTS, Course
+from ..links import KNOTS, N_KNOTS, Course, average_shares
 from . import link_networks
 from .link_layout import Pack, count_weights, head_work, shared_bytes, tile_work, tiling_for, upload_ragged
 from .link_networks import Plan
@@ -17,8 +17,8 @@ from .trainer import UPDATE_WORK, adam_numbers, padded_places
 
 def _state(course: Course, places: Any, n_weights: int) -> list[Any]:
     """Each part is a multiple of 4 long, which keeps all the weights aligned."""
-    wide = np.zeros((3, n_weights), float32)
-    wide[:, places] = course.state[[1, 2, 0]]
+    wide = np.zeros((4, n_weights), float32)
+    wide[:, places] = course.state[[3, 1, 2, 0]]
     return [wide, course.head.basis, np.zeros(N_KNOTS)] if course.head.kind == KNOTS else [wide]
 
 
@@ -28,7 +28,7 @@ def train(courses: Sequence[Course], kept: Kept, budget: Budget) -> None:
     starts, threads = {id(table): features.add(table) for table in tables}, budget.tile_threads
     rows, homes, works, n_spare, most_shared = [], [], [], 0, 0
     for course in courses:
-        network, _, head, inputs, (targets, labels), chosen, adam, lasso, rates = course
+        network, _, head, inputs, (targets, labels), chosen, adam, lasso, rates, _ = course
         widths, batch_size, n_rows = network.widths.tolist(), chosen.shape[1], len(inputs.extra)
         # A stray address would end the CUDA context, and every array in it.
         if chosen.size and not 0 <= chosen.min() <= chosen.max() < n_rows:
@@ -45,11 +45,11 @@ def train(courses: Sequence[Course], kept: Kept, budget: Budget) -> None:
             state=states.add(*_state(course, places, n_weights)),
             spare=n_spare,
             constants=values.add(constants, [head.low, head.high], head.knots, head.priors),
-            schedule=values.add(np.c_[schedule, rates * lasso]),
+            schedule=values.add(np.c_[schedule, rates * lasso, average_shares(course)]),
             lessons=values.add(inputs.extra, labels, targets),
         )  # fmt: skip
         rows.append([*plan, *tiling, *all_widths])
-        homes.append(plan.state + np.array([[2], [0], [1]]) * n_weights + places)
+        homes.append(plan.state + np.array([[3], [1], [2], [0]]) * n_weights + places)
         each = tile_work(all_widths, tiling.length, threads) + -(-tiling.length // threads) * head_work(head)
         works.append(-(-batch_size // tiling.length) * each + -(-n_weights // threads) * UPDATE_WORK)
         n_spare += n_weights + (0 if tiling.is_shared else tiling.length * tiling.stride)

@@ -1,0 +1,226 @@
+"""One network in training: its weights, its schedule, and its record on the held-out rows."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbode_kernels.layout import Doubles, Ensemble, Floats
+from fastbode_kernels.links import KNOTS, N_KNOTS, PADDING, Course, Head, Inputs, Lessons, LinkDevice, Marks, Trial
+from fastbode_kernels.seam import Adam
+
+from .._columns.sample import Sample
+from .._core import checks
+from .._core.lazy import lazy
+from .._core.weights import dot, resample
+from .encoding import Encoded, Encoder
+from .experts import Boosted, Stage, link_network
+from .margins import read_rows
+from .recipe import Recipe, Size
+from .selection import Selection
+
+# The held-out rows check a network after this many steps, and then ever less often. Some overfit within 100.
+_FIRST_CHECK, _CHECK_GROWTH, _FEWEST_CHECKS = 20, 0.25, 12
+_PATIENCE = 2  # checks
+_PLATEAU = 200  # steps before which no Gaussians stop, since a narrow peak takes that long to show
+_MEMORY = 0.2  # of the steps so far, that the weights' running average spans
+_REWIND, _OVERRUN, _MOST_REWOUND = 0.6, 1.15, 300  # for learning from all rows: shares of the best steps, and a number
+_LASSO_STEPS = 100  # after which the lasso is half as strong, so that inputs come in as they prove useful
+_WARM_UP_STEPS = 20
+_SHORTEST_PASS = 500  # rows. Copies of a smaller table are shuffled together, or shuffling would outlast training.
+_SHUFFLED_ROWS = 20_000
+_ALPHAS = (1.0, 0.6)  # the steps that a round tries
+_SMOOTH_WAVES = 3  # higher cosines than this learn in inverse proportion to their frequency
+
+
+class Batch:
+    """Weighted rows, encoded for one order of the links."""
+
+    def __init__(self, encoder: Encoder, sample: Sample) -> None:
+        self.weights, self.shares, self.units = sample.weights, sample.weights / sample.weights.sum(), sample.units
+        self.rows = Encoded.of(encoder, *read_rows(encoder.margins, sample.rows))
+
+    def picks(self, size: int, rng: "np.random.Generator") -> NDArray[np.int32]:
+        """Rows in random order, each as often as its weight says."""
+        count = len(self.weights) * -(-_SHORTEST_PASS // len(self.weights))
+        passes = [rng.permutation(resample(self.weights, count, rng)) for _ in range(-(-size // count))]
+        return np.concatenate(passes, dtype=np.int32)[:size]
+
+    @lazy
+    def shuffled(self) -> NDArray[np.int32]:
+        """A few passes, which all the networks go round, each from its own place."""
+        return self.picks(len(self.weights) * max(_SHUFFLED_ROWS // len(self.weights), 2), np.random.default_rng(0))
+
+
+def _basis(is_circular: bool) -> Floats:
+    """Rows of waves across the knots. On a circle, each has the same height at both ends."""
+    number, place = np.arange(1, N_KNOTS + 1)[:, None], np.arange(N_KNOTS)
+    if is_circular:
+        waves = np.cos(math.tau * ((number + 1) // 2 * (place % (N_KNOTS - 1)) / (N_KNOTS - 1) + number % 2 / 4))
+    else:
+        waves = np.cos(math.pi * number * (place + 0.5) / (N_KNOTS + 1))
+    return checks.frozen(waves / (1 + (number - 1) / _SMOOTH_WAVES), np.float32)
+
+
+class _Snapshot(NamedTuple):
+    n_steps: int
+    state: Floats
+
+
+class Learner:
+    """The next stage of one expert, which reads the features of a `selection`."""
+
+    def __init__(
+        self,
+        expert: Boosted,
+        head: Head,
+        selection: Selection,
+        size: Size,
+        recipe: Recipe,
+        is_circular: bool,
+        rng: "np.random.Generator",
+    ) -> None:
+        self.expert, self.head, self.selection, self.size, self._recipe, self._rng = (
+            expert,
+            head,
+            selection,
+            size,
+            recipe,
+            rng,
+        )
+        self._widths = len(selection.sources) + 1, *size.hidden, head.n_outputs
+        self._basis = _basis(is_circular) if head.kind == KNOTS else head.basis
+        self._state = np.zeros((4, len(weights := self._first_weights())), np.float32)
+        self._state[0], self._network = weights, link_network(self._widths, weights)
+        self._place, self._kept = int(rng.integers(2**31)), dict[str, tuple[Batch, Inputs, Lessons]]()
+        self.best, self.logs, self.alpha, self.merit = Stage(self._network, head), np.zeros(0), 1.0, -math.inf
+        self.number_logs = self.logs  # the part of `logs` that is not the states'
+        self.merits: list[float] = []  # at each check
+        self.n_steps = self.best_step = 0
+        self._least_steps = max(recipe.least_steps, _PLATEAU if head.kind != KNOTS and head.n_gaussians else 0)
+        self._past = [_Snapshot(0, self._state.copy())]
+        self.is_cooling = self.is_spent = False
+
+    @property
+    def n_weights(self) -> int:
+        return self._state.shape[1]
+
+    def forget_rows(self) -> None:
+        self._kept.clear()
+
+    def _first_weights(self) -> Doubles:
+        """A round starts as no change, and the Gaussians as a row of bumps."""
+        parts, (n_in, n_out), rng = [], self._widths[-2:], self._rng
+        for size, width in itertools.pairwise(self._widths[:-1]):
+            parts += [rng.normal(0, size**-0.5, size * width), rng.normal(0, 0.2, width)]
+        if self.head.kind == KNOTS:
+            return np.concatenate([*parts, np.zeros((n_in + 1) * n_out)])
+        means = np.linspace(max(self.head.low + 0.1, -1.5), min(self.head.high - 0.1, 1.5), self.head.n_gaussians)
+        biases = 0 * means, means, 0 * means - 0.7, 0 * self.head.priors
+        return np.concatenate([*parts, rng.normal(0, 0.02, n_in * n_out), *biases])
+
+    def averaged(self) -> Stage:
+        """Weights from before the learning rate has fallen are noisy, and their running average is not."""
+        weights, whitener = self._state[3].copy(), self.selection.whitener
+        first, *_, last = _layers(weights, self._widths)
+        first[: len(whitener)] = whitener @ first[: len(whitener)]
+        if self.head.kind == KNOTS:
+            last[:] = last @ self._basis
+        return Stage(link_network(self._widths, weights, self.selection.sources), self.head)
+
+    def _read(self, device: LinkDevice, batch: Batch, use: str) -> tuple[Inputs, Lessons]:
+        if self._kept.get(use, [None])[0] is not batch:
+            view, link, _ = self.expert
+            inputs, lessons = batch.rows.inputs(view, link), batch.rows.lessons(view, link)
+            if self.expert.stages:
+                lessons = lessons._replace(targets=self.expert.results(device, batch.rows, False).shares)
+            if use == "training":
+                (sources, whitener), n_rows = self.selection, batch.rows.n_rows
+                table = np.zeros((n_rows + PADDING, len(sources)), np.float32)
+                np.matmul(inputs.features[sources[: len(whitener)]].T, whitener, out=table[:n_rows, : len(whitener)])
+                table[:n_rows, len(whitener) :] = inputs.features[sources[len(whitener) :]].T
+                inputs = inputs._replace(features=table)
+            self._kept[use] = batch, inputs, lessons
+        return self._kept[use][1:]
+
+    def course(self, device: LinkDevice, batch: Batch, rates: Doubles) -> Course:
+        """The next steps."""
+        recipe, first, (inputs, lessons) = self._recipe, self.n_steps, self._read(device, batch, "training")
+        self.n_steps += len(rates)
+        places = np.arange(first * recipe.batch_size, self.n_steps * recipe.batch_size) + self._place % len(
+            batch.shuffled
+        )
+        picks = batch.shuffled[places % len(batch.shuffled)].reshape(len(rates), -1)
+        if self.head.kind == KNOTS and len(lessons.targets) > 1:
+            middles, halves = lessons.targets
+            spread = middles + halves * self._rng.uniform(-1, 1, len(halves))
+            lessons = lessons._replace(targets=spread[None].astype(np.float32))
+        adam, lasso = (
+            Adam(recipe.batch_size, 0.9, 0.99, recipe.weight_decay, 0, first),
+            recipe.lasso / (1 + first / _LASSO_STEPS),
+        )
+        head = self.head._replace(basis=self._basis)
+        return Course(self._network, self._state, head, inputs, lessons, picks, adam, lasso, rates, _MEMORY)
+
+    def trial(self, device: LinkDevice, held_out: Batch) -> Trial:
+        alphas = _ALPHAS if self.head.kind == KNOTS else (1.0,)
+        return Trial(*self.averaged(), *self._read(device, held_out, "checks"), alphas)
+
+    def check(self, trial: Trial, marks: Sequence[Marks], held_out: Batch) -> None:
+        """Keep the weights if the held-out rows like them best so far."""
+        size, is_number = len(held_out.weights), trial.lessons.states == 0
+        for alpha, found in zip(trial.gains, marks, strict=True):
+            numbers = np.zeros(size) if found.numbers is None else np.where(is_number, found.numbers[0], 0.0)[:size]
+            logs = numbers + (0.0 if found.states is None else found.states[1, :size])
+            # One wild row must not choose the weights.
+            if (merit := dot(held_out.shares, np.maximum(logs, -30))) > self.merit:
+                self.best, self.best_step = Stage(_scaled(trial.network, alpha), self.head), self.n_steps
+                self.logs, self.number_logs, self.alpha, self.merit = logs, numbers, alpha, merit
+        self.merits.append(merit)
+        self._past.append(_Snapshot(self.n_steps, self._state.copy()))
+        recent, earlier = self.merits[-_PATIENCE:], self.merits[:-_PATIENCE]
+        may_stop = bool(earlier) and self.n_steps >= self._least_steps
+        has_stalled = may_stop and max(recent) <= max(earlier)
+        self.is_spent = self.is_cooling if self._recipe.cools else has_stalled
+        self.is_cooling = has_stalled
+
+    def rewind(self, device: LinkDevice, everything: Batch) -> Course:
+        """Go back to before the best check, to take those steps again with the held-out rows too."""
+        latest = max(_REWIND * self.best_step, self.best_step - _MOST_REWOUND)
+        self.n_steps, self._state = [past for past in self._past if past.n_steps <= latest][-1]
+        rates = rates_of(self.size)[0]
+        return self.course(device, everything, rates[self.n_steps : int(_OVERRUN * self.best_step)])
+
+
+def _layers(weights: Floats, widths: Sequence[int]) -> list[Floats]:
+    """Views of each layer's matrix, whose last row is the bias."""
+    ends = [0, *itertools.accumulate((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths))]
+    return [weights[a:b].reshape(-1, width) for (a, b), width in zip(itertools.pairwise(ends), widths[1:], strict=True)]
+
+
+def _scaled(network: Ensemble, alpha: float) -> Ensemble:
+    if alpha == 1:
+        return network
+    _layers(weights := network.weights.copy(), network.widths.tolist())[-1][:] *= alpha
+    return network._replace(weights=checks.frozen(weights, np.float32))
+
+
+@functools.lru_cache(64)
+def check_steps(n_steps: int) -> list[int]:
+    ends = [0]
+    while ends[-1] < n_steps:
+        gap = max(min(ends[-1] * _CHECK_GROWTH, n_steps / _FEWEST_CHECKS), _FIRST_CHECK)
+        ends.append(min(ends[-1] + int(gap), n_steps))
+    return ends[1:]
+
+
+@functools.lru_cache(64)
+def rates_of(size: Size) -> tuple[Doubles, Doubles]:
+    """Each step's learning rate, and that of a learner that is cooling, which falls to 0 by the next check."""
+    steps, ends = np.arange(size.n_steps), [0, *check_steps(size.n_steps)]
+    rates = size.learning_rate * np.minimum((steps + 1) / _WARM_UP_STEPS, 1) * (1 - steps / size.n_steps)
+    return rates, rates * (1 - np.interp(steps, ends, np.arange(len(ends))) % 1)

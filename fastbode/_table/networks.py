@@ -1,0 +1,200 @@
+"""Grow the networks of one order of the links. All start small, and held-out rows decide which get more."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles
+from fastbode_kernels.links import Head, LinkDevice
+
+from .._columns.mixed import Mixed
+from .._columns.sample import Sample, weighted
+from .._core import checks
+from .._core.weights import dot
+from .encoding import fit_encoder
+from .experts import Boosted, first_head, tilt_head
+from .learner import Batch, Learner
+from .margins import RAW_VIEW, SCORE_VIEW, Margin
+from .recipe import Recipe, Size
+from .selection import MOST_ROWS, Selector
+from .training import Batches, Tick, finish, part, train, train_on_workers
+
+_SIGNIFICANCE = 1.0  # standard errors that a round must gain
+_CIRCULAR_ROUNDS = 4  # more, since a circular column starts from the uniform density
+_OUTRUN = 0.05  # nats behind a link's other view, from which a network grows no further
+# What a larger network is expected to add: all that this one gained late, and these shares of what it gained in all.
+_OF_FIRST_GAIN, _OF_LATER_GAIN = 0.02, 0.3
+
+
+def in_order(order: list[int], sample: Sample, _: Any = None) -> Sample:
+    return sample._replace(rows=sample.rows[:, order])
+
+
+class Networks:
+    """Making it trains the smallest size, after which `row_logs` tell whether the order is worth `grow`."""
+
+    def __init__(
+        self,
+        data: Mixed,
+        margins: Sequence[Margin],
+        order: list[int],
+        recipe: Recipe,
+        device: LinkDevice,
+        rng: "np.random.Generator",
+        tick: Tick,
+    ) -> None:
+        self.data, self.order, self.recipe, self.device, self.rng = data, order, recipe, device, rng
+        self._ordered, self.margins = partial(in_order, order), [margins[column] for column in order]
+        training = self._ordered(data.training)
+        self.encoder = fit_encoder(self.margins, even := training.evened(rng), recipe.n_octaves, rng)
+        self.held_out = Batch(self.encoder, self._ordered(data.held_out))
+        self._batches = Batches(
+            self.encoder, lambda: map(self._ordered, data.one_pass(rng)), len(training.rows), bool(data.stream)
+        )
+        is_even = self._batches.is_whole and even is training.rows
+        few = next(self._batches) if is_even else Batch(self.encoder, weighted(rng.permutation(even)[:MOST_ROWS]))
+        self._selector = Selector(few.rows, min(len(few.weights), MOST_ROWS), recipe.whitens)
+        self._best, self._promises = dict[tuple[int, int], Learner](), dict[tuple[int, int], float]()
+        links = [link for link in range(len(order)) if first_head(self.encoder, SCORE_VIEW, link, 1).n_outputs]
+        raw = [
+            link for link in links if self.margins[link].has_raw_view and self._raw_lead(few, link) > -recipe.raw_reach
+        ]
+        self._try([(SCORE_VIEW, link) for link in links] + [(RAW_VIEW, link) for link in raw], recipe.sizes[0], tick)
+
+    def new_rng(self) -> "np.random.Generator":
+        return np.random.default_rng(checks.new_seed(self.rng))
+
+    def _raw_lead(self, batch: Batch, link: int) -> float:
+        """Over the view of the scores, if what each one's linear fit leaves were normal."""
+        logs, size = [], min(len(batch.weights), MOST_ROWS)
+        for view in (RAW_VIEW, SCORE_VIEW):
+            targets, states = batch.rows.lessons(view, link)
+            (middles, *halves), is_number = targets[:, :size], states[:size] == 0
+            if not is_number.any():
+                return -math.inf
+            variances = np.square(middles[is_number].clip(-5, 5)).mean() + 1e-9
+            variances += np.square(np.minimum(halves[0], 10)) / 3 if halves else 0  # that of a wide cell
+            own = batch.rows.log_slopes[view, self.encoder.slots[link], :size] - np.log(variances) / 2
+            logs.append(np.mean(own * is_number))
+        return float(logs[0] - logs[1])
+
+    def _learner(self, expert: Boosted, head: Head, size: Size) -> Learner:
+        selection = self._selector.select(expert.view, expert.link, size.n_inputs)
+        is_circular = self.margins[expert.link].column.is_circular
+        return Learner(expert, head, selection, size, self.recipe, is_circular, self.new_rng())
+
+    def _train(self, learners: list[Learner], tick: Tick) -> list[Learner]:
+        if learners and self.data.workers:
+            workers, held_out = self.data.workers.converted(self._ordered), self._ordered(self.data.held_out)
+            return train_on_workers(learners, self.recipe, self.encoder, held_out, self.device, workers, self.rng, tick)
+        if learners:
+            train(learners, self.recipe, self._batches, self.held_out, self.device, tick)
+        return learners
+
+    def _try(self, places: Sequence[tuple[int, int]], size: Size, tick: Tick) -> None:
+        """A new network of this size for each view and link. One that starts from a smaller one's weights stalls."""
+        heads = [first_head(self.encoder, *place, size.n_gaussians) for place in places]
+        learners = [self._learner(Boosted(*place, ()), head, size) for place, head in zip(places, heads, strict=True)]
+        for place, own in zip(places, self._train(learners, tick), strict=True):
+            smaller, merits = self._best.get(place), own.merits
+            gain = _OF_LATER_GAIN * (own.merit - smaller.merit) if smaller else _OF_FIRST_GAIN * (own.merit - merits[0])
+            late = own.merit - max(merits[: (len(merits) + 1) // 2])
+            self._promises[place] = gain + late
+            if not smaller or own.merit > smaller.merit:
+                self._best[place] = own
+
+    def _number_logs(self, view: int, link: int) -> Doubles:
+        """Of the held-out rows, in the column's own units; 0 where a row has no number."""
+        size, own = len(self.held_out.shares), self._best.get((view, link))
+        if own is None or not own.head.n_gaussians:
+            return np.full(size, -np.inf if view == RAW_VIEW else 0.0)
+        is_number, slopes = self.held_out.rows.lessons(view, link).states[:size] == 0, self.held_out.rows.log_slopes
+        return np.maximum(own.number_logs + is_number * slopes[view, self.encoder.slots[link], :size], -1e3)
+
+    def merits(self) -> Doubles:
+        """[view, link]: the held-out log-likelihood of each network's number."""
+        logs = [[self._number_logs(view, link) for link in range(len(self.order))] for view in (RAW_VIEW, SCORE_VIEW)]
+        return np.asarray(np.einsum("vjn,n->vj", logs, self.held_out.shares))
+
+    def row_logs(self) -> Doubles:
+        """Each held-out row's log-probability under each link's better view, but for terms that all orders share."""
+        total = sum(self._number_logs(*place) for place in self._leaders())
+        states = [own.logs - own.number_logs for (view, _), own in self._best.items() if view == SCORE_VIEW]
+        return np.asarray(total + np.sum(states, axis=0))
+
+    def _leaders(self) -> list[tuple[int, int]]:
+        """Each link's better view."""
+        return [(view, link) for link, view in enumerate(self.merits().argmax(axis=0).tolist())]
+
+    def _hungry(self, least: float, most: float) -> list[tuple[int, int]]:
+        """The networks that promise so much, unless the link's other view has left them behind."""
+        behind = (merits := self.merits()).max(axis=0) - merits
+        return [
+            (view, link)
+            for (view, link), promise in self._promises.items()
+            if least < promise <= most
+            and (behind[view, link] < _OUTRUN + promise or (view == SCORE_VIEW and self.margins[link].n_states > 1))
+        ]
+
+    def grow(self, tick: Tick) -> tuple[list[Boosted], list[dict[str, Any]]]:
+        """The experts, and a report of each round tried. Each goes to the largest size whose price it promises."""
+        sizes = self.recipe.sizes[1:]
+        for size, larger in itertools.zip_longest(sizes, sizes[1:]):
+            most = larger.price if larger else math.inf
+            self._try(
+                self._hungry(size.price, most), size, part(tick, size.n_steps / sum(own.n_steps for own in sizes))
+            )
+        experts = {(SCORE_VIEW, link): Boosted(SCORE_VIEW, link, ()) for link in range(len(self.order))}
+        experts |= {place: own.expert.then(own.best) for place, own in self._best.items()}
+        reports = self._boost(experts)
+        return sorted(experts.values(), key=lambda expert: (expert.link, expert.view)), reports
+
+    def _boost(self, experts: dict[tuple[int, int], Boosted]) -> list[dict[str, Any]]:
+        """Give rounds, while they gain, to the expert that promises most, the largest ones and the circular ones."""
+        units, reports = np.unique(self.held_out.units, return_inverse=True)[1], []
+        leaders = [own for own in self._leaders() if self.margins[own[1]].has_number]
+        keenest = max(leaders, key=lambda own: self._promises.get(own, 0), default=None)
+        places = [
+            own
+            for own in leaders
+            if own == keenest
+            or self.margins[own[1]].column.is_circular
+            or self._best[own].size == self.recipe.sizes[-1]
+        ]
+        for number in itertools.count(1):
+            learners = []
+            for view, link in places:
+                is_circular = self.margins[link].column.is_circular
+                if number <= self.recipe.n_rounds + _CIRCULAR_ROUNDS * is_circular:
+                    size = self.recipe.sizes[is_circular]
+                    learners.append(self._learner(experts[view, link], tilt_head(is_circular), size))
+            if not learners:
+                break
+            places = []
+            for own in self._train(learners, lambda _: None):
+                gain, (view, link, _) = dot(self.held_out.shares, own.logs), own.expert
+                error = math.sqrt(np.square(np.bincount(units, self.held_out.shares * (own.logs - gain))).sum())
+                if is_kept := gain > _SIGNIFICANCE * error:
+                    experts[view, link] = own.expert.then(own.best)
+                    places.append((view, link))
+                report = {
+                    "round": number,
+                    "view": view,
+                    "column": self.order[link],
+                    "kept": is_kept,
+                    "alpha": own.alpha,
+                }
+                reports.append(report | {"gain": gain, "gain_error": error})
+        return reports
+
+    def finished(self, experts: Sequence[Boosted]) -> tuple[Boosted, ...]:
+        """Once those without a round have learnt from the held-out rows too."""
+        if not (self.data.everything and self._batches.is_whole):
+            return tuple(experts)
+        learners = {own[:2]: self._best[own[:2]] for own in experts if own.stages and not own.n_rounds}
+        finish([*learners.values()], Batch(self.encoder, self._ordered(self.data.everything)), self.device)
+        return tuple(own._replace(stages=(learners[own[:2]].best,)) if own[:2] in learners else own for own in experts)

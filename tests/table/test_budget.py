@@ -1,0 +1,68 @@
+"""Held-out rows spend a fit's budget: on inputs, on larger networks, and on orders."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import fastbode
+from fastbode._core.blas import serial_blas
+from fastbode._table import averaging, recipe
+from fastbode_kernels.links import sources
+
+
+def first_networks(model):
+    """Each column's largest, and the columns that it reads."""
+    (links,), found = model._model.orders, {}
+    for expert in sorted(links.networks, key=lambda own: len(own.stages[0].network.weights)):
+        read = np.searchsorted(links.encoder.starts, sources(network := expert.stages[0].network), "right") - 1
+        found[links.order[expert.link]] = network, [links.order[link] for link in read]
+    return found
+
+
+def test_only_a_conditional_with_much_to_learn_grows():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(9000, 4))
+    rows[:, 3] = np.sin(4 * rows[:, 0]) * np.cos(3 * rows[:, 1]) + rows[:, 3] / 50
+    widths = {i: tuple(own.widths[1:-1]) for i, (own, _) in first_networks(fastbode.fit(rows, random_state=0)).items()}
+    small, *_, large = (size.hidden for size in recipe._SMOOTH_SIZES)
+    assert widths == {0: small, 1: small, 2: small, 3: large}
+
+
+def test_a_conditional_of_a_wide_table_reads_a_few_inputs_that_matter():
+    rows = np.random.default_rng(0).normal(size=(2500, 60))
+    rows[:, -1] = np.abs(rows[:, 17]) + rows[:, -1] / 10
+    model = fastbode.fit(rows[:2000], random_state=0)
+    assert max(len(read) for _, read in first_networks(model).values()) < 118  # the last one's candidates
+    assert 17 in first_networks(model)[59][1]
+    assert np.mean(np.abs(model.predict(rows[2000:], 59).mean() - np.abs(rows[2000:, 17]))) < 0.05
+
+
+def test_every_level_of_a_telling_column_informs_a_row():
+    rng = np.random.default_rng(0)
+    product, prices = np.repeat(np.arange(400), 20), rng.normal(size=400)
+    table = pd.DataFrame({"product": [f"p{i}" for i in product], "price": prices[product] + rng.normal(0, 0.1, 8000)})
+    model = fastbode.fit(table, groups=np.arange(len(table)), random_state=0)
+    errors = np.abs(model.predict(table[::20], "price").mean() - prices)
+    assert np.quantile(errors, 0.95) < 0.15
+
+
+@pytest.mark.parametrize(("effort", "wanted"), [(0.25, 1), (1, 2), (4, 4)])
+def test_effort_says_how_many_orders_race_where_they_are_alike(monkeypatch, effort, wanted):
+    rng, raced, start = np.random.default_rng(0), [], averaging.Networks
+    table = pd.DataFrame({name: rng.choice(list("abc"), 3000) for name in "vwxy"} | {"z": rng.normal(size=3000)})
+    monkeypatch.setattr(averaging, "Networks", lambda *given: raced.append(given[2]) or start(*given))
+    model = fastbode.fit(table, effort=effort, random_state=0)
+    assert (len(raced), len(model._model.orders)) == (wanted, 1)
+
+
+def test_the_last_of_overlapping_fits_gives_blas_its_threads_back():
+    def counts():
+        return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        first, second = serial_blas(), serial_blas()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert 1 in counts()
+        second.__exit__(None, None, None)
+        assert counts() == {2}
