@@ -17,8 +17,8 @@ _N_WARMING = 500  # rows
 
 
 def fit(table: pd.DataFrame, **settings: Any) -> fastbode.TableDensity:
-    """With every level kept, as the peers keep them."""
-    return fastbode.fit(table, min_count=1, random_state=0, n_jobs=1, **settings)
+    """With every level kept and the rows taken as independent, as by the peers."""
+    return fastbode.fit(table, min_count=1, groups=range(len(table)), random_state=0, n_jobs=1, **settings)
 
 
 def cpu_race(*functions: Callable[[], object]) -> list[float]:
@@ -32,7 +32,7 @@ class Case:
 
     @functools.cached_property
     def model(self) -> fastbode.TableDensity:
-        fit(self.train[:_N_WARMING], effort=0.1, kinds=self._kinds)  # loads the kernels
+        fit(self.train[:_N_WARMING], effort=0.1, kinds=self.kinds)  # loads the kernels
         model, self.fit_seconds["fastbode"] = timed(lambda: fit(self.train))
         return model
 
@@ -42,6 +42,6 @@ class Case:
         return chain
 
     @property
-    def _kinds(self) -> dict[str, str]:
+    def kinds(self) -> dict[str, str]:
         """In a few rows, a column could pass for row numbers and be left out."""
         return {name: "category" if tables.is_category(column) else "integer" for name, column in self.train.items()}
