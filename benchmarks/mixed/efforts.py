@@ -44,9 +44,9 @@ def _draw(leads: np.ndarray, times: np.ndarray, path: str) -> None:
     for ax, own, label in zip(figure.subplots(1, 2, sharey=True), times.T, ("Fit, s", "Score, µs a row"), strict=True):
         ax.plot(own[1:], leads[1:], "o-", label=f"fastbode, efforts {EFFORTS[0]} to {EFFORTS[-1]}")
         ax.plot(own[0], leads[0], "s", label="LightGBM chain")
-        ax.set(xscale="log", xlabel=label)
+        ax.set(xlim=(0, None), xlabel=label)
     figure.axes[0].set(ylabel="Lead on test rows, nats")
-    figure.axes[0].legend(frameon=False)
+    figure.axes[0].legend(frameon=False, loc="center right")
     figure.savefig(path, dpi=120)
 
 

@@ -25,6 +25,7 @@ from .training import Tick, part
 _RACE_PRICE, _SCORE_PRICE = 0.08, 0.04  # nats that an order must add at an effort of 1, to be finished and to be kept
 _CLOSE = 0.2  # nats between two orders, within which the order matters too little to try a third
 _MIXTURE_HOPE = 0.04  # nats that blending in mixtures is expected to add, for each link that they serve
+_DOUBT = 4.0  # nats in all that an order is given, since few held-out rows lack the odd ones that it would save
 _PRIOR_ROWS = 2.0  # for each order, which keeps a weight off 0
 _MOST_ROWS = 20_000
 
@@ -51,7 +52,8 @@ def _weigh(logs: Doubles, row_weights: Doubles, price: float) -> tuple[list[int]
             totals = np.einsum("k,kn->n", weights, own)
             weights = weights * np.einsum("kn,n->k", own, row_weights / totals) + _PRIOR_ROWS
             weights /= weights.sum()
-        return dot(row_weights, np.log(totals)) / row_weights.sum() - price * len(kept), kept, weights
+        merit = (dot(row_weights, np.log(totals)) + _DOUBT * len(kept)) / row_weights.sum()
+        return merit - price * len(kept), kept, weights
 
     best = attempt(list(range(len(logs))))
     for index in np.argsort(best[2]).tolist():

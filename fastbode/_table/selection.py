@@ -16,6 +16,7 @@ _MOST_TIMES = 2  # the count asked for, while more features still tell
 _MANY_TELLING = 12
 _SIGNIFICANCE, _LEAST_LEFT = 2.0, 0.01
 _RIDGE, _WHITENING_RIDGE = 0.02, 0.1
+_DOUBTED_ROWS = 200  # the correlations of so few are largely chance, which a new row will not follow
 
 
 class Selection(NamedTuple):
@@ -88,5 +89,6 @@ class Selector:
         gram = features @ features.T / self._n_rows
         sizes = np.sqrt(np.diag(gram)) + 1e-3
         values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
-        root = vectors * np.sqrt((1 + _WHITENING_RIDGE) / (np.maximum(values, 0) + _WHITENING_RIDGE)) @ vectors.T
+        ridge = _WHITENING_RIDGE + _DOUBTED_ROWS / self._n_rows
+        root = vectors * np.sqrt((1 + ridge) / (np.maximum(values, 0) + ridge)) @ vectors.T
         return Selection(np.r_[chosen, others], (root * sizes / sizes[:, None]).astype(np.float32))
