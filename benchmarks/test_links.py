@@ -1,4 +1,4 @@
-"""A network of the middle size for every link, on all its features, with a default fit's rows and settings."""
+"""A network of the middle size for every link, on all its features, with a default fit's rows and a gentler rate."""
 
 import functools
 import itertools
@@ -33,7 +33,7 @@ def first_courses(n_rows, dim):
         courses.extend(course._replace(state=course.state.copy()) for course in firsts)
         train_heads(device, given)
 
-    sizes = (recipe._SMOOTH_SIZES[1]._replace(n_inputs=1000),)
+    sizes = (recipe._SMOOTH_SIZES[1]._replace(n_inputs=1000, learning_rate=0.005),)
     with mock.patch.object(type(DEVICE), "train_heads", record), mock.patch.object(recipe, "_SMOOTH_SIZES", sizes):
         fastbode.fit(curved_rows(n_rows, dim), random_state=0, n_jobs=1)
     own = [*dict(sorted({course.network.widths[0]: course for course in courses}.items())).values()]
