@@ -8,7 +8,7 @@ TEST_EXTRAS := dev$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cu12))
 # Bytecode is cached on first import, so that only the modules in use are compiled.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench accuracy mixed table growth paper
+.PHONY: demo test lint bench accuracy mixed efforts table growth paper
 
 demo: $(VENV)/.demo
 	$(BIN)/fastbode demo
@@ -33,6 +33,9 @@ endif
 
 mixed: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.mixed $(ARGS)
+
+efforts: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.mixed.efforts $(ARGS)
 
 table: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.table $(ARGS)

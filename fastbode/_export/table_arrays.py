@@ -15,6 +15,7 @@ from fastbode_kernels.point import table_layout as layout
 from fastbode_kernels.point.table_layout import FAR, Header
 
 from .._table.conditionals import Conditionals
+from .._table.encoding import Encoder
 from .._table.experts import Stage
 from .._table.files import Saved
 from .._table.links import Links
@@ -66,7 +67,8 @@ def _listed(out: _Writer, margin: Margin, scores: Floats | None) -> dict[str, An
     own_scores = 0.0 if scores is None else scores[: margin.n_states]
     return {
         "n_listed": len(values),
-        "listed": len(values) and out.rows(layout.Listed(values, margin.tolerances, states, *margin.log_shares)),
+        "listed": len(values)
+        and out.rows(layout.Listed(values, margin.tolerances, states, margin.levels, *margin.log_shares)),
         "between_listed": out.edges(
             np.nextafter(values[1:] / 2 + values[:-1] / 2, math.inf)[: len(values) * (not margin.is_category)]
         ),
@@ -109,7 +111,9 @@ def _column(out: _Writer, margin: Margin, n_levels: int, state_scores: Floats | 
     )  # fmt: skip
 
 
-def _stage(out: _Writer, stage: Stage, number: int, centres: Doubles, n_features: int) -> layout.Stage:
+def _stage(
+    out: _Writer, stage: Stage, number: int, centres: Doubles, n_features: int, encoder: Encoder
+) -> layout.Stage:
     """Each layer's outputs follow the last one's among the units, after the features."""
     head, widths = stage.head, stage.network.widths.tolist()
     matrices = np.split(stage.network.weights, np.cumsum([(a + 1) * b for a, b in itertools.pairwise(widths)]))
@@ -123,9 +127,12 @@ def _stage(out: _Writer, stage: Stage, number: int, centres: Doubles, n_features
         for index, (n_in, n_out) in enumerate(shapes)
     ]
     out.n_units, out.n_stages = max(out.n_units, starts[-1]), max(out.n_stages, number + 1)
+    table, places = stage.gathers and out.matrix(matrices[-1]), encoder.table_starts(stage.gathers)
+    gathers = [layout.Gather(link, table + at * widths[1]) for link, at in zip(stage.gathers, places, strict=False)]
     is_round = head.kind == KNOTS
     return layout.Stage(
-        number, len(layers), out.rows(*layers), starts[-2], head.n_gaussians, head.low, head.high,
+        number, len(layers), out.rows(*layers), len(gathers), out.rows(*gathers), starts[-2], head.n_gaussians,
+        head.low, head.high,
         math.isfinite(head.low) or math.isfinite(head.high), len(head.priors), out.values(head.priors), is_round,
         is_round and out.values(head.knots),
     )  # fmt: skip
@@ -153,7 +160,8 @@ def _links(out: _Writer, links: Links) -> Iterable[layout.Link]:
 
     def view_of(view: int, link: int) -> layout.View:
         own = [
-            _stage(out, stage, next(numbers), centres, encoder.starts[link]) for stage in networks.get((view, link), ())
+            _stage(out, stage, next(numbers), centres, encoder.starts[link], encoder)
+            for stage in networks.get((view, link), ())
         ]
         residual = encoder.residuals[view, link, : link + 1]
         return layout.View(

@@ -5,6 +5,7 @@ what a linear fit to the earlier columns leaves. A circular column's target is i
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -24,14 +25,16 @@ _WIDEST_SCORE = 4.0  # as a feature
 _SQUASH = 1.7  # makes the logistic of a normal score nearly uniform
 _FADING = 0.8  # of each octave's waves
 _BELOW_ALL = -60.0  # the lower end of a floor's cell, as a target
+_MOST_INDICATORS = 64
 _NONE = np.empty(0)
 
 
-def _state_features(margin: Margin) -> tuple[int, Floats | None]:
+def _state_features(margin: Margin, most: int) -> tuple[int, Floats | None]:
     """The number of indicators, from the last state back, and each state's score if the states have an order."""
     from scipy.special import ndtri
 
     n_indicators = margin.n_states - (margin.has_number or margin.n_states <= 2)
+    n_indicators = n_indicators if n_indicators <= most else int(margin.has_gaps)
     if margin.is_category or margin.has_number or len(margin.listed.values) <= 2:
         return n_indicators, None
     shares = margin.state_shares[: len(margin.listed.values)]
@@ -49,6 +52,7 @@ class Encoder:
     residuals: Doubles  # [view, d, d], lower triangular; a column with bounds has only its diagonal entry
     gains: Doubles  # [view, d]
     n_octaves: int
+    most_indicators: int  # in a column. One with more states has only its gap's, and networks gather its levels.
 
     @property
     def per_number(self) -> int:
@@ -56,7 +60,7 @@ class Encoder:
 
     @lazy
     def state_features(self) -> list[tuple[int, Floats | None]]:
-        return list(map(_state_features, self.margins))
+        return [_state_features(margin, self.most_indicators) for margin in self.margins]
 
     @lazy
     def starts(self) -> list[int]:
@@ -82,6 +86,10 @@ class Encoder:
         """[view, link, 4], for `encode_number`."""
         own = np.einsum("vii->vi", self.residuals)
         return np.stack([self.centres, own, self.gains, np.full(own.shape, _BELOW_ALL)], axis=2)
+
+    def table_starts(self, gathers: Sequence[int]) -> list[int]:
+        """Where each of these links' levels start in a network's table, and then its length."""
+        return [0, *itertools.accumulate(self.margins[link].n_levels for link in gathers)]
 
     def ends(self, view: int, link: int) -> tuple[float, float]:
         """The targets at the column's bounds."""
@@ -116,10 +124,12 @@ class Encoded:
             encoded.add(cells)
         return encoded
 
-    def inputs(self, view: int, link: int) -> Inputs:
+    def inputs(self, view: int, link: int, gathers: Sequence[int] = ()) -> Inputs:
         """The extra input is the log of the earlier targets' mean square, since spreads often rise together."""
-        slot = self.encoder.slots[link]
-        return Inputs(self.features[view], np.log(self._squares[view, slot] / np.float32(slot + 0.1)))
+        slot, levels = self.encoder.slots[link], np.empty((len(gathers), self.n_rows), np.int32)
+        for own, gathered, start in zip(levels, gathers, self.encoder.table_starts(gathers), strict=False):
+            own[:] = self.cells[gathered].levels + start
+        return Inputs(self.features[view], np.log(self._squares[view, slot] / np.float32(slot + 0.1)), levels)
 
     def lessons(self, view: int, link: int) -> Lessons:
         margin, states, blank = self.encoder.margins[link], self.cells[link].states, np.zeros(self.n_rows, np.float32)
@@ -139,13 +149,8 @@ class Encoded:
         own, size = self.features[main][span], margin.has_number * encoder.per_number
         if cells.states is not None:
             count, scores = encoder.state_features[link]
-            indicators, shares = own[len(own) - count :], margin.state_shares[-count:, None].astype(np.float32)
-            if count <= 8:
-                np.subtract(cells.states == np.arange(margin.n_states)[-count:, None], shares, out=indicators)
-            else:
-                indicators[:], skipped = -shares, margin.n_states - count
-                places = np.flatnonzero(cells.states >= skipped)
-                indicators.reshape(-1)[(cells.states[places] - skipped) * self.n_rows + places] += 1
+            shown = np.arange(margin.n_states - count, margin.n_states)[:, None]
+            np.subtract(cells.states == shown, margin.state_shares[shown].astype("f4"), out=own[len(own) - count :])
             if scores is not None:
                 own[0] = scores[cells.states]
         if cells.middles is not None:
@@ -285,4 +290,4 @@ def fit_encoder(margins: Sequence[Margin], rows: Doubles, n_octaves: int, rng: "
             residuals[view, link, links] = whitener[slot] / bulk.scale / width
             gains[view, link] = 1 / max(np.clip(np.arcsinh(errors / width), -10, 10).std(), 0.1)
         centres[view, links] = centre
-    return Encoder(tuple(margins), tuple(VIEWS), centres, residuals, gains, n_octaves)
+    return Encoder(tuple(margins), tuple(VIEWS), centres, residuals, gains, n_octaves, _MOST_INDICATORS)

@@ -42,6 +42,7 @@ def first_head(encoder: Encoder, view: int, link: int, n_gaussians: int) -> Head
 class Stage(NamedTuple):
     network: Ensemble
     head: Head
+    gathers: tuple[int, ...] = ()  # the links whose levels its table holds
 
 
 _ONE_NETWORK = checks.frozen([[1, math.inf]])
@@ -85,11 +86,12 @@ class Boosted(NamedTuple):
         return self._replace(stages=self.stages[: len(self.stages) - self.n_rounds + n_rounds])
 
     def results(self, device: LinkDevice, rows: Encoded, wants_states: bool = True) -> Results:
-        inputs, (targets, states), found = rows.inputs(self.view, self.link), rows.lessons(self.view, self.link), None
+        (targets, states), found = rows.lessons(self.view, self.link), None
         total = np.zeros(rows.n_rows)
         if rows.encoder.margins[self.link].has_number:
             total += rows.log_slopes[self.view, rows.encoder.slots[self.link]]
-        for network, head in self.stages:
+        for network, head, gathers in self.stages:
+            inputs = rows.inputs(self.view, self.link, gathers)
             asked = head if wants_states else head._replace(priors=_NO_STATES)
             ((marks,),) = device.assess([Trial(network, asked, inputs, Lessons(targets, states))])
             found = found if marks.states is None else marks.states
@@ -106,7 +108,7 @@ class Boosted(NamedTuple):
         for stage, values in zip(self.stages[:-1], outputs, strict=False):
             targets.append(device.head(stage.head, values, targets[-1])[1:])
         by_results = np.stack([by_log, np.zeros_like(by_log)], dtype=np.float32)
-        for (network, head), values, target in reversed(list(zip(self.stages, outputs, targets, strict=False))):
+        for (network, head, _), values, target in reversed(list(zip(self.stages, outputs, targets, strict=False))):
             by_outputs, by_results[1] = device.head_slopes(head, values, target[0], by_results)
             device.add_input_slopes(
                 network, inputs, by_outputs, Inputs(slopes.features[self.view], slopes.extras[place])
@@ -114,13 +116,17 @@ class Boosted(NamedTuple):
         slopes.targets[place] += by_results[1]
         slopes.log_slopes[place] += by_log
 
-    def _prepare(self, rows: Encoded, which: Integers, *values: Doubles) -> tuple[Inputs, Integers, Floats]:
+    def _prepare(
+        self, stage: Stage, rows: Encoded, which: Integers, *values: Doubles
+    ) -> tuple[Inputs, Integers, Floats]:
         """The inputs of these rows, or of all if they are most; their places there; and `values` spread to those."""
-        inputs, places = rows.inputs(self.view, self.link), which
+        inputs, places = rows.inputs(self.view, self.link, stage.gathers), which
         if len(which) < 0.8 * rows.n_rows:
             padded, places = np.resize(which, len(which) + -len(which) % PADDING), np.arange(len(which))
             inputs = Inputs(
-                inputs.features[: rows.encoder.starts[self.link]].take(padded, axis=1), inputs.extra[padded]
+                inputs.features[: rows.encoder.starts[self.link]].take(padded, axis=1),
+                inputs.extra[padded],
+                inputs.levels.take(padded, axis=1),
             )
         spread = np.full((len(values), len(inputs.extra)), 0.5, np.float32)
         spread[:, places] = values
@@ -130,15 +136,19 @@ class Boosted(NamedTuple):
         self, device: LinkDevice, rows: Encoded, which: Integers, wanted: Doubles, uniforms: Doubles, count: int
     ) -> Integers:
         """Among the first `count`."""
-        (network, head), (inputs, places, spread) = self.stages[0], self._prepare(rows, which, wanted, uniforms)
+        (network, head, _), (inputs, places, spread) = (
+            self.stages[0],
+            self._prepare(self.stages[0], rows, which, wanted, uniforms),
+        )
         if count < len(head.priors):
             head = head._replace(priors=checks.frozen(head.priors - 1e9 * (np.arange(len(head.priors)) >= count), "f4"))
         return device.states(head, device.outputs(network, inputs), *spread)[0, places].astype(np.intp)
 
     def draw(self, device: LinkDevice, rows: Encoded, which: Integers, uniforms: Doubles) -> Doubles:
-        inputs, places, (targets,) = self._prepare(rows, which, np.clip(uniforms, 2**-25, 1 - 2**-24))
-        for network, head in reversed(self.stages):
-            if head.shapes_number:
-                targets = device.quantiles(head, device.outputs(network, inputs), targets)
+        targets = np.clip(uniforms, 2**-25, 1 - 2**-24).astype(np.float32)
+        for stage in reversed(self.stages):
+            if stage.head.shapes_number:
+                inputs, places, (shares,) = self._prepare(stage, rows, which, targets)
+                targets = device.quantiles(stage.head, device.outputs(stage.network, inputs), shares)[places]
         # Float32 values would repeat within a few thousand draws.
-        return rows.values(self.view, self.link, targets[places] + 2e-7 * (uniforms * 2**26 % 1 - 0.5), which)
+        return rows.values(self.view, self.link, targets + 2e-7 * (uniforms * 2**26 % 1 - 0.5), which)

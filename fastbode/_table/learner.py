@@ -117,32 +117,36 @@ class Learner:
         parts, (n_in, n_out), rng = [], self._widths[-2:], self._rng
         for size, width in itertools.pairwise(self._widths[:-1]):
             parts += [rng.normal(0, size**-0.5, size * width), rng.normal(0, 0.2, width)]
+        table = np.zeros(self.selection.n_levels * self._widths[1])
         if self.head.kind == KNOTS:
-            return np.concatenate([*parts, np.zeros((n_in + 1) * n_out)])
+            return np.concatenate([*parts, np.zeros((n_in + 1) * n_out), table])
         means = np.linspace(max(self.head.low + 0.1, -1.5), min(self.head.high - 0.1, 1.5), self.head.n_gaussians)
         biases = 0 * means, means, 0 * means - 0.7, 0 * self.head.priors
-        return np.concatenate([*parts, rng.normal(0, 0.02, n_in * n_out), *biases])
+        return np.concatenate([*parts, rng.normal(0, 0.02, n_in * n_out), *biases, table])
 
     def averaged(self) -> Stage:
         """Weights from before the learning rate has fallen are noisy, and their running average is not."""
         weights, whitener = self._state[3].copy(), self.selection.whitener
         first, *_, last = _layers(weights, self._widths)
-        first[: len(whitener)] = whitener @ first[: len(whitener)]
+        if whitener is not None:
+            first[:-2] = whitener @ first[:-2]
         if self.head.kind == KNOTS:
             last[:] = last @ self._basis
-        return Stage(link_network(self._widths, weights, self.selection.sources), self.head)
+        return Stage(link_network(self._widths, weights, self.selection.sources), self.head, self.selection.gathers)
 
     def _read(self, device: LinkDevice, batch: Batch, use: str) -> tuple[Inputs, Lessons]:
         if self._kept.get(use, [None])[0] is not batch:
             view, link, _ = self.expert
-            inputs, lessons = batch.rows.inputs(view, link), batch.rows.lessons(view, link)
+            inputs, lessons = batch.rows.inputs(view, link, self.selection.gathers), batch.rows.lessons(view, link)
             if self.expert.stages:
                 lessons = lessons._replace(targets=self.expert.results(device, batch.rows, False).shares)
             if use == "training":
-                (sources, whitener), n_rows = self.selection, batch.rows.n_rows
+                (sources, whitener, *_), n_rows = self.selection, batch.rows.n_rows
                 table = np.zeros((n_rows + PADDING, len(sources)), np.float32)
-                np.matmul(inputs.features[sources[: len(whitener)]].T, whitener, out=table[:n_rows, : len(whitener)])
-                table[:n_rows, len(whitener) :] = inputs.features[sources[len(whitener) :]].T
+                if whitener is None:
+                    table[:n_rows] = inputs.features[sources].T
+                else:
+                    np.matmul(inputs.features[sources].T, whitener, out=table[:n_rows])
                 inputs = inputs._replace(features=table)
             self._kept[use] = batch, inputs, lessons
         return self._kept[use][1:]
@@ -168,7 +172,7 @@ class Learner:
 
     def trial(self, device: LinkDevice, held_out: Batch) -> Trial:
         alphas = _ALPHAS if self.head.kind == KNOTS else (1.0,)
-        return Trial(*self.averaged(), *self._read(device, held_out, "checks"), alphas)
+        return Trial(*self.averaged()[:2], *self._read(device, held_out, "checks"), alphas)
 
     def check(self, trial: Trial, marks: Sequence[Marks], held_out: Batch) -> None:
         """Keep the weights if the held-out rows like them best so far."""
@@ -178,7 +182,8 @@ class Learner:
             logs = numbers + (0.0 if found.states is None else found.states[1, :size])
             # One wild row must not choose the weights.
             if (merit := dot(held_out.shares, np.maximum(logs, -30))) > self.merit:
-                self.best, self.best_step = Stage(_scaled(trial.network, alpha), self.head), self.n_steps
+                self.best = Stage(_scaled(trial.network, alpha), self.head, self.selection.gathers)
+                self.best_step = self.n_steps
                 self.logs, self.number_logs, self.alpha, self.merit = logs, numbers, alpha, merit
         self.merits.append(merit)
         self._past.append(_Snapshot(self.n_steps, self._state.copy()))

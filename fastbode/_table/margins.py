@@ -36,6 +36,7 @@ class Cells(NamedTuple):
     """Some values of one column. Where a value is not a number, the number's fields hold a harmless stand-in."""
 
     states: Integers | None  # None if there is only one
+    levels: Integers | None  # as `Margin.levels` numbers them
     log_shares: Doubles | float  # within the state
     middles: tuple[Doubles, Doubles] | None  # in each view
     reaches: Doubles | None = None  # [view, 2, row]: from the middle to the cell's ends
@@ -62,6 +63,7 @@ class Margin:
     floor: float  # the lowest cell, which takes all the mass below it; or -inf
     least: float  # no drawn number is lower
     decimals: int = 0  # to which a cell's middle is written, or 0 to leave it as it is
+    least_common: float = 1.0  # a level with a greater share informs later links by itself, even in a shared state
 
     @property
     def has_number(self) -> bool:
@@ -93,6 +95,17 @@ class Margin:
         """That of the levels that the model does not keep, which is scored but never shown in a draw; or -1."""
         states = self.listed.states
         return int(states[-1]) if self.is_category and len(states) and states[-1] > states[:-1].max(initial=-1) else -1
+
+    @lazy
+    def levels(self) -> Integers:
+        """What later links know of each listed value: its state, or a number of its own after those."""
+        _, states, shares, _ = self.listed
+        is_apart = (shares > self.least_common) & (np.bincount(states)[states] > 1)
+        return np.where(is_apart, self.n_states + np.cumsum(is_apart) - 1, states)
+
+    @lazy
+    def n_levels(self) -> int:
+        return max(int(self.levels.max(initial=0)) + 1, self.n_states)
 
     @lazy
     def state_shares(self) -> Doubles:
@@ -199,7 +212,7 @@ class Margin:
             return ~np.isnan(x) & (self.listed.shares[self.nearest_listed(x)[0]] == 0)
         return ~np.isnan(x) & (self.n_states == self.has_gaps)
 
-    def _split(self, x: Doubles) -> tuple[Integers | None, Doubles | float]:
+    def _split(self, x: Doubles) -> tuple[Integers | None, Integers | None, Doubles | float]:
         values, states, log_shares = self.listed.values, np.zeros(len(x), np.intp), np.zeros(len(x))
         if len(values):
             index, is_listed = self.nearest_listed(x)
@@ -220,18 +233,19 @@ class Margin:
         if self.has_gaps:
             is_gap = np.isnan(x)
             states[is_gap], log_shares[is_gap] = self.n_states - 1, 0.0
-        return states if self.n_states > 1 else None, log_shares
+        levels = states if self.n_levels == self.n_states else np.where(np.isnan(x), states, self.levels[index])
+        return (states, levels, log_shares) if self.n_states > 1 else (None, None, log_shares)
 
     def read(self, x: Doubles) -> Cells:
         """NaN is a gap, and is allowed only if the column has any."""
-        states, log_shares = (None, 0.0) if self.has_number and self.n_states == 1 else self._split(x)
+        states, levels, log_shares = (None, None, 0.0) if self.has_number and self.n_states == 1 else self._split(x)
         if self.scores is None:
-            return Cells(states, log_shares, None)
+            return Cells(states, levels, log_shares, None)
         if self.has_gaps:
             x = np.where(np.isnan(x), self.stand_in, x)
         if not (step := self.column.step):
             scores, slopes, bends = self.scores.apply(x)
-            return Cells(states, log_shares, (x, scores), None, slopes, bends)
+            return Cells(states, levels, log_shares, (x, scores), None, slopes, bends)
         cells, is_floor = self.cell_of(x), None
         if self.floor > -math.inf:
             is_floor = cells <= self.floor
@@ -244,7 +258,8 @@ class Margin:
         # A far value's cell is lost in rounding.
         reaches[SCORE_VIEW, 1], reaches[RAW_VIEW, 1] = np.maximum(high - low, 1e-14) / 2, step / 2
         reaches[:, 0] = -reaches[:, 1]
-        return Cells(states, log_shares, (self.origin + step * cells, (low + high) / 2), reaches, is_floor=is_floor)
+        middles = self.origin + step * cells, (low + high) / 2
+        return Cells(states, levels, log_shares, middles, reaches, is_floor=is_floor)
 
     @lazy
     def _score_table(self) -> tuple[float, Doubles]:

@@ -156,7 +156,9 @@ def fit_margins(mixed: Mixed, rng: "np.random.Generator") -> tuple[Margin, ...]:
         column, gap_share = column.but(step=recording.step), float(census.gaps[index])
         if codec.kinds[index] == "category":
             listed = _levels(census.levels[index], mixed.withheld[index], n_rows)
-            margins.append(Margin(column, 0.0, True, listed, 0.0, gap_share, None, _NO_HEAPS, -math.inf, -math.inf))
+            margin = Margin(column, 0.0, True, listed, 0.0, gap_share, None, _NO_HEAPS, -math.inf, -math.inf)
+            is_crowded = margin.n_states >= MOST_STATES - 1
+            margins.append(dataclasses.replace(margin, least_common=_RARE / n_rows) if is_crowded else margin)
             continue
         x, weights = every.rows[:, index], every.weights
         least = census.lowest[index] if codec.has_true_zero(index) else -math.inf

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbode_kernels.links import TABLE_STEP
+
 from .conditionals import may_be_mixed
 from .margins import SCORE_VIEW, VIEWS, Margin
 
@@ -65,7 +67,7 @@ def _recipe(n_rows: float, dim: int, is_smooth: bool, effort: float) -> Recipe:
     sizes = tuple(
         Size(
             round(size.n_inputs * widths * (2 if is_large else 1)),
-            tuple(16 * max(round(width * widths / 16), 1) for width in size.hidden),
+            tuple(TABLE_STEP * max(round(width * widths / TABLE_STEP), 1) for width in size.hidden),
             size.n_gaussians,
             max(round(size.n_steps * effort * length * care), 24),
             size.learning_rate * care,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fastbode_kernels.layout import Doubles, Integers
-from fastbode_kernels.links import MOST_GAUSSIANS, sources
+from fastbode_kernels.links import MOST_GAUSSIANS, TABLE_STEP, count_layers_weights, sources
 
 from .._core import checks
 from .._files.sections import Section, Sections, joined, require, take, take_counts, take_parts
@@ -18,6 +18,7 @@ from .experts import Boosted, Stage, first_head, link_network, tilt_head
 from .gate import Gate
 from .links import Links, blended_links
 from .margins import RAW_VIEW, SCORE_VIEW, VIEWS, Margin
+from .profiling import MOST_STATES
 
 _MOST_OCTAVES, _MOST_ROUNDS = 12, 64
 
@@ -32,12 +33,15 @@ def to_sections(links: Links, number: int) -> Sections:
         "order": np.array(links.order, "<i8"),
         "n_views": np.array([len(encoder.views)], "<i8"),
         "n_octaves": np.array([encoder.n_octaves], "<i8"),
+        "most_indicators": np.array([encoder.most_indicators], "<i8"),
         "n_gaussians": np.array([stage.head.n_gaussians for stage in stages], "<i8"),
         **{name: joined([getattr(encoder, name)], "<f8") for name in ("centres", "residuals", "gains")},
         "mixture_views": np.array([expert.view for expert in links.mixtures], "<i8"),
         "n_stages": n_stages.ravel(),
         "n_inputs": np.array([len(stage.network.columns) for stage in stages], "<i8"),
         "inputs": joined([sources(stage.network) for stage in stages], "<i8"),
+        "n_gathers": np.array([len(stage.gathers) for stage in stages], "<i8"),
+        "gathers": joined([stage.gathers for stage in stages], "<i8"),
         "n_hidden": np.array([len(stage.network.widths) - 2 for stage in stages], "<i8"),
         "hidden": joined([stage.network.widths[1:-1] for stage in stages], "<i8"),
         "weights": joined([stage.network.weights for stage in stages], "<f4"),
@@ -84,21 +88,23 @@ def _encoder(section: Section, margins: tuple[Margin, ...]) -> Encoder:
         residuals,
         gains,
         take_counts(section, "n_octaves", 1, 0, _MOST_OCTAVES)[0],
+        take_counts(section, "most_indicators", 1, 1, MOST_STATES)[0],
     )
 
 
-def _shapes(section: Section, count: int) -> Iterator[tuple[int, Integers | None, list[int]]]:
-    """Each network's Gaussians, its inputs or None for all, and its hidden widths."""
+def _shapes(section: Section, count: int) -> Iterator[tuple[int, Integers | None, list[int], list[int]]]:
+    """Each network's Gaussians, its inputs or None for all, its hidden widths, and the links that it gathers."""
     n_inputs, depths = (
         take_counts(section, "n_inputs", count, -1, 1 << 30),
         take_counts(section, "n_hidden", count, 1, checks.MAX_LAYERS),
     )
     inputs = take_parts(section, "inputs", "<i8", [(max(n, 0),) for n in n_inputs])
     hidden = iter(take_counts(section, "hidden", sum(depths), 1, checks.MAX_WIDTH))
-    for size, n, own, depth in zip(
-        take_counts(section, "n_gaussians", count, 0, MOST_GAUSSIANS), n_inputs, inputs, depths, strict=True
+    gathers = take_parts(section, "gathers", "<i8", [(n,) for n in take_counts(section, "n_gathers", count, 0, 256)])
+    for size, n, own, depth, links in zip(
+        take_counts(section, "n_gaussians", count, 0, MOST_GAUSSIANS), n_inputs, inputs, depths, gathers, strict=True
     ):
-        yield size, None if n < 0 else own, [*itertools.islice(hidden, depth)]
+        yield size, None if n < 0 else own, [*itertools.islice(hidden, depth)], links.tolist()
 
 
 def _networks(section: Section, encoder: Encoder) -> tuple[Boosted, ...]:
@@ -113,21 +119,27 @@ def _networks(section: Section, encoder: Encoder) -> tuple[Boosted, ...]:
         heads = [head for head in [first_head(encoder, view, link, max(own[0][0] if own else 0, 1))] if head.n_outputs]
         require(count == len(heads) or (count > len(heads) and margin.has_number), "a link lacks a network")
         heads += [tilt_head(margin.column.is_circular)] * (count - len(heads))
-        for head, (_, inputs, hidden) in zip(heads, own, strict=True):
+        for head, (_, inputs, hidden, gathers) in zip(heads, own, strict=True):
             inputs = np.arange(encoder.starts[link]) if inputs is None else inputs
             is_valid = (np.diff(np.r_[-1, np.sort(inputs), encoder.starts[link]]) > 0).all()
             require(is_valid, "a network reads a feature that its link lacks")
-            stages.append((head, (len(inputs) + 1, *hidden, head.n_outputs), inputs))
+            is_valid = all(0 <= other < link and encoder.margins[other].n_states > 1 for other in gathers)
+            require(is_valid and not (gathers and hidden[0] % TABLE_STEP), "a network's table of levels is invalid")
+            stages.append((head, (len(inputs) + 1, *hidden, head.n_outputs), inputs, tuple(gathers)))
         experts.append((view, link, stages))
     sizes = [
-        (sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths)),)
+        (count_layers_weights(widths) + encoder.table_starts(gathers)[-1] * widths[1],)
         for *_, stages in experts
-        for _, widths, _ in stages
+        for _, widths, _, gathers in stages
     ]
     weights = iter(take_parts(section, "weights", "<f4", sizes))
     return tuple(
         Boosted(
-            view, link, tuple(Stage(link_network(widths, next(weights), own), head) for head, widths, own in stages)
+            view,
+            link,
+            tuple(
+                Stage(link_network(widths, next(weights), own), head, gathers) for head, widths, own, gathers in stages
+            ),
         )
         for view, link, stages in experts
     )

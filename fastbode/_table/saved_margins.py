@@ -30,6 +30,7 @@ def to_section(margins: Sequence[Margin]) -> Section:
         "steps": each("<f8", "step", "origin").ravel(),
         "decimals": each("<i8", "decimals")[:, 0],
         "shares": each("<f8", "number_share", "gap_share").ravel(),
+        "least_common": each("<f8", "least_common")[:, 0],
         "n_listed": np.array([len(margin.listed.values) for margin in margins], "<i8"),
         "listed": joined([(own.listed.values, own.listed.shares, own.listed.spares) for own in margins], "<f8"),
         "states": joined([margin.listed.states for margin in margins], "<i8"),
@@ -63,6 +64,7 @@ def _check(margin: Margin, n_levels: int) -> None:
         is_valid and (np.diff(values) > 0).all() and (np.minimum(shares, spares) >= 0).all(),
         "a column's states are invalid",
     )
+    require(margin.least_common > 0 and (margin.is_category or margin.least_common == 1), "a level's share is invalid")
     if margin.is_category:
         require(len(values) in (0, n_levels + 1) and not margin.has_number, "a category does not match its levels")
     require(column.low < column.high and max(margin.floor, margin.least) < math.inf, "a column's bounds are invalid")
@@ -87,6 +89,7 @@ def from_section(section: Section, codec: Codec) -> tuple[Margin, ...]:
     )
     heaps, scores, margins = ragged("heaps", "n_heaps", MOST_HEAPS, 2), ragged("scores", "n_knots", _MOST_KNOTS, 3), []
     decimals = take_counts(section, "decimals", codec.dim, 0, MOST_DECIMALS)
+    least_common = take(section, "least_common", "<f8", codec.dim)
     for index, (low, high, floor, least) in enumerate(limits.tolist()):
         (step, origin), name = steps[index], codec.names[index] if codec.names else None
         require(states[index].max(initial=0) < MOST_STATES, "a column has too many states")
@@ -94,7 +97,7 @@ def from_section(section: Section, codec: Codec) -> tuple[Margin, ...]:
             Column(name, low=low, high=high, step=step, is_circular=bool(is_circular[index])), origin,
             codec.kinds[index] == "category", Listed(listed[index][0], states[index], *listed[index][1:]),
             shares[index][0], shares[index][1], _scores(scores[index]), heaps[index], floor, least,
-            int(decimals[index]),
+            int(decimals[index]), float(least_common[index]),
         )  # fmt: skip
         _check(margin, codec.n_levels[index])
         margins.append(margin)

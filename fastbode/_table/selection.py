@@ -1,6 +1,6 @@
 """Choose the features that a link reads, by forward selection in a linear fit to a few functions of its target."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,9 @@ _DOUBTED_ROWS = 200  # the correlations of so few are largely chance, which a ne
 
 class Selection(NamedTuple):
     sources: Integers
-    whitener: Floats  # mixes the first few of them for training, and the network's first layer then absorbs it
+    whitener: Floats | None  # mixes them for training, and the network's first layer then absorbs it
+    gathers: tuple[int, ...]  # links
+    n_levels: int  # in those
 
 
 def _targets(rows: Encoded, link: int, count: int) -> Floats:
@@ -38,6 +40,21 @@ def _targets(rows: Encoded, link: int, count: int) -> Floats:
     return y / np.sqrt(np.einsum("in,in->i", y, y) + 1)[:, None]
 
 
+def _grouped(levels: Integers) -> Any:
+    """A sparse [level, row] whose rows have unit length."""
+    from scipy.sparse import csr_array
+
+    _, codes, counts = np.unique(levels, return_inverse=True, return_counts=True)
+    return csr_array((counts[codes].astype(np.float32) ** -0.5, (codes, np.arange(len(codes)))))
+
+
+def _tells(groups: Any, targets: Floats) -> bool:
+    """Whether the targets differ between the levels by more than chance, as in an analysis of variance."""
+    (n_levels, n_rows), sizes = groups.shape, np.einsum("in,in->i", targets, targets)
+    excess = np.square(groups @ targets.T).sum() * n_rows - (n_levels - 1) * sizes.sum()
+    return bool(excess > _SIGNIFICANCE * np.sqrt(2 * n_levels * (1 - n_levels / n_rows) * np.square(sizes).sum()))
+
+
 class Selector:
     """For one order of the links, from rows of equal weight."""
 
@@ -47,16 +64,21 @@ class Selector:
         self._features = features - features.mean(axis=1, keepdims=True)
         self._gram, self._favours = self._features @ self._features.T, np.ones(len(features), np.float32)
         self._columns = np.repeat(np.arange(len(encoder.starts) - 1), np.diff(encoder.starts))
-        self._choices = dict[tuple[int, int], tuple[Integers, Integers]]()
+        self._choices = dict[tuple[int, int], tuple[Integers, tuple[int, ...]]]()
+        self._groups = {
+            link: _grouped(cells.levels[:n_rows])
+            for link, (cells, margin) in enumerate(zip(rows.cells, encoder.margins, strict=True))
+            if cells.levels is not None and encoder.state_features[link][0] < margin.n_states - 1
+        }
         for start, margin in zip(encoder.starts, encoder.margins, strict=False):
             if margin.has_number and not margin.column.is_circular:
                 self._favours[start + 2 : start + encoder.per_number] = _WAVE_FAVOUR
 
-    def _choose(self, link: int, count: int) -> tuple[Integers, Integers]:
+    def _choose(self, link: int, count: int, targets: Floats) -> tuple[Integers, Integers]:
         """At least `count` features, and those of them that explain more than chance would."""
         if (size := self._rows.encoder.starts[link]) <= count:
             return np.arange(size), np.arange(0)
-        cross = self._features[:size] @ _targets(self._rows, link, self._n_rows).T
+        cross = self._features[:size] @ targets.T
         left, favours = np.diag(self._gram)[:size].copy(), self._favours[:size].copy()
         ridges, factors = _RIDGE * left + 1, np.empty((min(_MOST_TIMES * count, size), size), np.float32)
         # What a feature would explain by chance is a chi-square, as a share of what is left.
@@ -77,18 +99,31 @@ class Selector:
             left, favours[best] = np.maximum(left - own * own, 0), -1
         return np.array(chosen), np.array(telling, int)
 
-    def select(self, view: int, link: int, count: int) -> Selection:
-        """A column with many telling levels brings all the others, which may matter in ways that are not linear."""
-        if (link, count) not in self._choices:
-            self._choices[link, count] = self._choose(link, count)
-        chosen, telling = self._choices[link, count]
+    def _inputs(self, link: int, count: int) -> tuple[Integers, tuple[int, ...]]:
+        """A column with many telling levels is gathered whole, since the rest may matter in other ways than linear."""
+        targets = _targets(self._rows, link, self._n_rows)
+        chosen, telling = self._choose(link, count, targets)
         is_whole = np.bincount(self._columns[telling], minlength=link) >= _MANY_TELLING
-        others = np.setdiff1d(np.flatnonzero(is_whole[self._columns[: self._rows.encoder.starts[link]]]), chosen)
+        gathers = [
+            other
+            for other, margin in enumerate(self._rows.encoder.margins[:link])
+            if (is_whole[other] and margin.n_states >= _MANY_TELLING)
+            or (other in self._groups and _tells(self._groups[other], targets))
+        ]
+        return chosen, tuple(gathers)
+
+    def select(self, view: int, link: int, count: int) -> Selection:
+        if (link, count) not in self._choices:
+            self._choices[link, count] = self._inputs(link, count)
+        chosen, gathers = self._choices[link, count]
+        selection = Selection(chosen, None, gathers, self._rows.encoder.table_starts(gathers)[-1])
+        if not self._whitens:
+            return selection
         # The whitener takes out the features' correlations, and leaves each its size.
-        features = self._rows.features[view][chosen if self._whitens else [], : self._n_rows]
+        features = self._rows.features[view][chosen, : self._n_rows]
         gram = features @ features.T / self._n_rows
         sizes = np.sqrt(np.diag(gram)) + 1e-3
         values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
         ridge = _WHITENING_RIDGE + _DOUBTED_ROWS / self._n_rows
         root = vectors * np.sqrt((1 + ridge) / (np.maximum(values, 0) + ridge)) @ vectors.T
-        return Selection(np.r_[chosen, others], (root * sizes / sizes[:, None]).astype(np.float32))
+        return selection._replace(whitener=(root * sizes / sizes[:, None]).astype(np.float32))

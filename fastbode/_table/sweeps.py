@@ -24,7 +24,7 @@ class Sweep(NamedTuple):
 
 def size_of(margin: Margin, sizes: tuple[int, ...]) -> int:
     """The most scores that one row needs at a time."""
-    return max(margin.has_number * max(sizes), margin.n_states)
+    return max(margin.has_number * max(sizes), margin.n_levels)
 
 
 def count_edges(margin: Margin, sizes: tuple[int, ...]) -> int:
@@ -87,10 +87,11 @@ def sweep(model: Model, device: LinkDevice, rows: Doubles, column: int, sizes: t
         )
 
     listed, with_gap = np.empty((len(rows), 0)), np.full(len(rows), -np.inf)
-    if len(states := np.arange(margin.has_number, margin.n_states)):
-        x = margin.listed_in(states, np.full(len(states), 0.5))
-        logs = score(np.broadcast_to(x, (len(rows), len(x)))) - margin.read(x).log_shares
-        listed = logs[:, margin.listed.states - margin.has_number] + margin.log_shares[0]
+    if margin.n_states > margin.has_number:
+        _, firsts, places = np.unique(margin.levels, return_index=True, return_inverse=True)
+        x = np.r_[margin.listed.values[firsts], [np.nan] * margin.has_gaps]
+        logs = score(np.broadcast_to(x, (len(rows), len(x))))
+        listed = logs[:, places] - margin.log_shares[0, firsts[places]] + margin.log_shares[0]
         with_gap = logs[:, -1] if margin.has_gaps else with_gap
     edges, totals, parts = np.empty((len(rows), 0)), np.empty((len(rows), 0)), listed
     if margin.has_number:

@@ -1,7 +1,9 @@
 """What the table model's kernels read, and the operations that a device provides for it.
 
 A link's network is a ReLU network without an input map. Its inputs are the rows of a table of features that
-its `columns` name as their sources, and one extra value. Its outputs set a distribution of one number, the target:
+its `columns` name as their sources, and one extra value. Its weights may end in a table with a row for each level of
+some columns, and a row's levels then add theirs to the first layer's sums. Its outputs set a distribution of one
+number, the target:
 
     GAUSSIANS  n_gaussians logits, then means, then log-deviations. The mixture is cut to the head's ends.
                Then a logit for each state, if the head has any.
@@ -12,6 +14,7 @@ Targets are [1, row] for points, or [2, row] for cells: their middles, and half 
 Arrays of rows are [feature, row], with the rows padded to a multiple of PADDING, but for training's features.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -26,6 +29,7 @@ MOST_GAUSSIANS, N_KNOTS = 16, 32
 ANY_STATE, ANY_BUT_THE_LAST = -1, -2  # in place of a state: draw one
 LOG_DEVIATIONS = -7.0, 1.5  # the least and the most, for a target whose own deviation is 1
 PADDING = 64
+TABLE_STEP = 16  # the width of a table of levels is a multiple of this
 
 # [output, row] in float32, which may be on the device. Pass it on, or copy it with `np.asarray`.
 Outputs: TypeAlias = Any
@@ -34,6 +38,11 @@ Distances: TypeAlias = Any  # each row's squared distance from each component, i
 
 def sources(network: Ensemble) -> Integers:
     return network.columns[:, SOURCE].astype(np.int64)
+
+
+def count_layers_weights(widths: Sequence[int]) -> int:
+    """The table of levels starts after so many."""
+    return sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths))
 
 
 def average_shares(course: "Course") -> Doubles:
@@ -71,6 +80,7 @@ class Inputs(NamedTuple):
 
     features: Floats
     extra: Floats  # [row]
+    levels: NDArray[np.int32] = np.zeros((0, 0), np.int32)  # [gathered column, row]: places in the network's table
 
 
 class Course(NamedTuple):
@@ -83,7 +93,7 @@ class Course(NamedTuple):
     lessons: Lessons
     picks: NDArray[np.int32]  # [step, batch] row numbers. The batch is a multiple of PADDING.
     adam: Adam
-    lasso: float  # each step shortens each input's row of weights by its rate times this
+    lasso: float  # each step shortens each input's row of weights, and each level's, by its rate times this
     rates: Doubles
     memory: float  # the average spans about this share of the steps so far
 

@@ -14,7 +14,7 @@ from fastbode._core.devices import open_link_device
 from fastbode._mixture import members, search
 from fastbode._table import averaging
 from fastbode._table.experts import link_network
-from fastbode_kernels.links import PADDING, Inputs
+from fastbode_kernels.links import PADDING, TABLE_STEP, Inputs
 
 from ..table.contract import HEADS, normal, some_course, some_mixture, some_trials, some_weights
 
@@ -60,6 +60,7 @@ def check_links(device):
     """The three network kernels. The simulator's race detector watches this, so it is as small as can be."""
     rng, shapes = np.random.default_rng(0), [("levels cells", 68, 1), ("interval cells", 4, 2), ("tilt", 4, 2)]
     courses = [some_course(rng, name, (3, 2), 9, size, [0.01] * n_steps) for name, size, n_steps in shapes]
+    courses.append(some_course(rng, "levels cells", (2, TABLE_STEP), 9, 4, [0.01] * 2))
     check_training(device, courses)
     network, values = courses[0].network, normal(rng, 3, 2 * PADDING)
 
@@ -67,7 +68,7 @@ def check_links(device):
         inputs, slopes = (Inputs(each[:2], each[2]) for each in (values, values.copy()))
         outputs = device.outputs(network, inputs)
         device.add_input_slopes(network, inputs, outputs, slopes)
-        return outputs, *slopes
+        return outputs, *slopes[:2]
 
     on_both(device, run)
     shapes = [("interval cells", (3, 2), (1.0,), 2 * PADDING), ("levels cells", (2, 2), (0.5,), PADDING)]

@@ -21,10 +21,12 @@ from fastbode_kernels.links import (
     KNOTS,
     N_KNOTS,
     PADDING,
+    TABLE_STEP,
     Course,
     Inputs,
     Lessons,
     Trial,
+    count_layers_weights,
 )
 from fastbode_kernels.seam import Adam
 
@@ -74,16 +76,19 @@ def some_mixture(rng, size, dim, n_rows, stepped=()):
 
 
 def some_course(rng, name, widths, n_rows, batch_size, rates):
-    """`widths` lacks the outputs. Mixed heads get cells and a lasso."""
+    """`widths` lacks the outputs. Mixed heads get cells and a lasso, and a first width of 16 brings two gathers."""
     head, lasso = (HEADS[name], 0.0) if name in HEADS else (MIXED[name.split()[0]], 2.0)
     head, widths = head._replace(basis=frozen(normal(rng, N_KNOTS, N_KNOTS) / 6, np.float32)), (*widths, head.n_outputs)
     weights, values = some_weights(rng, widths), normal(rng, widths[0], n_rows)
+    levels = (rng.integers(3, size=(2, n_rows)) + np.array([[0], [3]])).astype(np.int32)[: 2 * (widths[1] == TABLE_STEP)]
+    weights = np.r_[weights, normal(rng, 7 * widths[1] * bool(len(levels)))]
     targets = some_cells(rng, head, n_rows) if lasso else some_targets(rng, head, n_rows)[None]
     states = rng.integers(-3, 5, n_rows).clip(0) * (head.kind == KNOTS or len(head.priors) > 0)
     state, features = np.zeros((4, len(weights)), np.float32), np.zeros((n_rows + PADDING, widths[0] + 1), np.float32)
     state[0], features[:n_rows, :-2] = weights, values[:-1].T
     return Course(
-        link_network(widths, weights), state, head, Inputs(features, values[-1]), Lessons(targets, states.astype("f4")),
+        link_network(widths, weights), state, head, Inputs(features, values[-1], levels),
+        Lessons(targets, states.astype("f4")),
         rng.integers(n_rows, size=(len(rates), batch_size), dtype=np.int32), Adam(batch_size, 0.9, 0.99, 0.3, 0, 0),
         lasso, np.array(rates), 0.5,
     )  # fmt: skip
@@ -197,13 +202,14 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
 
         @pytest.mark.parametrize(("n_tables", "last_rows"), [(1, n_rows), (2, n_rows), (2, 2 * n_rows)])
         def test_many_networks_are_scored_with_their_heads(self, device, rng, n_tables, last_rows):
-            shapes = [("tilt", (1, 3), (1.0, 0.6), n_rows), ("levels cells", (8, 2, 5), (1.0,), n_rows)]
+            shapes = [("tilt", (1, 3), (1.0, 0.6), n_rows), ("levels cells", (8, 16, 5), (1.0,), n_rows)]
             shapes += [("half-line", (3, 2), (0.5,), n_rows), ("interval cells", (2, 3, 2), (1.0,), last_rows)]
             trials = some_trials(rng, shapes, n_tables)
             for (network, head, inputs, lessons, gains), marks in zip(trials, device.assess(trials), strict=True):
                 values = np.r_[inputs.features[: network.widths[0] - 1], [inputs.extra]]
                 for gain, (numbers, states) in zip(gains, marks, strict=True):
-                    outputs, given = gain * reference.outputs(network.widths, network.weights, values), lessons.states
+                    outputs = gain * reference.outputs(network.widths, network.weights, values, inputs.levels)
+                    given = lessons.states
                     assert (numbers is not None, states is not None) == (head.shapes_number, len(head.priors) > 0)
                     if numbers is not None:
                         assert_allclose(numbers, reference.results(head, outputs, lessons.targets), 1e-4, 2e-4)
@@ -215,15 +221,17 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
 
         @pytest.mark.parametrize("name", [*HEADS, *(f"{name} cells" for name in MIXED)])
         def test_training_is_adamw_on_the_log_loss(self, device, rng, name):
-            course = some_course(rng, name, (4, 6, 5), n_rows, batch_size, [0.01, 0.02])
+            course = some_course(
+                rng, name, (4, 16 if name in ("tilt", "free cells") else 6, 5), n_rows, batch_size, [0.01, 0.02]
+            )
             device.train_heads([course])
             network, state, head, inputs, (targets, states), picks, adam, lasso, rates, memory = course
             widths, weights, states, decay = network.widths, network.weights, states.astype(int), adam.weight_decay
-            values = np.r_[inputs.features[:n_rows, :3].T, [inputs.extra]]
+            values, levels = np.r_[inputs.features[:n_rows, :3].T, [inputs.extra]], inputs.levels
 
             def slope(weights, rows):
                 def run(weights):
-                    outputs = reference.outputs(widths, weights.ravel(), values[:, rows])
+                    outputs = reference.outputs(widths, weights.ravel(), values[:, rows], levels[:, rows])
                     return head.basis.T @ outputs if head.kind == KNOTS else outputs
 
                 by_outputs = reference.differences(
@@ -238,8 +246,9 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
                 wanted -= rate * (
                     first / (1 - 0.9**step) / (np.sqrt(second / (1 - 0.99**step)) + 1e-8) + decay * wanted
                 )
-                inputs = wanted[: widths[0] * widths[1]].reshape(widths[:2])
-                inputs *= np.maximum(1 - rate * lasso / np.linalg.norm(inputs, axis=1, keepdims=True), 0)
+                for part in (wanted[: widths[0] * widths[1]], wanted[count_layers_weights(widths) :]):
+                    inputs = part.reshape(-1, widths[1])
+                    inputs *= np.maximum(1 - rate * lasso / np.linalg.norm(inputs, axis=1, keepdims=True), 0)
                 average += (wanted - average) / (1 + memory * (step - 1))
             assert_allclose(state[1], first, rtol=1e-3, atol=2e-5)
             # Adam divides by the gradient's size, which magnifies the rounding of a tiny one.

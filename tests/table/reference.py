@@ -8,12 +8,15 @@ from scipy import special, stats
 from fastbode_kernels.links import GAUSSIANS, LOG_DEVIATIONS
 
 
-def outputs(widths, weights, inputs):
+def outputs(widths, weights, inputs, levels=()):
     """`inputs` is [input, row], with the extra value last."""
     values, start = np.asarray(inputs, float).T, 0
     for layer, (n_in, n_out) in enumerate(itertools.pairwise(widths)):
         block = np.asarray(weights[start : start + (n_in + 1) * n_out], float).reshape(n_in + 1, n_out)
         values, start = (np.maximum(values, 0) if layer else values) @ block[:-1] + block[-1], start + block.size
+        for own in () if layer else levels:
+            table = np.asarray(weights, float)[sum((a + 1) * b for a, b in itertools.pairwise(widths)) :]
+            values = values + table.reshape(-1, n_out)[own]
     return values.T
 
 

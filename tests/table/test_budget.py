@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastbode
@@ -40,11 +41,17 @@ def test_a_conditional_of_a_wide_table_reads_a_few_inputs_that_matter():
 
 def test_every_level_of_a_telling_column_informs_a_row():
     rng = np.random.default_rng(0)
-    product, prices = np.repeat(np.arange(400), 20), rng.normal(size=400)
-    table = pd.DataFrame({"product": [f"p{i}" for i in product], "price": prices[product] + rng.normal(0, 0.1, 8000)})
+    product, prices = np.repeat(np.arange(1500), 20), rng.normal(size=1500)
+    table = pd.DataFrame({"product": [f"p{i}" for i in product], "price": prices[product] + rng.normal(0, 0.1, 30_000)})
     model = fastbode.fit(table, groups=np.arange(len(table)), random_state=0)
     errors = np.abs(model.predict(table[::20], "price").mean() - prices)
-    assert np.quantile(errors, 0.95) < 0.15
+    assert np.quantile(errors, 0.95) < 0.15 and np.ptp(errors.reshape(3, -1).mean(axis=1)) < 0.01
+    margin, asked = model._model.margins[0], pd.DataFrame({"price": [prices.max()]})
+    assert margin.n_states < 1500 < margin.n_levels
+    # Any product can be told from its price, too.
+    found, rows = model.predict(asked, "product"), table[::20].assign(price=prices.max())
+    wanted = pd.Series(np.exp(model.logpdf(rows)), rows["product"])
+    assert_allclose(found.probabilities[0], (wanted / wanted.sum())[list(found.levels)], atol=1e-4)
 
 
 @pytest.mark.parametrize(("effort", "wanted"), [(0.25, 1), (1, 2), (4, 4)])

@@ -1,7 +1,6 @@
 """A link's network: its outputs, the slopes of its inputs, and its training."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from numba import float32, float64, int32
@@ -10,11 +9,13 @@ from ..layout import SOURCE
 from ..links import GAUSSIANS, N_KNOTS, PADDING
 from ..simd import (
     F32,
+    I32,
     I64,
     REGISTER,
     WIDE,
     Array,
     Value,
+    Variable,
     constant,
     either,
     kernel,
@@ -28,7 +29,7 @@ from ..simd import (
     when,
 )
 from .heads import Gaussians, Knots, States
-from .network import Network, measure
+from .network import Layer, Network, measure
 from .optimiser import Optimiser
 from .products import product
 from .signatures import ADAM, ENSEMBLE, HEAD, INPUTS, LESSONS, reads, writes
@@ -38,9 +39,47 @@ _TILE = PADDING
 _STEEPEST = 30.0  # of one row's slope in one output: that of a row 5 deviations from its Gaussian
 
 
+class _Gathering(Network):
+    """Adds a row of its table to the first layer's sums, for each level in `levels`."""
+
+    def __init__(self, ensemble: Any, n_gathers: Value, weights: Array | None) -> None:
+        super().__init__(ensemble, 0, weights)
+        self.n_gathers, self.levels = n_gathers, scratch(I32, n_gathers + 1, _TILE)
+        self.table_start = self.extent()[1]
+
+    def _blocks(self) -> Iterator[tuple[Value, Value]]:
+        """The first row and the first unit of each square that is transposed."""
+        for at in loop_at_least_once(_TILE, step=REGISTER):
+            for unit in loop_at_least_once(self.widths[1], step=REGISTER):
+                yield at, unit
+
+    def _place(self, gather: Value, at: Value, unit: Value) -> Value:
+        return self.table_start + self.levels[gather, at].to(I64) * self.widths[1] + unit
+
+    def _dense(self, layer: Layer, count: Value, out: Array, is_hidden: Value) -> None:
+        is_gathered = layer.weight_start.equals(0) & (self.n_gathers > 0)
+        super()._dense(layer, count, out, is_hidden & ~is_gathered)
+        with when(is_gathered):
+            for at, unit in self._blocks():
+                sums = [Variable(constant(0, F32, REGISTER)) for _ in range(REGISTER)]
+                for gather in loop_at_least_once(self.n_gathers):
+                    for i, total in enumerate(sums):
+                        total.add(self.weights.lanes(self._place(gather, at + i, unit), width=REGISTER))
+                for j, values in enumerate(transpose([total.get() for total in sums])):
+                    out[unit + j, at] = maximum(out.lanes(unit + j, at, width=REGISTER) + values, 0.0)
+
+    def add_table_gradient(self, layer: Layer, later: Array, gradient: Array) -> None:
+        with when(layer.weight_start.equals(0) & (self.n_gathers > 0)):
+            for at, unit in self._blocks():
+                rows = transpose([later.lanes(unit + j, at, width=REGISTER) for j in range(REGISTER)])
+                for gather in loop_at_least_once(self.n_gathers):
+                    for i, values in enumerate(rows):
+                        gradient.add(self._place(gather, at + i, unit), values)
+
+
 class _Passes:
-    def __init__(self, ensemble: Any, weights: Array | None = None) -> None:
-        sizes, self.network = measure(ensemble), Network(ensemble, 0, weights)
+    def __init__(self, ensemble: Any, inputs: Any, weights: Array | None = None) -> None:
+        sizes, self.network = measure(ensemble), _Gathering(ensemble, inputs.levels.shape[0], weights)
         self._columns = ensemble.columns
         self.stack = tile(F32, sizes.stack + REGISTER, _TILE)
         self.deltas = tile(F32, sizes.widest + WIDE, _TILE), tile(F32, sizes.widest + WIDE, _TILE)
@@ -54,6 +93,7 @@ class _Passes:
         for row in loop(self.n_features):
             self.stack[row, 0] = inputs.features.lanes(self.source(row), first, width=_TILE)
         self.stack[self.n_features, 0] = inputs.extra.lanes(first, width=_TILE)
+        _copy(inputs.levels.columns_from(first), self.network.levels, self.network.n_gathers)
         self.network.forward(self.stack, self.count, keep=True)
 
 
@@ -64,7 +104,7 @@ def _copy(source: Array, target: Array, height: Value) -> None:
 
 @kernel(ENSEMBLE, INPUTS, writes(2, float32))
 def link_outputs(ensemble: Any, inputs: Any, out: Array) -> None:
-    passes = _Passes(ensemble)
+    passes = _Passes(ensemble, inputs)
     for first in loop(out.shape[1], step=_TILE):
         passes.forward(inputs, first)
         _copy(passes.outputs, out.columns_from(first), passes.n_outputs)
@@ -72,7 +112,7 @@ def link_outputs(ensemble: Any, inputs: Any, out: Array) -> None:
 
 @kernel(ENSEMBLE, INPUTS, reads(2, float32), INPUTS)
 def add_input_slopes(ensemble: Any, inputs: Any, by_outputs: Array, slopes: Any) -> None:
-    passes = _Passes(ensemble)
+    passes = _Passes(ensemble, inputs)
     for first in loop(by_outputs.shape[1], step=_TILE):
         passes.forward(inputs, first)
         _copy(by_outputs.columns_from(first), passes.deltas[0], passes.n_outputs)
@@ -105,7 +145,7 @@ def train_head(
     shares: Array,
 ) -> None:
     optimiser = Optimiser(state, adam, _TILE)
-    passes, gaussians, knots = _Passes(ensemble, optimiser.weights), Gaussians(head), Knots(head)
+    passes, gaussians, knots = _Passes(ensemble, inputs, optimiser.weights), Gaussians(head), Knots(head)
     states, (targets, labels) = States(head), lessons
     clear(*passes.deltas)
     wanted, halves, wanted_states = (scratch(F32, _TILE) for _ in range(3))
@@ -132,6 +172,11 @@ def train_head(
                 half = halves.lanes(at) if has_cells else None
                 gaussians.slopes(passes.outputs, at, wanted.lanes(at), by_number(at), None, by_outputs, half)
 
+    def add_gradient(layer: Layer, later: Array) -> None:
+        optimiser.add_gradient(count, layer, later)
+        passes.network.add_table_gradient(layer, later, optimiser.gradient)
+
+    widths, table_start = passes.network.widths, passes.network.table_start
     for step in loop(rates.shape[0]):
         for first in loop(picks.shape[1], step=_TILE):
             chosen = picks.row(step).skip(first)
@@ -140,6 +185,8 @@ def train_head(
                 row = chosen[at].to(I64)
                 passes.stack[passes.n_features, at], wanted_states[at] = inputs.extra[row], labels[row]
                 wanted[at], halves[at] = targets[0, row], targets[targets.shape[0] - 1, row]
+                for gather in loop(passes.network.n_gathers):
+                    passes.network.levels[gather, at] = inputs.levels[gather, row]
             passes.network.forward(passes.stack, count, keep=True)
             passes.network.set_bias_rows(passes.stack, count)
             for is_gaussians in either(head.kind.equals(GAUSSIANS)):
@@ -156,9 +203,10 @@ def train_head(
                 # A far row must not throw the weights, and a tiny slope would bring in denormals, which are slow.
                 slope, most = by_outputs.lanes(row, 0, width=_TILE), -_STEEPEST * by_log.lane(0)
                 by_outputs[row, 0] = select(abs(slope) > 1e-12, minimum(maximum(slope, -most), most), 0.0)
-            passes.network.backward(passes.stack, passes.deltas, count, partial(optimiser.add_gradient, count))
+            passes.network.backward(passes.stack, passes.deltas, count, add_gradient)
         optimiser.step(rates[step])
         with when(lasso > 0.0):
-            optimiser.shorten(passes.network.widths[0], passes.network.widths[1], (rates[step] * lasso).to(F32))
+            for start, end in ((0, widths[0] * widths[1]), (table_start, optimiser.size)):
+                optimiser.shorten(start, end, widths[1], (rates[step] * lasso).to(F32))
         optimiser.average(shares[step].to(F32))
     optimiser.write_back(state)

@@ -94,10 +94,10 @@ class Optimiser:
         for at in each_vector(self.size):
             self._average[at] = self._average.lanes(at) + share * (self.weights.lanes(at) - self._average.lanes(at))
 
-    def shorten(self, n_rows: Value, width: Value, amount: Value) -> None:
-        """The group lasso's step on the first rows of the weights."""
-        for row in loop(n_rows):
-            weights, squares = self.weights.skip(row * width), Variable(constant(0, F32, LANES))
+    def shorten(self, start: Value | int, end: Value, width: Value, amount: Value) -> None:
+        """The group lasso's step on the rows of weights between two places."""
+        for row in loop((end - start) // width):
+            weights, squares = self.weights.skip(start + row * width), Variable(constant(0, F32, LANES))
             for at in each_vector(width):
                 values = select(lane_numbers().to(I32) < (width - at).to(I32), weights.lanes(at), 0.0)
                 squares.add(values * values)

@@ -15,7 +15,16 @@ from ..links import PADDING, Course, Distances, Head, Inputs, Marks, Outputs, Pr
 from ..seam import Item, Result
 from . import head_kernels, heads, link_networks, link_scorer, link_trainer, prefixes
 from .buffers import DeviceArray
-from .link_layout import TILE_ROWS, head_work, padded_weights, share_out, shared_bytes, tile_work, tiling_for
+from .link_layout import (
+    TILE_ROWS,
+    head_work,
+    padded_weights,
+    share_out,
+    shared_bytes,
+    table_size,
+    tile_work,
+    tiling_for,
+)
 from .resident import Kept
 from .runtime import DEFAULT_BUDGET, Array, Budget, Grid, empty, launch, ranges, row_grid, to_device
 
@@ -87,7 +96,11 @@ class GpuLinks:
         # `extra` stands in for the arrays that will not be used.
         given = _flat(by_outputs) if wants_slopes else extra
         spare = extra if tiling.is_shared else empty(blocks * tiling.length * tiling.stride, float32)
-        arguments = placed, tiling, features, extra, given, spare, out.flat, wants_slopes, n
+        gathers = link_networks.Gathers(
+            len(inputs.levels), placed.weights, _flat(inputs.levels) if len(inputs.levels) else extra, n
+        )
+        placed = placed._replace(weights=placed.weights[size:]) if (size := table_size(network)) else placed
+        arguments = placed, tiling, features, extra, given, spare, out.flat, wants_slopes, gathers
         for rows in ranges(n, span):
             launch(link_networks.run_network, Grid(blocks, threads, shared_bytes(tiling)), *arguments, *rows)
         return out

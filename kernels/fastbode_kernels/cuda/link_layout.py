@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy import float32
 
-from ..layout import Ensemble, Floats
-from ..links import Head
+from ..layout import Ensemble, Floats, Integers
+from ..links import Head, count_layers_weights
 from .link_networks import Tiling
 from .resident import padded
 from .runtime import Array, Budget, to_device
@@ -34,10 +34,21 @@ def count_weights(widths: Sequence[int]) -> int:
     return count
 
 
+def table_size(network: Ensemble) -> int:
+    return max(len(network.weights) - count_layers_weights(network.widths.tolist()), 0)
+
+
+def places_of(network: Ensemble) -> tuple[Integers, int]:
+    """Where each weight goes on the device, and how many are there."""
+    widths, size = network.widths.tolist(), table_size(network)
+    count = size + count_weights(widths)
+    return np.r_[size + padded_places(widths), np.arange(size)], count
+
+
 def padded_weights(network: Ensemble) -> Floats:
-    widths = network.widths.tolist()
-    weights = np.zeros(count_weights(widths), float32)
-    weights[padded_places(widths)] = network.weights
+    places, count = places_of(network)
+    weights = np.zeros(count, float32)
+    weights[places] = network.weights
     return weights
 
 

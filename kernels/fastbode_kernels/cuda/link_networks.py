@@ -5,7 +5,7 @@ network in the block's own part of `spare`: a barrier orders a block's use of gl
 barrier is under conditions that are the same for the whole block. Padded weights are 0 and get a gradient of 0.
 
 In training each block has a network to itself, and takes many steps. The basis of KNOTS is one more layer, which
-does not learn.
+does not learn. A table of levels lies just before the first layer.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from .heads import Head, Row, Target
 from .layers import Layer, activated, add_gradient, pass_back, weighted_sums
 from .maths import on_device
 from .network import padded
-from .runtime import ONE, QUAD_BYTES, ZERO, Array, Single, cuda, inline, kernel, split, store_quad
+from .runtime import ONE, QUAD_BYTES, ZERO, Array, Single, cuda, inline, kernel, load_quad, split, store_quad
 from .training import adam_moments, adam_weight
 
 _lasso_factor, _tamed = on_device(lasso_factor), on_device(tamed)
@@ -39,6 +39,13 @@ class Network(NamedTuple):
     weights: Array
 
 
+class Gathers(NamedTuple):
+    count: int
+    table: Array
+    levels: Array  # [count, n], as float32
+    n: int
+
+
 class Plan(NamedTuple):
     """One network's training. In a table, each is followed by its tiling and its widths."""
 
@@ -52,6 +59,8 @@ class Plan(NamedTuple):
     has_cells: int
     n_rows: int
     row_length: int  # of the features
+    n_gathers: int
+    table_size: int
     # The rest are offsets into the arrays of the kernel.
     features: int
     picks: int
@@ -59,7 +68,7 @@ class Plan(NamedTuple):
     spare: int  # the gradient, and any tile
     constants: int  # in `values`: Adam's four, the head's ends, and its table
     schedule: int  # there too, for each step: Adam's three numbers, the lasso's amount, and the average's share
-    lessons: int  # there too, each for all rows: the extra input, the state, the target, and any half of a cell
+    lessons: int  # there too, each for all rows: the extra input, the state, the target, any half of a cell, any levels
 
 
 class Sheet(NamedTuple):
@@ -71,6 +80,8 @@ class Sheet(NamedTuple):
     n_states: int
     has_cells: int
     n_rows: int
+    n_gathers: int
+    table_size: int
     features: int  # which of the two tables
     # The rest are offsets into the arrays of the kernel.
     weights: int
@@ -84,8 +95,19 @@ _PLAN, _SHEET, _TILING = len(Plan._fields), len(Sheet._fields), len(Tiling._fiel
 
 
 @inline
-def _forward(network: Network, n_layers: int, count: int, stride: int, tile: Array) -> Layer:
-    """Return what would be the next layer, whose inputs are the last outputs."""
+def _look_up(network: Network, gathers: Gathers, row: int, unit: int) -> Single:
+    total = ZERO
+    for gather in range(gathers.count):
+        total += gathers.table[int(gathers.levels[gather * gathers.n + row]) * network.widths[1] + unit]
+    return total
+
+
+@inline
+def _forward(network: Network, n_layers: int, n_gathers: int, count: int, stride: int, tile: Array) -> Layer:
+    """Return what would be the next layer, whose inputs are the last outputs.
+
+    With any gathers, the places of the first layer's outputs hold what the levels add.
+    """
     source, start, quarter = 0, 0, count >> 2
     for depth in range(n_layers):
         n_in, n_out = padded(network.widths[depth]), padded(network.widths[depth + 1])
@@ -93,8 +115,11 @@ def _forward(network: Network, n_layers: int, count: int, stride: int, tile: Arr
             first, quad = split(item, n_out >> 2)
             sums = weighted_sums(Layer(n_in, n_out, start, source), first, quad, quarter, stride, tile, network.weights)
             for row in range(4):
-                outputs = activated(RELU, sums[row]) if depth + 1 < network.n_layers else sums[row]
-                store_quad(tile, (first + row * quarter) * stride + source + n_in + 4 * quad, outputs)
+                at, own = (first + row * quarter) * stride + source + n_in + 4 * quad, sums[row]
+                if n_gathers and not depth:
+                    more = load_quad(tile, at)
+                    own = own[0] + more[0], own[1] + more[1], own[2] + more[2], own[3] + more[3]
+                store_quad(tile, at, activated(RELU, own) if depth + 1 < network.n_layers else own)
         cuda.syncthreads()
         source, start = source + n_in, start + (n_in + 1) * n_out
     return Layer(padded(network.widths[n_layers]), 0, start, source)
@@ -107,9 +132,12 @@ def _before(layer: Layer, n_in: int) -> Layer:
 
 @inline
 def _load(
-    network: Network, features: Array, extra: Array, n: int, start: int, count: int, stride: int, tile: Array
+    network: Network, gathers: Gathers, features: Array, extra: Array, start: int, count: int, stride: int, tile: Array
 ) -> None:
-    n_inputs, sources = network.widths[0], network.widths[network.n_layers + 1 :]
+    n, n_inputs, sources = gathers.n, network.widths[0], network.widths[network.n_layers + 1 :]
+    for item in range(cuda.threadIdx.x, count * network.widths[1] if gathers.count else 0, cuda.blockDim.x):
+        row, unit = split(item, network.widths[1])
+        tile[row * stride + padded(n_inputs) + unit] = _look_up(network, gathers, start + row, unit)
     for item in range(cuda.threadIdx.x, padded(n_inputs) * count, cuda.blockDim.x):
         i, row = split(item, count)
         value = features[sources[i] * n + start + row] if i + 1 < n_inputs else extra[start + row]
@@ -127,7 +155,7 @@ def run_network(
     spare: Array,
     out: Array,
     wants_slopes: int,
-    n: int,
+    gathers: Gathers,
     first: int,
     last: int,
 ) -> None:
@@ -135,11 +163,11 @@ def run_network(
     (stride, length, is_shared), (thread, n_threads) = tiling, (cuda.threadIdx.x, cuda.blockDim.x)
     shared = cuda.shared.array(0, types.float32, QUAD_BYTES)
     tile = shared if is_shared else spare[cuda.blockIdx.x * length * stride :]
-    n_inputs, n_outputs = network.widths[0], network.widths[network.n_layers]
+    n, n_inputs, n_outputs = gathers.n, network.widths[0], network.widths[network.n_layers]
     for start in range(first + cuda.blockIdx.x * length, last, cuda.gridDim.x * length):
         count = min(length, last - start)
-        _load(network, features, extra, n, start, count, stride, tile)
-        layer = _forward(network, network.n_layers, count, stride, tile)
+        _load(network, gathers, features, extra, start, count, stride, tile)
+        layer = _forward(network, network.n_layers, gathers.count, count, stride, tile)
         if wants_slopes:
             for item in range(thread, n_outputs * count, n_threads):
                 i, row = split(item, count)
@@ -181,17 +209,20 @@ def score_links(
     n_blocks = cuda.gridDim.x // sheets.shape[0]
     which, block = split(cuda.blockIdx.x, n_blocks)
     shared, p = cuda.shared.array(0, types.float32, QUAD_BYTES), sheets[which]
-    sheet = Sheet(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11])
+    sheet = Sheet(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11], p[12], p[13])
     stride, length, is_shared = p[_SHEET], p[_SHEET + 1], p[_SHEET + 2]
     tile = shared if is_shared else spare[cuda.blockIdx.x * (len(spare) // cuda.gridDim.x) :]
     constants, lessons, end = values[sheet.constants :], values[sheet.lessons :], min(last, sheet.n_rows)
-    network = Network(p[_SHEET + _TILING :], sheet.n_layers, weights[sheet.weights :])
+    network = Network(p[_SHEET + _TILING :], sheet.n_layers, weights[sheet.weights + sheet.table_size :])
     head = Head(sheet.kind, constants[1], constants[2], sheet.n_gaussians, sheet.n_states, constants[3:])
     features = tables[1] if sheet.features else tables[0]
+    gathers = Gathers(
+        sheet.n_gathers, weights[sheet.weights :], lessons[(3 + sheet.has_cells) * sheet.n_rows :], sheet.n_rows
+    )
     for start in range(first + block * length, end, n_blocks * length):
         count = min(length, end - start)
-        _load(network, features, lessons, sheet.n_rows, start, count, stride, tile)
-        layer = _forward(network, network.n_layers, count, stride, tile)
+        _load(network, gathers, features, lessons, start, count, stride, tile)
+        layer = _forward(network, network.n_layers, gathers.count, count, stride, tile)
         for row in range(cuda.threadIdx.x, count, cuda.blockDim.x):
             at = row * stride + layer.source
             for i in range(at, at + layer.n_in):
@@ -201,7 +232,14 @@ def score_links(
 
 
 @inline
-def _gather(
+def _pick_levels(network: Network, gathers: Gathers, picks: Array, count: int, stride: int, tile: Array) -> None:
+    for item in range(cuda.threadIdx.x, count * network.widths[1] if gathers.count else 0, cuda.blockDim.x):
+        sample, unit = split(item, network.widths[1])
+        tile[sample * stride + padded(network.widths[0]) + unit] = _look_up(network, gathers, picks[sample], unit)
+
+
+@inline
+def _pick(
     plan: Plan, n_inputs: int, features: Array, lessons: Array, picks: Array, count: int, stride: int, tile: Array
 ) -> None:
     for item in range(cuda.threadIdx.x, count * padded(n_inputs), cuda.blockDim.x):
@@ -254,6 +292,20 @@ def _backward(
 
 
 @inline
+def _scatter(
+    network: Network, gathers: Gathers, picks: Array, count: int, stride: int, tile: Array, gradient: Array
+) -> None:
+    """The table's gradient. A thread has one unit of one column's levels to itself."""
+    width = network.widths[1]
+    for item in range(cuda.threadIdx.x, gathers.count * width, cuda.blockDim.x):
+        gather, unit = split(item, width)
+        for sample in range(count):
+            at = int(gathers.levels[gather * gathers.n + picks[sample]]) * width + unit
+            gradient[at] += tile[sample * stride + padded(network.widths[0]) + unit]
+    cuda.syncthreads()
+
+
+@inline
 def _update(n_weights: int, state: Array, gradient: Array, constants: Array, schedule: Array) -> None:
     beta1, beta2, share1, share2 = constants[0], constants[1], constants[2], constants[3]
     stride, correction, decay = schedule[0], schedule[1], schedule[2]
@@ -265,14 +317,13 @@ def _update(n_weights: int, state: Array, gradient: Array, constants: Array, sch
 
 
 @inline
-def _shorten(network: Network, amount: Single) -> None:
-    weights, width = network.weights, padded(network.widths[1])
-    for row in range(cuda.threadIdx.x, network.widths[0], cuda.blockDim.x):
+def _shorten(weights: Array, size: int, width: int, amount: Single) -> None:
+    for start in range(cuda.threadIdx.x * width, size, cuda.blockDim.x * width):
         squares = ZERO
-        for at in range(row * width, (row + 1) * width):
+        for at in range(start, start + width):
             squares += weights[at] * weights[at]
         factor = _lasso_factor(squares, amount)
-        for at in range(row * width, (row + 1) * width):
+        for at in range(start, start + width):
             weights[at] *= factor
     cuda.syncthreads()
 
@@ -284,24 +335,35 @@ def train_links(
     """Take the steps from `first` up to `last`, of those that each network has."""
     shared, p = cuda.shared.array(0, types.float32, QUAD_BYTES), plans[cuda.blockIdx.x]
     plan = Plan(
-        p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11], p[12], p[13], p[14], p[15], p[16]
-    )
+        p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11], p[12], p[13], p[14], p[15], p[16],
+        p[17], p[18],
+    )  # fmt: skip
     stride, length, is_shared = p[_PLAN], p[_PLAN + 1], p[_PLAN + 2]
     average, state = states[plan.state :], states[plan.state + plan.n_weights :]
     gradient, constants = spare[plan.spare :], values[plan.constants :]
     tile, lessons = shared if is_shared else gradient[plan.n_weights :], values[plan.lessons :]
-    network = Network(p[_PLAN + _TILING :], plan.n_layers, state[2 * plan.n_weights :])
+    weights, of_layers = state[2 * plan.n_weights :], gradient[plan.table_size :]
+    network = Network(p[_PLAN + _TILING :], plan.n_layers, weights[plan.table_size :])
+    gathers = Gathers(plan.n_gathers, weights, lessons[(3 + plan.has_cells) * plan.n_rows :], plan.n_rows)
     head = Head(plan.kind, constants[4], constants[5], plan.n_gaussians, plan.n_states, constants[6:])
     for step in range(first, min(last, plan.n_steps)):
+        for at in range(cuda.threadIdx.x, plan.table_size, cuda.blockDim.x):
+            gradient[at] = ZERO
         for start in range(0, plan.batch_size, length):
             count, own = min(length, plan.batch_size - start), picks[plan.picks + step * plan.batch_size + start :]
-            _gather(plan, network.widths[0], features, lessons, own, count, stride, tile)
-            layer = _forward(network, plan.n_layers + (1 if plan.kind == KNOTS else 0), count, stride, tile)
+            _pick_levels(network, gathers, own, count, stride, tile)
+            _pick(plan, network.widths[0], features, lessons, own, count, stride, tile)
+            layer = _forward(
+                network, plan.n_layers + (1 if plan.kind == KNOTS else 0), plan.n_gathers, count, stride, tile
+            )
             _teach(plan, head, lessons, own, layer, count, stride, tile)
-            _backward(plan, network, layer, count, stride, tile, gradient, start == 0)
+            _backward(plan, network, layer, count, stride, tile, of_layers, start == 0)
+            if plan.n_gathers:
+                _scatter(network, gathers, own, count, stride, tile, gradient)
         schedule = values[plan.schedule + 5 * step :]
         _update(plan.n_weights, state, gradient, constants, schedule)
         if schedule[3] > ZERO:
-            _shorten(network, schedule[3])
+            width = padded(network.widths[1])
+            _shorten(weights, plan.table_size + network.widths[0] * width, width, schedule[3])
         for at in range(cuda.threadIdx.x, plan.n_weights, cuda.blockDim.x):  # only this thread next writes that weight
-            average[at] += schedule[4] * (network.weights[at] - average[at])
+            average[at] += schedule[4] * (weights[at] - average[at])

@@ -25,11 +25,13 @@ def score(trials: Sequence[Trial], features: Sequence[Array], kept: Kept, budget
     starts, weights = kept.get(arrays, lambda: _place(trials))
     values, threads, n_out, sheets, rows, tilings, works = Pack(float32), budget.tile_threads, 0, [], [], [], []
     for (network, head, inputs, (targets, states), gains), table, start in zip(trials, features, starts, strict=True):
-        widths, n, lessons = network.widths.tolist(), len(inputs.extra), values.add(inputs.extra, states, targets)
+        widths, n = network.widths.tolist(), len(inputs.extra)
+        lessons = values.add(inputs.extra, states, targets, inputs.levels)
         tiling = tiling_for(widths, 0, TILE_ROWS, budget)
         for gain in gains:
             sheet = Sheet(
                 len(widths) - 1, head.kind, head.n_gaussians, len(head.priors), len(targets) - 1, n,
+                len(inputs.levels), link_layout.table_size(network),
                 features=int(table is not tables[0]),
                 weights=start,
                 constants=values.add([gain, head.low, head.high], head.knots, head.priors),

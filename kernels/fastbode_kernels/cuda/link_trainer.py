@@ -8,11 +8,11 @@ from numpy import float32
 
 from ..links import KNOTS, N_KNOTS, Course, average_shares
 from . import link_networks
-from .link_layout import Pack, count_weights, head_work, shared_bytes, tile_work, tiling_for, upload_ragged
+from .link_layout import Pack, head_work, places_of, shared_bytes, table_size, tile_work, tiling_for, upload_ragged
 from .link_networks import Plan
 from .resident import Kept
 from .runtime import Budget, Grid, empty, launch, ranges
-from .trainer import UPDATE_WORK, adam_numbers, padded_places
+from .trainer import UPDATE_WORK, adam_numbers
 
 
 def _state(course: Course, places: Any, n_weights: int) -> list[Any]:
@@ -33,20 +33,20 @@ def train(courses: Sequence[Course], kept: Kept, budget: Budget) -> None:
         # A stray address would end the CUDA context, and every array in it.
         if chosen.size and not 0 <= chosen.min() <= chosen.max() < n_rows:
             raise IndexError(f"picks must be from 0 to {n_rows - 1}")
-        n_weights, places = count_weights(widths), padded_places(widths)
+        places, n_weights = places_of(network)
         all_widths = [*widths, N_KNOTS] if head.kind == KNOTS else widths
         tiling = tiling_for(all_widths, 3 * head.n_gaussians, batch_size, budget)
         schedule, constants = adam_numbers(adam, rates)
         plan = Plan(
             len(rates), batch_size, len(widths) - 1, n_weights, head.kind, head.n_gaussians, len(head.priors),
-            len(targets) - 1, n_rows, inputs.features.shape[1],
+            len(targets) - 1, n_rows, inputs.features.shape[1], len(inputs.levels), table_size(network),
             features=starts[id(inputs.features)],
             picks=picks.add(chosen),
             state=states.add(*_state(course, places, n_weights)),
             spare=n_spare,
             constants=values.add(constants, [head.low, head.high], head.knots, head.priors),
             schedule=values.add(np.c_[schedule, rates * lasso, average_shares(course)]),
-            lessons=values.add(inputs.extra, labels, targets),
+            lessons=values.add(inputs.extra, labels, targets, inputs.levels),
         )  # fmt: skip
         rows.append([*plan, *tiling, *all_widths])
         homes.append(plan.state + np.array([[3], [1], [2], [0]]) * n_weights + places)

@@ -102,7 +102,10 @@ class Routine:
     def __init__(self, is_tile: bool) -> None:
         self._is_tile, self._numbers = is_tile, itertools.count()
         self._lines: list[_Line] = []
-        self.records = _Array(self, "records", "float64", False)
+        self.records, self.weights = (
+            _Array(self, "records", "float64", False),
+            _Array(self, "weights", "float32", False),
+        )
 
     def write(self, text: str, is_varying: bool = False) -> None:
         self._lines.append(_Line(text, is_varying))

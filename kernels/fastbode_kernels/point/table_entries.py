@@ -31,7 +31,7 @@ class _Machine:
     when, either = staticmethod(when), staticmethod(simd.either)
 
     def __init__(self, memory: Memory, scratch: Memory) -> None:
-        self.records, self._weights = memory.section(RECORDS, F64, 0), memory.section(WEIGHTS, F32, 0)
+        self.records, self.weights = memory.section(RECORDS, F64, 0), memory.section(WEIGHTS, F32, 0)
         self._scratch, self._listed = scratch, scratch.take(simd.I32, memory[WIDEST])
 
     def scratch(self, dtype: str, size: Any, name: str) -> Array:
@@ -58,12 +58,12 @@ class _Machine:
     def dense(self, units: Array, source: Value, n_in: Value, matrix: Value, n_out: Value, target: Value) -> None:
         inputs = Units(units.skip(source), self._listed)
         inputs.list_nonzero(n_in)
-        multiply(inputs, self._weights.skip(matrix, (n_in + 1, n_out)), units.skip(target))
+        multiply(inputs, self.weights.skip(matrix, (n_in + 1, n_out)), units.skip(target))
 
     def dot(self, row: Value, values: Array, first: Value, size: Value) -> Value:
         total = Variable(constant(0, F32, WIDTH))
         for at in loop(size, step=WIDTH):
-            product = self._weights.lanes(row + at, width=WIDTH) * values.lanes(first + at, width=WIDTH)
+            product = self.weights.lanes(row + at, width=WIDTH) * values.lanes(first + at, width=WIDTH)
             total.add(select(lane_numbers(WIDTH) < size - at, product, 0.0))
         return sum_lanes(total.get())
 

@@ -9,7 +9,7 @@ from ..formulas.language import Flag, Single, log, maximum, minimum, select, sin
 from ..formulas.mixture import term_ratio
 from ..formulas.table import clamped
 from ..links import N_KNOTS
-from .table_layout import FAR, Layer, Stage, Target, Whole, read
+from .table_layout import FAR, Gather, Layer, Stage, Target, Whole, read
 
 _FAR = FAR["float32"]
 
@@ -18,6 +18,11 @@ def run_network(on: Target, room: Any, stage: Stage) -> None:
     for index in on.loop(stage.n_layers):
         layer = read(on, Layer, stage.layers, index)
         on.dense(room.units, *layer)
+        for number in on.loop(select(index.equals(0), stage.n_gathers, 0)):
+            link, table = read(on, Gather, stage.gathers, number)
+            row = table + room.levels[link] * layer.n_out
+            for unit in on.loop(layer.n_out):
+                room.units.add(layer.target + unit, on.weights[row + unit])
         for unit in on.loop(select(index < stage.n_layers - 1, layer.target + layer.n_out, 0), layer.target):
             room.units[unit] = maximum(room.units[unit], 0.0)
 

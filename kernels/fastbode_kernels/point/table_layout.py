@@ -79,6 +79,7 @@ class Listed(NamedTuple):
     value: Double
     tolerance: Double
     state: Whole
+    level: Whole
     log_share: Double
     log_spare: Double
 
@@ -149,6 +150,8 @@ class Stage(NamedTuple):
     number: Whole  # within its order
     n_layers: Whole
     layers: At
+    n_gathers: Whole
+    gathers: At
     outputs: Whole  # the first of them, among the units
     n_gaussians: Whole
     low: Single
@@ -166,6 +169,11 @@ class Layer(NamedTuple):
     matrix: Whole  # in `weights`: [n_in + 1, n_out], with the bias last
     n_out: Whole
     target: Whole
+
+
+class Gather(NamedTuple):
+    link: Whole
+    table: Whole  # in `weights`: [level, unit of the first layer]
 
 
 class Mixture(NamedTuple):
@@ -201,10 +209,11 @@ class Target(Protocol):
     """A dtype is "float32", "float64", "int", "bool" or "key", which is 64 bits that wrap.
 
     Besides the operations of a formula, values have `equals`. A variable also has `get`, `set` and `add`, and an
-    array has `add`. Only `records` may be indexed by a value of the row.
+    array has `add`. Only `records` and `weights` may be indexed by a value of the row.
     """
 
     records: Any
+    weights: Any
 
     def scratch(self, dtype: str, size: Any, name: str) -> Any: ...
     def variable(self, dtype: str, initial: Any = 0) -> Any: ...
@@ -266,7 +275,8 @@ def scratch_sizes(header: Header, keeps: bool) -> dict[str, tuple[str, Any]]:
         singles |= {"targets": header.n_stages, "by_units": header.n_units, "by_features": N_VIEWS * header.n_features}
         doubles |= {"marginals": header.n_mixtures * dim, "by_logs": n_experts * dim}
         doubles |= {"by_centred": by_view, "by_squares": N_VIEWS, "whites": dim, "forces": dim}
-    return {name: ("float32", n) for name, n in singles.items()} | {name: ("float64", n) for name, n in doubles.items()}
+    by_dtype = {"float32": singles, "float64": doubles, "int": {"levels": dim}}
+    return {name: (dtype, size) for dtype, sizes in by_dtype.items() for name, size in sizes.items()}
 
 
 def make_room(on: Target, header: Header, keeps: bool) -> Any:

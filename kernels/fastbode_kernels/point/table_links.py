@@ -146,6 +146,7 @@ class Walk:
 
     def _write_features(self, at: Place, cell: Cell) -> None:
         on, units, (_, link, column) = self.on, self.room.units, at
+        self.room.levels[at.index] = cell.level
         with on.when(column.has_number):
             turn, size = on.variable("float32"), on.variable("float32")
             for is_line in on.either(link.is_line):

@@ -17,6 +17,7 @@ class Cell(NamedTuple):
     is_gap: Flag
     is_number: Flag
     state: Whole
+    level: Whole
     log_share: Double
     raw: Double
     score: Double
@@ -69,15 +70,16 @@ def _snapped(on: Target, column: Column, x: Double) -> Double:
     return select(column.step > 0.0, rounded, x)
 
 
-def _split(on: Target, column: Column, x: Double) -> tuple[Any, Any]:
-    """The state, and the log of the value's share in it, as variables."""
-    state = on.variable("int")
+def _split(on: Target, column: Column, x: Double) -> tuple[Any, Any, Any]:
+    """The state, the level, and the log of the value's share in its state, as variables."""
+    state, level = on.variable("int"), on.variable("int")
     log_share = on.variable("float64", select(column.has_number, on.constant(0, "float64"), _LOG_UNHEARD_OF))
     with on.when(column.n_listed > 0):
         for is_category in on.either(column.is_category):
             if is_category:
                 listed = read(on, Listed, column.listed, select(x < 0.0, column.n_listed - 1, on.cast(x, "int")))
                 state.set(listed.state)
+                level.set(listed.level)
                 log_share.set(listed.log_share)
                 continue
             listed = read(on, Listed, column.listed, nearest := count_up_to(on, column.between_listed, x))
@@ -94,7 +96,7 @@ def _split(on: Target, column: Column, x: Double) -> tuple[Any, Any]:
                 tail = log_of_steps(select(column.step > 0.0, distance, distance + 1.0), log=on.log)
                 spare = select(x > listed.value, listed.log_spare, _LOG_UNHEARD_OF)
                 log_share.add(select(is_other, spare + tail - select(column.step > 0.0, 0.0, on.log(column.unit)), 0.0))
-    return state, log_share
+    return state, select(column.is_category, level, state), log_share
 
 
 def _piece_at(on: Target, column: Column, x: Double) -> Piece:
@@ -104,7 +106,7 @@ def _piece_at(on: Target, column: Column, x: Double) -> Piece:
 def cell_of(on: Target, column: Column, x: Double) -> Cell:
     is_gap = is_nan(on, x)
     x = select(is_gap, column.stand_in, x)
-    state, log_share = _split(on, column, x)
+    state, level, log_share = _split(on, column, x)
     raw, score, reach, slope, bend = (on.variable("float64", initial) for initial in (x, 0, 0, 1, 0))
     is_floor = on.variable("bool")
     with on.when(column.has_number):
@@ -127,7 +129,8 @@ def cell_of(on: Target, column: Column, x: Double) -> Cell:
             score.set(0.5 * (low + high))
             reach.set(0.5 * maximum(high - low, 1e-14))  # a far value's cell is lost in rounding
     return Cell(
-        is_gap, column.has_number & state.equals(0) & ~is_gap, select(is_gap, column.n_states - 1, state),
+        is_gap, column.has_number & state.equals(0) & ~is_gap,
+        *(select(is_gap, column.n_states - 1, each) for each in (state, level)),
         select(is_gap, 0.0, log_share), *(each.get() for each in (raw, score, reach, is_floor, slope, bend)),
     )  # fmt: skip
 
