@@ -20,8 +20,6 @@ from .population import Population, Sampler
 from .steps import Trial, choose_step
 from .tilted import Tilted, outputs
 
-_WORTHWHILE = 0.003  # nats
-
 
 class Round(NamedTuple):
     learner: MLP
@@ -44,7 +42,7 @@ class Trainer:
     def _even(self, sample: Sample) -> Buffer:
         return self.device.upload(sample.evened(self.rng))
 
-    def train(self, learner: MLP, population: Population) -> Network:
+    def train(self, learner: MLP, population: Population, patience: float) -> Network:
         if self._pooled:
             self._positives = self._even(next(self._pooled))
         elif self.data.stream:
@@ -55,7 +53,7 @@ class Trainer:
         training, held_out = Classes(self._positives, negatives), Classes(self._held_positives, held_negatives)
         previous = self._last.get(learner) if learner.warm_start else None
         network = train_network(
-            learner, self._maps[learner.features], self.device, training, held_out, self.rng, previous
+            learner, self._maps[learner.features], self.device, training, held_out, self.rng, previous, patience
         )
         self._last[learner] = network
         return network
@@ -69,17 +67,18 @@ class Trainer:
 def _schedule(plan: Plan, rounds: list[Round]) -> Iterator[MLP]:
     """Cycle through the learners, reading each round's result from `rounds` as it is appended."""
     misses = [0] * len(plan.learners)
-    while min(misses) < plan.patience:
+    while min(misses) < plan.thrift.rounds:
         for index, learner in enumerate(plan.learners):
             if len(rounds) == plan.most_rounds:
                 return
-            if misses[index] < plan.patience:
+            if misses[index] < plan.thrift.rounds:
                 yield learner
                 report = rounds[-1].report
                 if plan.step_size == "adabode" and not report["kept"]:
                     return
                 if plan.n_rounds is None:
-                    misses[index] = 0 if report["kept"] and report["gain"] > _WORTHWHILE else misses[index] + 1
+                    is_worthwhile = report["kept"] and report["gain"] > plan.thrift.worthwhile
+                    misses[index] = 0 if is_worthwhile else misses[index] + 1
 
 
 def boost(
@@ -90,11 +89,14 @@ def boost(
     population = sampler.draw(model)
     for learner in _schedule(plan, rounds):
         # The step is judged on fresh draws, since the negatives would overstate its gain.
-        jobs: list[Callable[[], Any]] = [partial(trainer.train, learner, population), partial(sampler.draw, model)]
+        jobs: list[Callable[[], Any]] = [
+            partial(trainer.train, learner, population, plan.thrift.checks),
+            partial(sampler.draw, model),
+        ]
         network, population = trainer.device.map(operator.call, jobs)
         on_draws = outputs(network, trainer.device, population.draws.points)
         trial = trainer.trial(network, model, on_draws, population)
-        step = choose_step(plan.step_size, len(rounds) + 1, trial)
+        step = choose_step(plan.step_size, len(rounds) + 1, trial, plan.thrift.least_gain)
         report = trial.report(step.alpha, plan.most_rounds, is_fresh)
         rounds.append(Round(learner, {"kept": step.kept, **report}))
         progress(rounds[-1])

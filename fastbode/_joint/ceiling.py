@@ -20,6 +20,8 @@ from .tilted import Tilted
 
 _TOLERANCE = 0.002  # nats of held-out likelihood that the cap may cost
 _MOST_TRIMMED = 0.02  # of the model's mass; few held-out rows could approve a cap that undoes the rounds
+_SLOW_ACCEPTANCE = 0.0125  # under which a draw costs over about 50 scores
+_TO_SPEED_SLOW_DRAWS = 0.06, 0.025  # in place of those two
 _HEADROOM = 2.0  # over the highest held-out row; a tilt beyond it is a network's growth far from the data
 _LEAST_ACCEPTANCE = 1e-3  # keeps the default's draws exact, and the weights behind its log Z bounded
 _SPARE = 1.25  # aimed over that under bounds, so that noise in the draws does not set off the warning
@@ -32,11 +34,14 @@ def choose_ceiling(draws: WeightedDraws, row_tilts: Doubles, row_weights: Double
     """The lowest cap above the model's typical tilt that changes it little and costs next to nothing."""
     usable = np.isfinite(draws.tilts)
     tilts, shares = np.minimum(draws.tilts[usable], draws.ceiling), normalised(draws.log_weights[usable])
+    log_z = log_mean(draws.log_weights[usable])[0]
 
     def is_harmless(ceiling: float) -> bool:
         mass_left = dot(shares, np.exp(np.minimum(ceiling - tilts, 0)))
         row_loss = dot(row_weights, np.maximum(row_tilts - ceiling, 0)) / row_weights.sum()
-        return mass_left > 1 - _MOST_TRIMMED and row_loss + math.log(mass_left) < _TOLERANCE
+        is_slow = mass_left * math.exp(min(log_z - ceiling, 0)) < _SLOW_ACCEPTANCE
+        most_trimmed, tolerance = _TO_SPEED_SLOW_DRAWS if is_slow else (_MOST_TRIMMED, _TOLERANCE)
+        return mass_left > 1 - most_trimmed and row_loss + math.log(mass_left) < tolerance
 
     typical, margin = dot(shares, tilts), 0.1
     while not is_harmless(ceiling := min(typical + margin, draws.ceiling)):

@@ -199,15 +199,16 @@ def train_network(
     held_out: Classes,
     rng: "np.random.Generator",
     previous: Network | None = None,
+    patience: float = math.inf,
 ) -> Network:
-    """`previous`, if given, has the same shape and lends its hidden layers."""
+    """`previous`, if given, has the same shape and lends its hidden layers. So many checks with no gain end it."""
     widths = (input_map.n_features, *learner.hidden, 1)
     weights = _initial_weights(learner, widths, rng)
     if previous is not None:
         weights[: -widths[-2] - 1] = previous._weights[: -widths[-2] - 1]
     state = np.stack([weights, 0 * weights, 0 * weights])
     network = best = assemble(input_map, widths, weights, learner.activation, learner.bound)
-    shape, rates, best_loss = network._alone.ensemble, _rates(learner), math.inf
+    shape, rates, best_loss, misses = network._alone.ensemble, _rates(learner), math.inf, 0
     adam = Adam(int(learner.batch_size), *learner.betas, float(learner.weight_decay), checks.new_seed(rng), 0)
     intervals = {None: len(rates), "best": -(-len(rates) // _N_CHECKS)}
     interval = intervals.get(learner.early_stop, _GAP_INTERVAL)  # type: ignore[arg-type]
@@ -219,7 +220,9 @@ def train_network(
         if learner.early_stop is not None:
             loss = _loss(network, device, held_out)
             if loss < best_loss:
-                best, best_loss = network, loss
+                best, best_loss, misses = network, loss, 0
+            elif (misses := misses + 1) >= patience:
+                break
             if not isinstance(learner.early_stop, str) and (
                 loss - _loss(network, device, training) > learner.early_stop * loss
             ):

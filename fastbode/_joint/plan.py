@@ -59,7 +59,7 @@ class Plan:
     n_rounds: int | None
     most_rounds: int
     step_size: StepSize
-    patience: int  # fruitless rounds in a row that retire a learner
+    thrift: recipe.Thrift
     is_base_fresh: bool  # the held-out rows had no part in choosing the base
     refits_base: bool  # on all rows, beside the rounds
     sampler: type[Sampler]
@@ -84,7 +84,7 @@ def make_plan(options: Options, n_rows: float, dim: int) -> Plan:
         n_rounds=0 if options.n_rounds is None and n_rows < recipe.FEWEST_ROWS else options.n_rounds,
         most_rounds=options.n_rounds or (recipe.MOST_ROUNDS if is_default else _MOST_ROUNDS),
         step_size=options.step_size,
-        patience=recipe.patience(n_rows) if is_default else 2,
+        thrift=recipe.THRIFT if is_default else recipe.OWN_LEARNERS_THRIFT,
         is_base_fresh=options.base != "mixture",
         refits_base=is_default,
         sampler=sampler,

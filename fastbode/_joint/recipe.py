@@ -1,6 +1,7 @@
 """The default learners and budgets, which grow with the number of rows."""
 
 import math
+from typing import NamedTuple
 
 from .learner import MLP
 
@@ -8,10 +9,22 @@ FEWEST_ROWS = 50  # below this, held-out rows cannot tell a gain from noise
 MOST_ROUNDS = 15
 
 
+class Thrift(NamedTuple):
+    """When the held-out rows stop the spending."""
+
+    checks: float  # in a row without a better loss, which end a network's training
+    least_gain: float  # nats that a round must gain, beyond its error, to be kept
+    worthwhile: float  # nats that a round must gain, or it is fruitless
+    rounds: int  # fruitless ones in a row, which retire a learner
+
+
+THRIFT, OWN_LEARNERS_THRIFT = Thrift(2, 0.002, 0.01, 1), Thrift(math.inf, 0.0, 0.003, 2)
+
+
 def default_learners(n_rows: float, dim: int) -> list[MLP]:
     """Each finds what the others miss: the shape of single columns, smooth interactions, and fine detail."""
-    n_steps = round(1500 * min(max(math.sqrt(n_rows / 16_000), 0.1), 3.0))
-    hidden = (48, 48) if dim <= 24 and n_rows <= 50_000 else (64, 64)
+    n_steps = round(1000 * min(max(math.sqrt(n_rows / 16_000), 0.1), 3.0))
+    hidden = (64, 64) if n_rows > 50_000 else (32, 32) if dim <= 24 else (48, 48)
 
     def learner(features: str, hidden: tuple[int, ...], n_steps: int, rate: float, decay: float) -> MLP:
         return MLP(
@@ -28,15 +41,10 @@ def default_learners(n_rows: float, dim: int) -> list[MLP]:
 
     return [
         learner("hats", (), n_steps // 3, 0.04, 0.0),
-        learner("whitened", hidden, n_steps, 7e-3, 0.1),
-        learner("fourier", hidden, n_steps, 7e-3, 0.1),
+        learner("whitened", hidden, n_steps, 0.01, 0.1),
+        learner("fourier", hidden, n_steps, 0.01, 0.1),
     ]
 
 
 def default_draws(n_rows: float, dim: int) -> int:
-    return int(min(max(3 * n_rows, 12_500), 200_000, 4_000_000 // dim))
-
-
-def patience(n_rows: float) -> int:
-    """Fruitless rounds in a row that retire a learner. With few rows, one verdict is noisy and a round is cheap."""
-    return 2 if n_rows < 8000 else 1
+    return int(min(max(3 * n_rows, min(8 * n_rows, 12_500), 3000), 200_000, 4_000_000 // dim))

@@ -111,11 +111,11 @@ def check_step_size(step_size: Any) -> StepSize:
     return checks.number("step_size", step_size, 0)
 
 
-def choose_step(rule: StepSize, round_number: int, trial: Trial) -> Step:
+def choose_step(rule: StepSize, round_number: int, trial: Trial, least_gain: float) -> Step:
     if rule == "search":
         alpha = trial.best_alpha()
         gain, error = trial.gain(alpha)
-        return Step(alpha, gain > _SIGNIFICANCE * error)
+        return Step(alpha, gain > _SIGNIFICANCE * error + least_gain)
     if rule == "adabode":
         has_edge = trial.mu > 0 and trial.nu > 0
         return Step(theory.step_size(trial.nu, trial.c_star) if has_edge else 0.0, has_edge)

@@ -22,7 +22,7 @@ from .search import MixtureSearch
 
 _TAUGHT_ROWS = range(50, 8000)  # fewer cannot judge a teacher, and more teach the mixtures as well as it would
 _LEAST_SKEW = 0.05  # nats
-_LESSON_FACTOR, _LONGEST_LESSON = 20, 30_000  # draws for each row, and in all
+_LESSON_FACTOR, _LONGEST_LESSON = 10, 30_000  # draws for each row, and in all
 
 
 def fit_base(

@@ -22,12 +22,13 @@ from .mixture import Mixture, packed_base
 
 _LARGEST = 256  # components in one mixture
 _BAG_COMPONENTS = 512  # in all the mixtures that are fitted to subsets
+_RUNG = 2.6  # times as many components as the last
 _BAG_SHARE = 0.8
 _PUPIL_SIZE, _PUPIL_SHARE = 64, 0.6
 _SEARCH_ROWS = 40_000  # more rows than these only polish the result
 _LEAST_GAIN = 0.002  # nats
 _SIGNIFICANCE = 1.0  # standard errors by which the best of several sizes must beat one component
-_PRICE = 5e-7  # nats that a member must gain for each multiply-add that it adds to scoring a row
+_PRICE = 2e-6  # nats that a member must gain for each multiply-add that it adds to scoring a row
 # One mixture is rougher than an average, and leaves the rounds less to find. Twice the size lost 0.06 nats in all.
 _LEAST_GROWTH, _GROWTH, _ROWS_PER_COMPONENT = 3, 4, 2000
 _CLEAR_LEAD = 1.0  # nats, from which the smaller members are not worth their passes over the table
@@ -45,7 +46,7 @@ def _stack(groups: Sequence[Sequence[Member]], row_weights: Doubles) -> tuple[Do
     sizes = np.array([len(group) for group in groups], float)
     scores = np.stack([np.logaddexp.reduce([member.scores for member in group]) for group in groups])
     likelihoods, weights = np.exp(scores - scores.max(axis=0)) / sizes[:, None], sizes / sizes.sum()
-    for _ in range(50):
+    for _ in range(15):
         totals = np.einsum("g,gn->n", weights, likelihoods)
         weights = weights * np.einsum("gn,n->g", likelihoods, row_weights / totals) + sizes / 2
         weights /= weights.sum()
@@ -66,7 +67,7 @@ def _choose(candidates: list[list[Member]], row_weights: Doubles) -> tuple[list[
 
 
 class MixtureSearch:
-    """Double the mixture's size while that helps, bag the best size, and average as the held-out rows prefer."""
+    """Raise the mixture's size while that helps, bag the best size, and average as the held-out rows prefer."""
 
     def __init__(
         self,
@@ -76,7 +77,7 @@ class MixtureSearch:
         device: Device,
         rng: "np.random.Generator",
         workers: Workers | None = None,
-        tolerance: float = 0.002,
+        tolerance: float = 0.005,
     ) -> None:
         """With `workers`, the jobs run on them, and their rows are the table that the samples are of."""
         self._device, self._rng, self._workers, bulk = device, rng, workers, find_bulk(training.rows)
@@ -89,7 +90,7 @@ class MixtureSearch:
         self._ladder = self._climb(self._rows, self._largest)
         self.merit = max(map(self._merit, self._ladder))  # the best held-out log-likelihood of one mixture
 
-    def average(self, lesson: Sample | None = None, n_bagged: int = 6) -> None:
+    def average(self, lesson: Sample | None = None, n_bagged: int = 2) -> None:
         """Make `mixture`. With a `lesson` of rows drawn from another model, pupils fitted to that may join in."""
         best = int(np.argmax([self._merit(member) for member in self._ladder]))
         gains, shares = (
@@ -100,7 +101,7 @@ class MixtureSearch:
         if dot(shares, gains) < _SIGNIFICANCE * math.sqrt(dot(errors, errors)):
             best = 0
         # An average tolerates larger members than a single fit does.
-        sizes = [min(2**best * (1 + index % 2), self._largest) for index in range(n_bagged)]
+        sizes = [min(round(_RUNG**best) * (1 + index % 2), self._largest) for index in range(n_bagged)]
         sizes = sizes[: max(2, int((np.cumsum(sizes) <= _BAG_COMPONENTS).sum())) // 2 * 2]
         groups = [self._bag(self._rows, sizes, _BAG_SHARE)]
         if lesson:
@@ -191,13 +192,12 @@ class MixtureSearch:
         return where.map(lambda job: fit(rows, job[0], share, np.random.default_rng(job[1])), jobs)
 
     def _climb(self, rows: Arranged, largest: int) -> list[Member]:
-        """Mixtures of 1, 2, 4, ... components. Small ones can all miss a pattern, so 16 is always reached."""
-        sizes = [min(2**rung, largest) for rung in range(math.ceil(math.log2(largest / 1.4)) + 1)]
-        n_together = len(sizes) if self._workers else 5  # workers would idle while the rungs took turns
+        """Mixtures of 1, 3, 7, ... components. Small ones can all miss a pattern, so 18 is always reached."""
+        sizes = [min(round(_RUNG**rung), largest) for rung in range(math.ceil(math.log(largest / 1.4, _RUNG)) + 1)]
+        n_together = len(sizes) if self._workers else 4  # workers would idle while the rungs took turns
         ladder = self._bag(rows, sizes[:n_together], 1.0)[::-1]  # the largest is fitted first
         for size in sizes[n_together:]:
-            misses = len(ladder) - 1 - np.argmax([self._merit(member) for member in ladder])
-            if misses >= (2 if len(ladder) < 7 else 1):
+            if max(ladder, key=self._merit) is not ladder[-1]:
                 break
             ladder.append(self._fitter.fit(rows, size, 1.0, self._rng))
         return ladder

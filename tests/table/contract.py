@@ -80,7 +80,9 @@ def some_course(rng, name, widths, n_rows, batch_size, rates):
     head, lasso = (HEADS[name], 0.0) if name in HEADS else (MIXED[name.split()[0]], 2.0)
     head, widths = head._replace(basis=frozen(normal(rng, N_KNOTS, N_KNOTS) / 6, np.float32)), (*widths, head.n_outputs)
     weights, values = some_weights(rng, widths), normal(rng, widths[0], n_rows)
-    levels = (rng.integers(3, size=(2, n_rows)) + np.array([[0], [3]])).astype(np.int32)[: 2 * (widths[1] == TABLE_STEP)]
+    levels = (rng.integers(3, size=(2, n_rows)) + np.array([[0], [3]])).astype(np.int32)[
+        : 2 * (widths[1] == TABLE_STEP)
+    ]
     weights = np.r_[weights, normal(rng, 7 * widths[1] * bool(len(levels)))]
     targets = some_cells(rng, head, n_rows) if lasso else some_targets(rng, head, n_rows)[None]
     states = rng.integers(-3, 5, n_rows).clip(0) * (head.kind == KNOTS or len(head.priors) > 0)
