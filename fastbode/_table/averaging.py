@@ -23,7 +23,7 @@ from .recipe import Recipe, plan
 from .training import Tick, part
 
 _RACE_PRICE, _SCORE_PRICE = 0.08, 0.04  # nats that an order must add at an effort of 1, to be finished and to be kept
-_CLOSE = 0.2  # nats between two orders, within which the order matters too little to try a third
+_CLOSE = 0.8  # nats at stake between two orders, within which the order matters too little to try a third
 _MIXTURE_HOPE = 0.04  # nats that blending in mixtures is expected to add, for each link that they serve
 _DOUBT = 4.0  # nats in all that an order is given, since few held-out rows lack the odd ones that it would save
 _PRIOR_ROWS = 2.0  # for each order, which keeps a weight off 0
@@ -62,19 +62,23 @@ def _weigh(logs: Doubles, row_weights: Doubles, price: float) -> tuple[list[int]
     return best[1:]
 
 
-def _race(start: Callable[[list[int]], Contender], orders: Sequence[list[int]], recipe: Recipe) -> list[Contender]:
+def _race(
+    start: Callable[[list[int]], Contender], orders: Sequence[list[int]], margins: Sequence[Margin], recipe: Recipe
+) -> list[Contender]:
     """The orders whose smallest networks show that they are worth finishing."""
-    raced, logs = [start(orders[0])], list[Doubles]()
     if len(orders) == 1:
-        return raced
-    # The first order is made for mixtures, which can find ties between columns that small networks miss.
-    lead, held_out = max([0.0, *(own.lead() for own in raced[0].mixtures)]), raced[0].networks.held_out
+        return [start(orders[0])]
+    raced, logs = list[Contender](), list[Doubles]()
+    hopes = [_MIXTURE_HOPE * max(count_mixed(margins[i] for i in order) - 1, 0) for order in orders]
     for index, order in enumerate(orders):
-        raced += [start(order)] if index else []
-        own = raced[index].networks
-        logs.append(own.row_logs() + _MIXTURE_HOPE * max(count_mixed(own.margins) - 1, 0) + (0 if index else lead))
+        raced.append(own := start(order))
+        # Mixtures can find ties between columns that small networks miss, so the best order for them tries some.
+        lead = max([0.0, *(each.lead() for each in own.mixtures)]) if index == np.argmax(hopes) else 0.0
+        logs.append(own.networks.row_logs() + hopes[index] + lead)
+        held_out, promise = own.networks.held_out, max(each.networks.promise() for each in raced)
         merits = np.einsum("kn,n->k", np.maximum(logs, np.max(logs, axis=0) - 10), held_out.shares)
-        if len(raced) >= recipe.fewest_orders and np.ptp(merits) < _CLOSE * index**2:
+        stakes = np.ptp(merits) + promise / 2 + 2 * (max(hopes) - max(hopes[: index + 1]))
+        if len(raced) >= recipe.fewest_orders and stakes < _CLOSE * index**2:
             break
     return [raced[index] for index in _weigh(np.array(logs), held_out.weights, _RACE_PRICE / recipe.effort)[0]]
 
@@ -96,7 +100,7 @@ def fit_model(
             own, share = np.random.default_rng(checks.new_seed(rng)), part(tick, 0.3 / len(orders))
             return Contender(Networks(data, margins, order, recipe, devices[0], own, share), devices[1])
 
-        winners = _race(start, orders, recipe)
+        winners = _race(start, orders, margins, recipe)
         fits = [finish_order(own, part(tick, 0.6 / len(winners))) for own in winners]
     if len(fits) > 1:
         every = Model(tuple(margins), tuple(fit.judged for fit in fits), weights)

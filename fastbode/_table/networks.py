@@ -126,6 +126,10 @@ class Networks:
         states = [own.logs - own.number_logs for (view, _), own in self._best.items() if view == SCORE_VIEW]
         return np.asarray(total + np.sum(states, axis=0))
 
+    def promise(self) -> float:
+        """What larger networks are expected to add."""
+        return sum(self._promises.get(place, 0.0) for place in self._leaders())
+
     def _leaders(self) -> list[tuple[int, int]]:
         """Each link's better view."""
         return [(view, link) for link, view in enumerate(self.merits().argmax(axis=0).tolist())]

@@ -107,10 +107,10 @@ def plan(
     large = sorted((i for i in columns if margins[i].n_states > _MANY_LEVELS), key=lambda i: -margins[i].n_states)
     others = [column for column in columns if column not in large]
     orders = [
-        sorted(large + others, key=lambda column: not may_be_mixed(margins[column])),
-        large + others,
         large + others[::-1],
+        large + others,
+        sorted(large + others, key=lambda column: not may_be_mixed(margins[column])),
         sorted(large + others, key=lambda column: margins[column].has_number),
         *(large + rng.permutation(others).tolist() for _ in range(recipe.fewest_orders - 2)),
     ]
-    return [list(order) for order in dict.fromkeys(map(tuple, orders))][: math.ceil(4 * effort)], recipe
+    return [list(order) for order in dict.fromkeys(map(tuple, orders))][: math.ceil(3 * effort)], recipe
