@@ -22,7 +22,7 @@ from .networks import Networks
 from .recipe import Recipe, plan
 from .training import Tick, part
 
-_RACE_PRICE, _SCORE_PRICE = 0.08, 0.04  # nats that an order must add at an effort of 1, to be finished and to be kept
+_RACE_PRICE, _SCORE_PRICE = 0.1, 0.04  # nats that an order must add at an effort of 1, to be finished and to be kept
 _CLOSE = 0.8  # nats at stake between two orders, within which the order matters too little to try a third
 _MIXTURE_HOPE = 0.04  # nats that blending in mixtures is expected to add, for each link that they serve
 _DOUBT = 4.0  # nats in all that an order is given, since few held-out rows lack the odd ones that it would save

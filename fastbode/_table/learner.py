@@ -132,6 +132,8 @@ class Learner:
             first[:-2] = whitener @ first[:-2]
         if self.head.kind == KNOTS:
             last[:] = last @ self._basis
+        elif not self.expert.link:  # with nothing to go by, no step can better the states' own shares
+            last[:, 3 * self.head.n_gaussians :] = 0
         return Stage(link_network(self._widths, weights, self.selection.sources), self.head, self.selection.gathers)
 
     def _read(self, device: LinkDevice, batch: Batch, use: str) -> tuple[Inputs, Lessons]:

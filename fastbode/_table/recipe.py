@@ -29,9 +29,9 @@ class Size(NamedTuple):
 # For a table of the usual length, at an effort of 1. Whole numbers and categories follow sharper rules, and real
 # numbers have finer shapes.
 _MIXED_SIZES = (
-    Size(24, (32,), 6, 1600, 0.02, 0.0),
-    Size(48, (32, 32), 10, 3200, 0.015, 0.01),
-    Size(96, (64, 64), 12, 9600, 0.01, 0.06),
+    Size(24, (32,), 4, 1200, 0.025, 0.0),
+    Size(48, (32, 32), 8, 2400, 0.015, 0.014),
+    Size(64, (64, 64), 12, 8000, 0.012, 0.08),
 )
 _SMOOTH_SIZES = (
     Size(24, (32, 16), 12, 800, 0.02, 0.0),

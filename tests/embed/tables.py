@@ -26,6 +26,8 @@ def _odd():
     table["claim"] = np.where(table.is_new, 0, rng.exponential(size=600))
     table["seen"] = pd.Timestamp("2024-03-01", tz="Europe/Oslo") + pd.to_timedelta(rng.integers(1e7, size=600), "s")
     table["constant"] = 3.5
+    table = table.assign(twin=table.score * rng.choice([-2, 3], 600) + rng.normal(0, 0.02, 600))
+    table = table[[*table.columns.drop(["age", "score", "twin"]), "twin", "age", "score"]]  # which mixtures serve
     return fastbode.fit(table, bounds={"marks": (0, 100)}, periods={"hour": (0, 24)}, effort=0.1, random_state=0)
 
 
