@@ -25,11 +25,10 @@ from fastbode import MLP, BoostedDensity, Density, Mixture, Network
 from fastbode._core.devices import open_device, open_link_device
 from fastbode._joint.network import assemble
 from fastbode._table.experts import link_network, tilt_head
-from fastbode_kernels.links import GAUSSIANS, PADDING, Course, Inputs, Lessons
+from fastbode_kernels.links import GAUSSIANS, PADDING, Course, Inputs, Lessons, Trial
 from fastbode_kernels.seam import Adam
 
 from . import gpu_peers
-from .gpu_launches import mixed_table
 from .gpu_peers import random_network
 
 SECONDS = 420  # nothing starts after this
@@ -148,7 +147,7 @@ def link_training(peers, widths, n_links, n_rows, batch, n_steps):
     head = head._replace(kind=GAUSSIANS, low=-math.inf, high=math.inf, n_gaussians=widths[-1] // 3)
     x = rng.standard_normal((n_rows + PADDING, widths[0]), np.float32)
     columns, targets = x[:n_rows].T.copy(), np.sin(2 * x[:n_rows, 0]) + rng.standard_normal(n_rows, np.float32) / 3
-    inputs, lessons = Inputs(x, columns[-1]), Lessons(targets[None], np.zeros(n_rows, np.float32))
+    inputs, lessons = Inputs(x), Lessons(targets[None], np.zeros(n_rows, np.float32))
     starts = [np.concatenate([a for layer in random_network(widths, rng) for a in layer], None) for _ in range(n_links)]
     picks = rng.integers(n_rows, size=(n_links, n_steps, batch), dtype=np.int32)
     network, settings = (
@@ -163,10 +162,24 @@ def link_training(peers, widths, n_links, n_rows, batch, n_steps):
         return states[:, 0]
 
     def merits(trained):
-        cpu, rows = open_link_device(), Inputs(columns, columns[-1])
-        return [cpu.head(head, cpu.outputs(link_network(widths, w), rows), targets[None])[0].mean() for w in trained]
+        trials = [Trial(link_network(widths, weights), head, Inputs(columns), lessons) for weights in trained]
+        return [marks[0, 0].mean() for marks in open_link_device().assess(trials)]
 
     return Workload({name: ([functools.partial(train, open_link_device(name))], merits) for name in OURS}, 0.02)
+
+
+def mixed_table(n_rows=16_000):
+    """Two reals, a rounded number with gaps, a count, and categories of 3 and 30 levels."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    x, level = rng.normal(size=n_rows), rng.integers(30, size=n_rows)
+    y = np.sin(2 * x) + level / 10 + rng.normal(0, 0.3, n_rows)
+    return pd.DataFrame({
+        "x": x, "y": y, "price": np.where(rng.random(n_rows) < 0.1, np.nan, np.exp(y).round(1)),
+        "count": rng.poisson(np.exp(x)), "size": np.array(["S", "M", "L"])[np.digitize(y, [1, 2])],
+        "shop": [f"shop {number}" for number in level],
+    })  # fmt: skip
 
 
 def _table(n_rows, dim):

@@ -70,7 +70,7 @@ def _gaussians(outputs, targets):
 
 def _rows(team: Team, n_rows: int) -> np.ndarray:
     """[row, extra or target, link]."""
-    return np.transpose([[course.inputs.extra[:n_rows], course.lessons.targets[0, :n_rows]] for course in team])
+    return np.transpose([[course.inputs.features[:n_rows, -1], course.lessons.targets[0, :n_rows]] for course in team])
 
 
 def evaluators(courses: Team, features: np.ndarray, plans: Sequence[tuple[int, int]]) -> list[Callable]:
@@ -112,8 +112,8 @@ def _gradient(weights, mask, features, extras, targets):
 
 
 def trainers(courses: Team, sizes: Sequence[int]) -> list[Callable]:
-    """For each team size. All links take the first one's batches. A variant gives each team's weights."""
-    (_, _, _, inputs, _, picks, adam, lasso, rates, _), n_rows = courses[0], len(courses[0].inputs.extra)
+    """For each team size. All links take the last one's batches. A variant gives each team's weights."""
+    (_, _, _, inputs, _, picks, adam, lasso, rates, _), n_rows = courses[-1], len(courses[0].lessons.states)
     count = np.arange(1, len(rates) + 1)
     schedule = np.float32([rates, 1 / (1 - adam.beta1**count), 1 / (1 - adam.beta2**count)]).T
 

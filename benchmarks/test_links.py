@@ -11,13 +11,13 @@ import fastbode
 from fastbode._core.devices import open_link_device
 from fastbode._table import recipe
 from fastbode._table.experts import link_network
-from fastbode_kernels.links import GAUSSIANS, Inputs
+from fastbode_kernels.links import GAUSSIANS, Inputs, Lessons, Trial
 
 from . import jax_links
 from .large import curved_rows
 from .test_kernels import products
 
-DEVICE, N_STEPS, N_POINTS, CHUNK = open_link_device(n_jobs=1), 20, 4096, 1024
+DEVICE, N_STEPS, N_POINTS = open_link_device(n_jobs=1), 20, 4096
 # The fastest of teams of 1 link to all of them, and of chunks of 64 to 1,024 rows.
 SIZES, PLANS = (4, 5, 10), list(itertools.product((5, 36), (64, 256)))
 each_table = pytest.mark.parametrize(("n_rows", "dim"), [(16_000, 10), (6000, 36)])
@@ -40,7 +40,11 @@ def first_courses(n_rows, dim):
     lead = own[-1]
     assert len(own) == dim and len(lead.picks) >= N_STEPS
     shared = {"picks": lead.picks[:N_STEPS], "rates": lead.rates[:N_STEPS]}
-    return [course._replace(inputs=course.inputs._replace(features=lead.inputs.features), **shared) for course in own]
+    # A link's last input is its own, and the earlier ones are the first of the last link's.
+    tables = [
+        np.c_[lead.inputs.features[:, : own.shape[1] - 1], own[:, -1]] for own in (c.inputs.features for c in own)
+    ]
+    return [course._replace(inputs=Inputs(table), **shared) for course, table in zip(own, tables, strict=True)]
 
 
 def trained(courses):
@@ -51,19 +55,18 @@ def trained(courses):
 @each_table
 def test_score(contest, n_rows, dim):
     courses = trained(first_courses(n_rows, dim))
-    features = courses[0].inputs.features[:N_POINTS]
-    networks, work = [link_network(course.network.widths, course.state[0]) for course in courses], []
-    for part in (slice(first, first + CHUNK) for first in range(0, N_POINTS, CHUNK)):
-        table = features[part].T.copy()
-        for network, (_, _, head, inputs, lessons, *_) in zip(networks, courses, strict=True):
-            work.append((head, network, Inputs(table, inputs.extra[part]), lessons.targets[:, part].copy()))
+    features, trials = courses[-1].inputs.features[:N_POINTS], []
+    networks = [link_network(course.network.widths, course.state[0]) for course in courses]
+    for network, (_, _, head, inputs, lessons, *_) in zip(networks, courses, strict=True):
+        own = Lessons(*(part[..., :N_POINTS].copy() for part in lessons))
+        trials.append(Trial(network, head, Inputs(inputs.features[:N_POINTS].T.copy()), own))
 
     def ours():
-        return [DEVICE.head(head, DEVICE.outputs(network, inputs), targets) for head, network, inputs, targets in work]
+        return DEVICE.assess(trials)
 
     variants = jax_links.evaluators(courses, features, PLANS)
     for variant in variants:
-        np.testing.assert_allclose(np.dstack(np.reshape(ours(), (-1, dim, 2, CHUNK))), np.dstack(variant()), 1e-4, 1e-3)
+        np.testing.assert_allclose(np.array(ours())[:, 0, :2], np.dstack(variant()), 1e-4, 1e-3)
     flops = sum(products(network.widths) for network in networks)
     contest(f"Links of {dim} columns, scoring", "row", (ours, N_POINTS), {"JAX": (variants, N_POINTS)}, flops)
 

@@ -58,9 +58,7 @@ def pack(density: "Density | TableDensity") -> Packed | PackedTable:
     2
     """
     if table := _table_parts(density):
-        from ._export.table_arrays import packed
-
-        return packed(table)
+        return table.model.packed
     return parts(density).for_points
 
 

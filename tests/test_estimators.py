@@ -141,7 +141,7 @@ def with_gaps(table):
 def test_the_imputer_in_a_pipeline_of_frames():
     table, truth = with_gaps(shop(400)), shop(400)["size"].to_numpy()
     encoder = make_column_transformer((OneHotEncoder(sparse_output=False), ["size"]), remainder="passthrough")
-    pipeline = make_pipeline(Imputer(**QUICK), encoder).set_output(transform="pandas")
+    pipeline = make_pipeline(Imputer(**QUICK | {"effort": 0.25}), encoder).set_output(transform="pandas")
     encoded, imputer = pipeline.fit_transform(table), pipeline[0]
     assert encoded.notna().all(axis=None) and encoded.index.equals(table.index)
     filled, is_gap = imputer.transform(table), table["size"].isna().to_numpy()

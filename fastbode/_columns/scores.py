@@ -32,10 +32,6 @@ class Scores(NamedTuple):
         scores, slopes, bends = out.reshape(3, *x.shape)
         return scores, slopes, bends
 
-    def undo(self, scores: Doubles) -> Doubles:
-        searches.from_scores(*self, _flat(scores), out := np.empty(scores.size))
-        return out.reshape(scores.shape)
-
 
 def _flat(x: Doubles) -> Doubles:
     return np.ascontiguousarray(x, np.float64).ravel()

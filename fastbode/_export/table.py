@@ -1,24 +1,22 @@
 """The table model as C: its arrays, its routines, and the template `table.c`, which calls them."""
 
-import numpy as np
-
 from fastbode_kernels.formulas.routine_printing import Routine
-from fastbode_kernels.point import table_draws
-from fastbode_kernels.point.table_layout import Header, make_room, scratch_sizes
-from fastbode_kernels.point.table_links import score
-from fastbode_kernels.point.table_slopes import score_and_slopes
+from fastbode_kernels.point.packing import table_sections
+from fastbode_kernels.row import draws
+from fastbode_kernels.row.layout import Header, header_of, make_room, scratch_bytes
+from fastbode_kernels.row.slopes import score_and_slopes
+from fastbode_kernels.row.walk import score
 
 from .._table.files import Saved
 from . import source
 from .interface import Notes
-from .table_arrays import flattened
 
 _MOST_TILE_BYTES = 96_000  # with the routines' own variables, within the least stack that a thread commonly gets
 _TILES = 32, 16, 8, 4, 2, 1
 
 
 def _tile(header: Header) -> int:
-    row = 8 * header.dim + sum(np.dtype(dtype).itemsize * size for dtype, size in scratch_sizes(header, False).values())
+    row = 8 * header.dim + scratch_bytes(header, False)
     return next((tile for tile in _TILES if tile * row <= _MOST_TILE_BYTES), 1)
 
 
@@ -42,15 +40,15 @@ def _score_tile(header: Header) -> str:
 
 def _choose(header: Header) -> str:
     on = Routine(is_tile=False)
-    found = table_draws.key_and_order(on, header, on.define("seed", "key"), on.define("item", "key"))
-    on.argument("key", "key")[0], on.argument("order", "int")[0] = found
+    key = draws.child(on.define("seed", "key"), on.define("item", "key"))
+    on.argument("key", "key")[0], on.argument("order", "int")[0] = key, draws.choose_order(on, header, key)
     return on.as_c("static void choose(uint64_t seed, uint64_t item, uint64_t *key, int *order)")
 
 
 def _draw_tile(header: Header) -> str:
     on = Routine(is_tile=True)
     given = on.define("order", "int"), on.argument("keys", "key")[0], on.define("reflects", "bool")
-    found = table_draws.draw(on, make_room(on, header, False), header, *given, on.argument("x", "float64"))
+    found = draws.draw(on, make_room(on, header, False), header, *given, on.argument("x", "float64"))
     on.argument("is_negative", "bool")[0] = found
     return on.as_c(
         "APART void draw_tile(int order, uint64_t (*RESTRICT keys)[TILE], int reflects, WideLanes *RESTRICT x,\n"
@@ -59,10 +57,11 @@ def _draw_tile(header: Header) -> str:
 
 
 def table_source(saved: Saved, name: str, notes: Notes) -> str:
-    header, records, weights = flattened(saved)
+    records, weights = table_sections(saved.model.packed)
+    header = header_of(records)
     sizes = {"DIM": header.dim, "N_ORDERS": header.n_orders, "IS_SMOOTH": header.is_smooth, "WIDEST": header.n_units}
     parts = [
-        source.integers(sizes | {"ATTEMPTS": table_draws.ATTEMPTS}),
+        source.integers(sizes | {"ATTEMPTS": draws.ATTEMPTS}),
         source.array("records", records),
         source.array("weights", weights),
         *map(source.template, ("point.c", "table_layers.c")),

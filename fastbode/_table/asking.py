@@ -38,15 +38,14 @@ def read_points(codec: Codec, table: Any, name: str) -> tuple[NDArray[Any], tupl
 
 
 def checked(
-    schema: Schema, codec: Codec, rows: NDArray[Any], name: str, first: int = 0
+    schema: Schema, codec: Codec, rows: NDArray[Any], name: str, places: Any = None
 ) -> tuple[Doubles, NDArray[np.bool_]]:
-    """A copy of the rows, with circles wrapped, and which cells are out of bounds."""
+    """A copy of the rows, with circles wrapped, and which cells are out of bounds. `places` are their row numbers."""
     rows, (low, high) = np.array(rows, np.float64), schema.limits
     if (is_infinite := np.isinf(rows)).any():
         row, column = np.argwhere(is_infinite)[0].tolist()
-        raise ValueError(
-            f"{name} holds {rows[row, column]} at row {first + row}, {codec.label(column)}; drop or fill such rows"
-        )
+        where = f"row {row if places is None else places[row]}, {codec.label(column)}"
+        raise ValueError(f"{name} holds {rows[row, column]} at {where}; drop or fill such rows")
     rows = schema.wrapped(rows)
     return rows, (rows < low) | (rows > high)
 

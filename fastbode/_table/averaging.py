@@ -103,15 +103,9 @@ def fit_model(
         winners = _race(start, orders, margins, recipe)
         fits = [finish_order(own, part(tick, 0.6 / len(winners))) for own in winners]
     if len(fits) > 1:
-        every = Model(tuple(margins), tuple(fit.judged for fit in fits), weights)
-        held_out, size = data.held_out.take(slice(_MOST_ROWS)), every.chunk * devices[0].chunk_factor
-        parts = devices[0].map(
-            lambda first: [
-                own.cells.sum(axis=0) for own in every.logs(devices[0], held_out.rows[first : first + size])
-            ],
-            range(0, len(held_out.rows), size),
-        )
-        kept, weights = _weigh(np.concatenate(parts, axis=1), held_out.weights, _SCORE_PRICE / effort)
+        every = Model(tuple(margins), tuple(fit.judged for fit in fits), np.ones(len(fits)))
+        held_out = data.held_out.take(slice(_MOST_ROWS))
+        kept, weights = _weigh(every.by_order(devices[0], held_out.rows), held_out.weights, _SCORE_PRICE / effort)
         fits = [fits[index] for index in kept]
     judged = Model(tuple(margins), tuple(fit.judged for fit in fits), weights)
     final = Model(tuple(margins), tuple(fit.final() for fit in fits), weights)

@@ -31,8 +31,9 @@ class _Terms(NamedTuple):
 def _terms(model: Model, device: LinkDevice, rows: Doubles) -> _Terms:
     is_present = ~np.isnan(rows.T)
     is_number = np.array([margin.is_number(x) for margin, x in zip(model.margins, rows.T, strict=True)])
-    logs = [np.where(is_present, cells - present, 0) for cells, present in model.logs(device, rows)]
-    totals = model.average([own.sum(axis=0) for own in logs])
+    cells, present = model.by_cell(device, rows).swapaxes(0, 1)
+    logs = np.where(is_present, cells - present, 0)
+    totals = model.average(logs.sum(axis=1))
     return _Terms(totals, np.einsum("k,kjn->jn", model.weights, logs), np.array([is_present & ~is_number, is_number]))
 
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbode_kernels.layout import Doubles, Integers
-from fastbode_kernels.links import LinkDevice
+from fastbode_kernels.row.layout import FAR
 
 from .._core.weights import dot
+from .batch import Batch
 from .conditionals import Conditionals
 from .experts import Boosted
 from .gate import Gate, fit_gate
-from .learner import Batch
-from .links import blended_links, expert_logs
+from .links import blended_links
 from .margins import RAW_VIEW, VIEWS
 
 MOST_MIXTURES = 8
@@ -54,11 +54,11 @@ def _as_independent(weights: Doubles, units: Integers, scores: Doubles) -> Doubl
     return weights * (alone / together if together > alone else 1)
 
 
-def choose(
-    networks: Sequence[Boosted], mixtures: Sequence[Conditionals], held_out: Batch, effort: float, device: LinkDevice
-) -> Choice:
-    links, rows, kept = blended_links(networks, mixtures), held_out.rows, list(range(len(mixtures)))
-    logs = expert_logs(networks, [expert.results(device, rows, False) for expert in networks], mixtures, device, rows)
+def choose(networks: Sequence[Boosted], mixtures: Sequence[Conditionals], held_out: Batch, effort: float) -> Choice:
+    links, kept = blended_links(networks, mixtures), list(range(len(mixtures)))
+    shape = len(held_out.encoder.margins), len(VIEWS) + len(mixtures)
+    logs = held_out.trace(networks, mixtures, experts=shape[0] * shape[1]).experts.reshape(*shape, -1)[links]
+    logs = np.ascontiguousarray(np.where(logs > -FAR["float64"], logs, -np.inf).transpose(1, 0, 2))
     weights = held_out.weights[: max(_MOST_VALUES // max(logs[:, :, 0].size, 1), _FEWEST_ROWS)]
     logs, sizes = logs[:, :, : len(weights)], np.array([len(expert.mixture.weights) for expert in mixtures])
     likelihoods = np.exp(np.maximum(logs - logs.max(axis=0), -50))

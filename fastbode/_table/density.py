@@ -1,6 +1,6 @@
 """The fitted table model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -74,25 +74,11 @@ class TableDensity:
         columns = f"({', '.join(names)})" if (names := self._codec.names) else f"{self.dim} column(s)"
         return f"<TableDensity of {columns}: {len(self._model.orders)} order(s) of the columns>"
 
-    def _by_chunks(
-        self,
-        out: Doubles,
-        rows: NDArray[Any],
-        name: str,
-        function: Callable[[Doubles], Doubles],
-        is_summed: bool = False,
-    ) -> NDArray[np.intp]:
-        """Write the result for each row that is within the bounds. Return those left out for having an unknown cell."""
-        model, size = self._model, self._model.chunk * self._device.chunk_factor
-
-        def work(first: int) -> NDArray[np.intp]:
-            chunk, is_outside = asking.checked(model.schema, self._codec, rows[first : first + size], name, first)
-            is_inside, is_open = ~is_outside.any(axis=1), (np.isnan(chunk) & (is_summed | ~model.has_gaps)).any(axis=1)
-            if (places := np.flatnonzero(is_inside & ~is_open)).size:
-                out[first + places] = function(chunk if len(places) == len(chunk) else chunk[places])
-            return first + np.flatnonzero(is_inside & is_open)
-
-        return np.concatenate([np.empty(0, np.intp), *self._device.map(work, range(0, len(rows), size))])
+    def _open_rows(self, rows: NDArray[Any], is_suspect: NDArray[np.bool_]) -> tuple[NDArray[np.intp], Doubles]:
+        """The places of those of some rows that are within the bounds, and those rows. An infinite cell is refused."""
+        places = np.flatnonzero(is_suspect)
+        own, is_outside = asking.checked(self._model.schema, self._codec, rows[places], "table", places)
+        return places[is_inside := ~is_outside.any(axis=1)], own[is_inside]
 
     def _warn_of_new_gaps(self, rows: Doubles) -> None:
         if (columns := np.flatnonzero(np.isnan(rows).any(axis=0) & ~self._model.has_gaps)).size:
@@ -107,10 +93,9 @@ class TableDensity:
         """
         is_summed = checks.choice("missing", missing, ("state", "marginalise")) == "marginalise"
         (rows, shape), model = asking.read_points(self._codec, table, "table"), self._model
-        out = np.full(len(rows), -np.inf)
-        others = self._by_chunks(out, rows, "table", lambda chunk: model.log_density(self._device, chunk), is_summed)
-        if others.size:
-            rows = asking.checked(model.schema, self._codec, rows[others], "table")[0]
+        out = self._device.score(model.packed, rows)
+        if (is_open := np.isnan(out) | (is_summed and np.isnan(rows).any(axis=1))).any():
+            out[is_open], (others, rows) = -np.inf, self._open_rows(rows, is_open)
             if not is_summed:
                 self._warn_of_new_gaps(rows)
             with Asker(model, self._device, others) as asker:
@@ -124,21 +109,20 @@ class TableDensity:
 
     def _unusualness(self, rows: NDArray[Any]) -> Doubles:
         """The statistic that `pvalues` ranks; inf out of bounds."""
-        out, model, calibration = np.full(len(rows), np.inf), self._model, self._saved.calibration
+        out, model, size = np.full(len(rows), np.inf), self._model, self._model.chunk * self._device.chunk_factor
 
-        def measure(chunk: Doubles) -> Doubles:
-            return calibration.measure(model, self._device, chunk)
-
-        if (others := self._by_chunks(out, rows, "table", measure)).size:
-            # A draw in place of the unknown cells makes an ordinary row of an ordinary one.
-            rows = asking.checked(model.schema, self._codec, rows[others], "table")[0]
-            question = asking.question(model, rows, np.zeros(rows.shape, bool))
-            filled, found = (
-                Asker(model, self._device).complete(question, question.wanted != 0, True),
-                np.full(len(others), np.inf),
+        def work(first: int) -> None:
+            chunk, is_outside = asking.checked(
+                model.schema, self._codec, rows[first : first + size], "table", range(first, first + size)
             )
-            self._by_chunks(found, filled, "table", measure)
-            out[others] = found
+            chunk = chunk[places := np.flatnonzero(~is_outside.any(axis=1))]
+            # A draw in place of the unknown cells makes an ordinary row of an ordinary one.
+            if (is_open := (np.isnan(chunk) & ~model.has_gaps).any(axis=1)).any():
+                question = asking.question(model, chunk[is_open], np.zeros(chunk[is_open].shape, bool))
+                chunk[is_open] = Asker(model, self._device).complete(question, question.wanted != 0, True)
+            out[first + places] = self._saved.calibration.measure(model, self._device, chunk)
+
+        self._device.map(work, range(0, len(rows), size))
         return out
 
     def explain(self, table: Any) -> Any:
@@ -216,7 +200,7 @@ class TableDensity:
         require_smooth(self, "grad_logpdf")
         rows, shape = asking.read_points(self._codec, x, "x")
         self._model.schema.check_finite(rows, "x")
-        self._by_chunks(out := np.zeros(rows.shape), rows, "x", lambda chunk: self._model.gradient(self._device, chunk))
+        out = self._device.gradient(self._model.packed, rows)
         return out.reshape(shape if self.dim == 1 and np.ndim(x) < 2 else (*shape, self.dim))[()]
 
     def metropolis(

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastbode_kernels.layout import Doubles
 
-from .margins import SCORE_VIEW, Margin
+from .margins import RAW_VIEW, SCORE_VIEW, Margin
 
 
 def interpolate(x: Doubles, known: Doubles, values: Doubles) -> Doubles:
@@ -22,15 +22,8 @@ def interpolate(x: Doubles, known: Doubles, values: Doubles) -> Doubles:
 
 def score_ends(margin: Margin, x: Doubles) -> tuple[Doubles, Doubles, Doubles]:
     """The numbers' lower and upper scores, and the log of their width or slope."""
-    cells = margin.read(x.ravel())
-    assert cells.middles
-    if cells.reaches is None:
-        assert cells.slopes is not None
-        half, size = np.zeros(x.size), cells.slopes
-    else:
-        half, size = cells.reaches[SCORE_VIEW, 1], 2 * cells.reaches[SCORE_VIEW, 1]
-    middles = cells.middles[SCORE_VIEW]
-    return (middles - half).reshape(x.shape), (middles + half).reshape(x.shape), np.log(size).reshape(x.shape)
+    middles, halves, log_sizes = (part[SCORE_VIEW].reshape(x.shape) for part in margin.views(x.ravel()))
+    return middles - halves, middles + halves, log_sizes
 
 
 class Distributions(NamedTuple):
@@ -65,7 +58,9 @@ class Distributions(NamedTuple):
         return cls(margin, listed, edges, np.r_[0, shares[1:-1], 1] * totals[:, -1:])
 
     def _numbers(self, scores: Doubles) -> Doubles:
-        return self.margin.number_at(SCORE_VIEW, scores, self.margin.least + self.margin.column.step / 2)
+        margin = self.margin
+        numbers, least = margin.number_at(SCORE_VIEW, scores), np.array([margin.least + margin.column.step / 2])
+        return numbers if margin.least == -np.inf else np.maximum(numbers, margin.number_at(RAW_VIEW, least))
 
     def _number_below(self, y: Doubles) -> Doubles:
         if not self.margin.has_number:

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbode_kernels import layout
-from fastbode_kernels.layout import NO_NETWORKS, Doubles, Ensemble, Floats, Integers
-from fastbode_kernels.links import GAUSSIANS, KNOTS, N_KNOTS, PADDING, Head, Inputs, Lessons, LinkDevice, Trial
+from fastbode_kernels.layout import NO_NETWORKS, Ensemble
+from fastbode_kernels.links import GAUSSIANS, KNOTS, N_KNOTS, Head
 
 from .._core import checks
-from .encoding import Encoded, Encoder, Slopes
+from .encoding import Encoder
 from .margins import SCORE_VIEW
 
 _NORMAL = statistics.NormalDist()
@@ -50,18 +50,12 @@ _ONE_NETWORK = checks.frozen([[1, math.inf]])
 
 def link_network(widths: Sequence[int], weights: ArrayLike, sources: ArrayLike | None = None) -> Ensemble:
     """It reads the features that `sources` name, or else the first ones."""
-    row, columns = np.zeros((1, 9), np.int64), np.zeros((widths[0] - 1, 3))
+    row, columns = np.zeros((1, 9), np.int64), np.zeros((widths[0], 3))
     row[0, layout.ACTIVATION], row[0, layout.N_LAYERS] = layout.RELU, len(widths) - 1
     columns[:, layout.SOURCE] = np.arange(len(columns)) if sources is None else sources
     row.flags.writeable = columns.flags.writeable = False
     shape, numbers = checks.frozen(widths, np.int64), checks.frozen(weights, np.float32)
     return Ensemble(row, _ONE_NETWORK, shape, numbers, columns, NO_NETWORKS.tables)
-
-
-class Results(NamedTuple):
-    logs: Doubles  # of the number: a density in the column's own units, or its cell's probability
-    shares: Floats  # the targets under the distribution function
-    states: Floats | None  # as `LinkDevice.states` gives them
 
 
 class Boosted(NamedTuple):
@@ -84,71 +78,3 @@ class Boosted(NamedTuple):
 
     def truncate(self, n_rounds: int) -> "Boosted":
         return self._replace(stages=self.stages[: len(self.stages) - self.n_rounds + n_rounds])
-
-    def results(self, device: LinkDevice, rows: Encoded, wants_states: bool = True) -> Results:
-        (targets, states), found = rows.lessons(self.view, self.link), None
-        total = np.zeros(rows.n_rows)
-        if rows.encoder.margins[self.link].has_number:
-            total += rows.log_slopes[self.view, rows.encoder.slots[self.link]]
-        for network, head, gathers in self.stages:
-            inputs = rows.inputs(self.view, self.link, gathers)
-            asked = head if wants_states else head._replace(priors=_NO_STATES)
-            ((marks,),) = device.assess([Trial(network, asked, inputs, Lessons(targets, states))])
-            found = found if marks.states is None else marks.states
-            if marks.numbers is not None:
-                total, targets = total + marks.numbers[0], marks.numbers[1:]
-        return Results(total, targets, found)
-
-    def add_slopes(self, device: LinkDevice, rows: Encoded, by_log: Doubles, slopes: Slopes) -> None:
-        place, inputs = (self.view, self.link), rows.inputs(self.view, self.link)
-        outputs, targets = (
-            [device.outputs(stage.network, inputs) for stage in self.stages],
-            [rows.lessons(*place).targets],
-        )
-        for stage, values in zip(self.stages[:-1], outputs, strict=False):
-            targets.append(device.head(stage.head, values, targets[-1])[1:])
-        by_results = np.stack([by_log, np.zeros_like(by_log)], dtype=np.float32)
-        for (network, head, _), values, target in reversed(list(zip(self.stages, outputs, targets, strict=False))):
-            by_outputs, by_results[1] = device.head_slopes(head, values, target[0], by_results)
-            device.add_input_slopes(
-                network, inputs, by_outputs, Inputs(slopes.features[self.view], slopes.extras[place])
-            )
-        slopes.targets[place] += by_results[1]
-        slopes.log_slopes[place] += by_log
-
-    def _prepare(
-        self, stage: Stage, rows: Encoded, which: Integers, *values: Doubles
-    ) -> tuple[Inputs, Integers, Floats]:
-        """The inputs of these rows, or of all if they are most; their places there; and `values` spread to those."""
-        inputs, places = rows.inputs(self.view, self.link, stage.gathers), which
-        if len(which) < 0.8 * rows.n_rows:
-            padded, places = np.resize(which, len(which) + -len(which) % PADDING), np.arange(len(which))
-            inputs = Inputs(
-                inputs.features[: rows.encoder.starts[self.link]].take(padded, axis=1),
-                inputs.extra[padded],
-                inputs.levels.take(padded, axis=1),
-            )
-        spread = np.full((len(values), len(inputs.extra)), 0.5, np.float32)
-        spread[:, places] = values
-        return inputs, places, spread
-
-    def draw_states(
-        self, device: LinkDevice, rows: Encoded, which: Integers, wanted: Doubles, uniforms: Doubles, count: int
-    ) -> Integers:
-        """Among the first `count`."""
-        (network, head, _), (inputs, places, spread) = (
-            self.stages[0],
-            self._prepare(self.stages[0], rows, which, wanted, uniforms),
-        )
-        if count < len(head.priors):
-            head = head._replace(priors=checks.frozen(head.priors - 1e9 * (np.arange(len(head.priors)) >= count), "f4"))
-        return device.states(head, device.outputs(network, inputs), *spread)[0, places].astype(np.intp)
-
-    def draw(self, device: LinkDevice, rows: Encoded, which: Integers, uniforms: Doubles) -> Doubles:
-        targets = np.clip(uniforms, 2**-25, 1 - 2**-24).astype(np.float32)
-        for stage in reversed(self.stages):
-            if stage.head.shapes_number:
-                inputs, places, (shares,) = self._prepare(stage, rows, which, targets)
-                targets = device.quantiles(stage.head, device.outputs(stage.network, inputs), shares)[places]
-        # Float32 values would repeat within a few thousand draws.
-        return rows.values(self.view, self.link, targets + 2e-7 * (uniforms * 2**26 % 1 - 0.5), which)

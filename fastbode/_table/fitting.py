@@ -21,7 +21,6 @@ from .._core.weights import dot
 from .._mixture.search import MixtureSearch
 from .choosing import choose
 from .conditionals import Conditionals, count_mixed
-from .encoding import in_views
 from .links import Links
 from .margins import RAW_VIEW, SCORE_VIEW, Margin
 from .networks import Networks
@@ -41,7 +40,7 @@ def _in_view(
     view: int, margins: Sequence[Margin], order: list[int], centres: Doubles, sample: Sample, rng: "np.random.Generator"
 ) -> Sample:
     columns = [
-        in_views(margin.read(sample.rows[:, column]), rng)[view] - centre
+        margin.views(sample.rows[:, column]).spread(rng)[view] - centre
         for margin, column, centre in zip(margins, order, centres, strict=False)
     ]
     return sample._replace(rows=np.stack(columns, axis=1))
@@ -70,13 +69,10 @@ class _Mixtures:
         limits, tolerance = no_limits(len(margins)), _TOLERANCE / max(order.recipe.effort, 1)
         training, held_out = self._seen(data.training), convert(data.held_out, rng)
         self._search = MixtureSearch(training, held_out, limits, device, rng, workers, tolerance)
-        shares, stretch = order.held_out.shares, np.zeros(order.held_out.rows.n_rows)
-        for cells in order.held_out.rows.cells[: len(margins)]:
-            if cells.reaches is not None:
-                stretch += np.log(2 * cells.reaches[view, 1])
-            elif cells.slopes is not None and view == SCORE_VIEW:
-                stretch += np.log(cells.slopes)
-        self._merit = self._search.merit + dot(shares, stretch[: len(shares)])
+        columns = zip(margins, data.held_out.rows.T[order.order], strict=False)
+        self._merit = self._search.merit + sum(
+            dot(order.held_out.shares, own.views(x).log_sizes[view]) for own, x in columns
+        )
 
     def lead(self) -> float:
         """Over the networks as they are now."""
@@ -124,7 +120,7 @@ def finish_order(contender: Contender, tick: Tick) -> Fitted:
     bags = [bag for bag in device.map(_Mixtures.bag, contender.mixtures) if bag]
     mixtures = [(bag, index) for bag in bags for index in range(len(bag.experts))]
     chosen, kept, gate = choose(
-        networks, [bag.experts[index] for bag, index in mixtures], order.held_out, order.recipe.effort, order.device
+        networks, [bag.experts[index] for bag, index in mixtures], order.held_out, order.recipe.effort
     )
     wanted = [(bag, [mixtures[place][1] for place in kept if mixtures[place][0] is bag]) for bag in bags]
     before = [bag.experts[index] for bag, indices in wanted for index in indices]

@@ -3,15 +3,13 @@
 The weights depend on earlier columns only, so the blend is as exactly normalised as its experts.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbode_kernels.cpu import link_rows
 from fastbode_kernels.layout import Doubles
+from fastbode_kernels.row.walk import LEAST_SHARE
 
-_LEAST_SHARE = math.exp(-8)  # one column cannot count against an expert by more than this
 _BIAS_PRIOR, _MEMORY_PRIOR = 0.1, 20.0  # ridge penalties, in rows
 
 
@@ -23,15 +21,10 @@ def _softmax(logs: Doubles) -> tuple[Doubles, Doubles]:
     return shares / total, top + np.log(total)
 
 
-def records(logs: Doubles) -> Doubles:
-    """How well each expert did beside the others, from their log-densities; -inf marks an absent one."""
-    return np.log(_softmax(logs)[0] + _LEAST_SHARE)
-
-
 def _memories(logs: Doubles) -> Doubles:
-    """[2, expert, link, row]: the sum of the records before each link, and the last of them."""
+    """[2, expert, link, row]: how well each did beside the others, over all the earlier links and in the last."""
     last = np.zeros_like(logs)
-    last[:, 1:] = records(logs[:, :-1])
+    last[:, 1:] = np.log(_softmax(logs[:, :-1])[0] + LEAST_SHARE)
     return np.stack([np.cumsum(last, axis=1), last])
 
 
@@ -39,29 +32,10 @@ class Gate(NamedTuple):
     biases: Doubles  # [expert, link], and -inf where an expert is absent
     memories: Doubles  # [2, link]
 
-    def weights(self, link: int, total: Doubles, last: Doubles) -> Doubles:
-        return _softmax(self.biases[:, link, None] + self.memories[0, link] * total + self.memories[1, link] * last)[0]
-
     def _logits(self, memories: Doubles) -> Doubles:
         return (
             self.biases[:, :, None] + self.memories[0, :, None] * memories[0] + self.memories[1, :, None] * memories[1]
         )
-
-    def blend(self, logs: Doubles) -> Doubles:
-        """From [expert, link, padded row] to [link, padded row]."""
-        link_rows.blend(*map(np.ascontiguousarray, self), _LEAST_SHARE, logs, out := np.empty(logs.shape[1:]))
-        return out
-
-    def slopes(self, logs: Doubles) -> Doubles:
-        """The derivatives of a row's log-density in `logs`."""
-        logits = self._logits(_memories(logs))
-        by_logs = _softmax(logits + logs)[0]
-        by_logits = (by_logs - _softmax(logits)[0])[:, 1:]
-        by_records = np.cumsum((by_logits * self.memories[0, 1:, None])[:, ::-1], axis=1)[:, ::-1]
-        shares = _softmax(logs[:, :-1])[0]
-        by_shares = (by_records + by_logits * self.memories[1, 1:, None]) * shares / (shares + _LEAST_SHARE)
-        by_logs[:, :-1] += by_shares - shares * by_shares.sum(axis=0)
-        return by_logs
 
 
 def fit_gate(logs: Doubles, weights: Doubles, n_steps: int = 12) -> Gate:

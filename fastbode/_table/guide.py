@@ -7,19 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.links import LinkDevice
 from fastbode_kernels.seam import Device
 
 from .._columns.bulk import find_bulk
 from .._columns.sample import Sample
+from .._core.devices import open_device
 from .._core.weights import dot
 from .._mixture import em, seeding
-from .._mixture.mixture import Mixture
+from .._mixture.mixture import Mixture, packed_base
 from .._mixture.scoring import log_base
 from . import noise
-from .conditionals import Conditionals
-from .encoding import in_views
-from .margins import SCORE_VIEW, VIEWS, Margin, padded_points
+from .margins import VIEWS, Margin
 
 _MOST_COMPONENTS, _ROWS_PER_VALUE = 24, 4  # a rough fit will do, since the weights correct it
 _MOST_VALUES = 100_000
@@ -35,9 +33,8 @@ class Guide:
 
     def __init__(self, mixture: Mixture, view: int, columns: list[int], margins: Sequence[Margin]) -> None:
         self.mixture, self.view, self.columns, self._margins = mixture, view, columns, [margins[i] for i in columns]
-        self._expert = Conditionals(view, mixture, self._margins)
-        self.scales = self._expert.units[:, 0]
-        whiteners = self._expert.prefixes.base.whiteners[:, :, :-1]
+        self.scales = np.einsum("kii->ik", packed_base(mixture).factors).max(axis=1)
+        whiteners = packed_base(mixture).whiteners[:, :, :-1]
         self._precisions = np.einsum("kij,kil->kjl", whiteners, whiteners)
         self._log_heights = np.log(mixture.weights) + np.log(np.einsum("kii->ki", whiteners)).sum(axis=1)
 
@@ -53,16 +50,8 @@ class Guide:
 
     def points(self, rows: Doubles) -> Doubles:
         """[3, row, column]: the middles, half the cells' widths, and the log of each number's size in the view."""
-        found = np.zeros((3, len(rows), len(self.columns)))
-        for link, (margin, column) in enumerate(zip(self._margins, self.columns, strict=True)):
-            cells = margin.read(np.nan_to_num(np.clip(rows[:, column], -1e100, 1e100), nan=margin.stand_in))
-            assert cells.middles
-            found[0, :, link] = cells.middles[self.view]
-            if cells.reaches is not None:
-                found[1:, :, link] = cells.reaches[self.view, 1], np.log(2 * cells.reaches[self.view, 1])
-            elif cells.slopes is not None and self.view == SCORE_VIEW:
-                found[2, :, link] = np.log(cells.slopes)
-        return found
+        pairs = zip(self._margins, np.clip(rows[:, self.columns].T, -1e100, 1e100), strict=True)
+        return np.stack([np.array(margin.views(x))[:, self.view] for margin, x in pairs], axis=2)
 
     def draw(self, points: Doubles, is_unknown: NDArray[np.bool_], keys: noise.Keys) -> tuple[Doubles, Doubles]:
         """For rows with the same unknown columns: [row, key, unknown] points, and the known ones' log-density."""
@@ -92,9 +81,8 @@ class Guide:
         pairs = zip(self._margins, points.T, strict=True)
         return np.stack([margin.number_at(self.view, x) for margin, x in pairs], axis=1)
 
-    def log_density(self, device: LinkDevice, points: Doubles) -> Doubles:
-        logs = device.marginals(self._expert.prefixes, padded_points(points))[-1, : len(points)]
-        return logs - np.log(self.scales).sum()
+    def log_density(self, points: Doubles) -> Doubles:
+        return log_base(self.mixture, open_device(n_jobs=1), points)
 
 
 def fit_guide(margins: Sequence[Margin], training: Sample, device: Device, rng: "np.random.Generator") -> Guide | None:
@@ -108,7 +96,7 @@ def fit_guide(margins: Sequence[Margin], training: Sample, device: Device, rng: 
     rows, weights, _ = training.take(is_complete)
     if len(columns) < 2 or weights.sum() < 2 * _ROWS_PER_VALUE * len(columns):
         return None
-    points = np.stack([in_views(margins[column].read(rows[:, column]), rng) for column in columns], axis=2)
+    points = np.stack([margins[column].views(rows[:, column]).spread(rng) for column in columns], axis=2)
     size = int(np.clip(weights.sum() / (_ROWS_PER_VALUE * len(columns) ** 2), 1, _MOST_COMPONENTS))
 
     def attempt(view: int) -> tuple[float, Guide]:

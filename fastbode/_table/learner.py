@@ -7,19 +7,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Ensemble, Floats
-from fastbode_kernels.links import KNOTS, N_KNOTS, PADDING, Course, Head, Inputs, Lessons, LinkDevice, Marks, Trial
+from fastbode_kernels.links import KNOTS, N_KNOTS, PADDING, Course, Head, Inputs, Lessons, LinkDevice, Trial
 from fastbode_kernels.seam import Adam
 
-from .._columns.sample import Sample
 from .._core import checks
-from .._core.lazy import lazy
-from .._core.weights import dot, resample
-from .encoding import Encoded, Encoder
+from .._core.weights import dot
+from .batch import Batch
 from .experts import Boosted, Stage, link_network
-from .margins import read_rows
 from .recipe import Recipe, Size
 from .selection import Selection
 
@@ -31,29 +27,8 @@ _MEMORY = 0.2  # of the steps so far, that the weights' running average spans
 _REWIND, _OVERRUN, _MOST_REWOUND = 0.6, 1.15, 300  # for learning from all rows: shares of the best steps, and a number
 _LASSO_STEPS = 100  # after which the lasso is half as strong, so that inputs come in as they prove useful
 _WARM_UP_STEPS = 20
-_SHORTEST_PASS = 500  # rows. Copies of a smaller table are shuffled together, or shuffling would outlast training.
-_SHUFFLED_ROWS = 20_000
 _ALPHAS = (1.0, 0.6)  # the steps that a round tries
 _SMOOTH_WAVES = 3  # higher cosines than this learn in inverse proportion to their frequency
-
-
-class Batch:
-    """Weighted rows, encoded for one order of the links."""
-
-    def __init__(self, encoder: Encoder, sample: Sample) -> None:
-        self.weights, self.shares, self.units = sample.weights, sample.weights / sample.weights.sum(), sample.units
-        self.rows = Encoded.of(encoder, *read_rows(encoder.margins, sample.rows))
-
-    def picks(self, size: int, rng: "np.random.Generator") -> NDArray[np.int32]:
-        """Rows in random order, each as often as its weight says."""
-        count = len(self.weights) * -(-_SHORTEST_PASS // len(self.weights))
-        passes = [rng.permutation(resample(self.weights, count, rng)) for _ in range(-(-size // count))]
-        return np.concatenate(passes, dtype=np.int32)[:size]
-
-    @lazy
-    def shuffled(self) -> NDArray[np.int32]:
-        """A few passes, which all the networks go round, each from its own place."""
-        return self.picks(len(self.weights) * max(_SHUFFLED_ROWS // len(self.weights), 2), np.random.default_rng(0))
 
 
 def _basis(is_circular: bool) -> Floats:
@@ -92,7 +67,7 @@ class Learner:
             recipe,
             rng,
         )
-        self._widths = len(selection.sources) + 1, *size.hidden, head.n_outputs
+        self._widths = len(selection.sources), *size.hidden, head.n_outputs
         self._basis = _basis(is_circular) if head.kind == KNOTS else head.basis
         self._state = np.zeros((4, len(weights := self._first_weights())), np.float32)
         self._state[0], self._network = weights, link_network(self._widths, weights)
@@ -129,7 +104,7 @@ class Learner:
         weights, whitener = self._state[3].copy(), self.selection.whitener
         first, *_, last = _layers(weights, self._widths)
         if whitener is not None:
-            first[:-2] = whitener @ first[:-2]
+            first[:-1] = whitener @ first[:-1]
         if self.head.kind == KNOTS:
             last[:] = last @ self._basis
         elif not self.expert.link:  # with nothing to go by, no step can better the states' own shares
@@ -138,12 +113,10 @@ class Learner:
 
     def _read(self, device: LinkDevice, batch: Batch, use: str) -> tuple[Inputs, Lessons]:
         if self._kept.get(use, [None])[0] is not batch:
-            view, link, _ = self.expert
-            inputs, lessons = batch.rows.inputs(view, link, self.selection.gathers), batch.rows.lessons(view, link)
-            if self.expert.stages:
-                lessons = lessons._replace(targets=self.expert.results(device, batch.rows, False).shares)
+            inputs, states = batch.inputs(self.selection.gathers), batch.states[self.expert.link]
+            lessons = Lessons(batch.targets_after(self.expert, device), states)
             if use == "training":
-                (sources, whitener, *_), n_rows = self.selection, batch.rows.n_rows
+                (sources, whitener, *_), n_rows = self.selection, len(states)
                 table = np.zeros((n_rows + PADDING, len(sources)), np.float32)
                 if whitener is None:
                     table[:n_rows] = inputs.features[sources].T
@@ -176,12 +149,12 @@ class Learner:
         alphas = _ALPHAS if self.head.kind == KNOTS else (1.0,)
         return Trial(*self.averaged()[:2], *self._read(device, held_out, "checks"), alphas)
 
-    def check(self, trial: Trial, marks: Sequence[Marks], held_out: Batch) -> None:
+    def check(self, trial: Trial, marks: Floats, held_out: Batch) -> None:
         """Keep the weights if the held-out rows like them best so far."""
         size, is_number = len(held_out.weights), trial.lessons.states == 0
         for alpha, found in zip(trial.gains, marks, strict=True):
-            numbers = np.zeros(size) if found.numbers is None else np.where(is_number, found.numbers[0], 0.0)[:size]
-            logs = numbers + (0.0 if found.states is None else found.states[1, :size])
+            numbers = np.where(is_number, found[0], 0.0)[:size].astype(np.float64)
+            logs = numbers + found[3, :size]
             # One wild row must not choose the weights.
             if (merit := dot(held_out.shares, np.maximum(logs, -30))) > self.merit:
                 self.best = Stage(_scaled(trial.network, alpha), self.head, self.selection.gathers)

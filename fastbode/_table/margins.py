@@ -7,19 +7,23 @@ of the links uses the same margins.
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastbode_kernels.cpu import rows
 from fastbode_kernels.layout import Doubles, Integers
 from fastbode_kernels.links import PADDING
+from fastbode_kernels.row import layout
+from fastbode_kernels.row.cells import FURTHEST
+from fastbode_kernels.row.walk import WIDEST_SCORE
 
 from .._columns.recording import ON_STEP
 from .._columns.schema import Column
 from .._columns.scores import Scores, count_edges
 from .._core.lazy import lazy
+from .records import Writer
 
 RAW_VIEW, SCORE_VIEW = VIEWS = range(2)
 UNHEARD_OF = 1e-8  # the share for values that nothing in the table suggests, which keeps their scores finite
@@ -32,22 +36,16 @@ class Listed(NamedTuple):
     spares: Doubles  # a share that is never drawn: an unseen level's own, or that of the numbers above a value
 
 
-class Cells(NamedTuple):
-    """Some values of one column. Where a value is not a number, the number's fields hold a harmless stand-in."""
+class Views(NamedTuple):
+    """Some numbers of one column. Each is [view, number]."""
 
-    states: Integers | None  # None if there is only one
-    levels: Integers | None  # as `Margin.levels` numbers them
-    log_shares: Doubles | float  # within the state
-    middles: tuple[Doubles, Doubles] | None  # in each view
-    reaches: Doubles | None = None  # [view, 2, row]: from the middle to the cell's ends
-    slopes: Doubles | None = None  # a real column's score has these two derivatives
-    bends: Doubles | None = None
-    is_floor: NDArray[np.bool_] | None = None
+    middles: Doubles
+    halves: Doubles  # of the cells' widths, and 0 in a real column
+    log_sizes: Doubles  # of a cell's width, or of the view's slope
 
-
-def _log_tail(distances: Doubles) -> Doubles:
-    """The probabilities of 1, 2, 3, ... steps sum to 1."""
-    return -np.log(distances) - np.log1p(distances)
+    def spread(self, rng: "np.random.Generator") -> Doubles:
+        """Each at a random point of its cell."""
+        return self.middles + self.halves * rng.uniform(-1, 1, self.halves.shape[1])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -113,6 +111,23 @@ class Margin:
         shares[0] += self.number_share
         shares[-1] += self.gap_share
         return shares / shares.sum()
+
+    @lazy
+    def state_scores(self) -> Doubles | None:
+        """A normal score for each state, if the states have an order."""
+        from scipy.special import ndtri
+
+        if self.is_category or self.has_number or len(self.listed.values) <= 2:
+            return None
+        shares = self.state_shares[: len(self.listed.values)]
+        scores = ndtri((np.cumsum(shares) - shares / 2) / shares.sum())
+        return np.clip(np.r_[scores, [0] * self.has_gaps], -WIDEST_SCORE, WIDEST_SCORE)
+
+    @lazy
+    def codes(self) -> Doubles:
+        """The listed values as a row holds them, where a level that the model has never heard of is -1."""
+        values = self.listed.values
+        return np.where(self.is_category & (values == len(values) - 1), -1.0, values)
 
     @lazy
     def log_shares(self) -> Doubles:
@@ -185,15 +200,6 @@ class Margin:
         near, low = np.minimum(index, len(places) - 1), cells - 0.5 + self._stretching[index]
         return np.stack([low, low + np.where(places[near] == cells, widths[near], 1.0)])
 
-    def _cell_at(self, positions: Doubles) -> Doubles:
-        places, widths = self.heaps
-        if not len(places):
-            return np.rint(positions)
-        ends = places - 0.5 + self._stretching[:-1] + widths
-        index = count_edges(ends, positions)
-        plain = np.floor(positions + 0.5 - self._stretching[index])
-        return np.clip(plain, np.r_[-np.inf, places + 1][index], np.r_[places, np.inf][index])
-
     def nearest_listed(self, x: Doubles) -> tuple[Integers, NDArray[np.bool_]]:
         """The nearest listed value's place, and whether `x` is that value."""
         values = self.listed.values
@@ -212,73 +218,61 @@ class Margin:
             return ~np.isnan(x) & (self.listed.shares[self.nearest_listed(x)[0]] == 0)
         return ~np.isnan(x) & (self.n_states == self.has_gaps)
 
-    def _split(self, x: Doubles) -> tuple[Integers | None, Integers | None, Doubles | float]:
-        values, states, log_shares = self.listed.values, np.zeros(len(x), np.intp), np.zeros(len(x))
-        if len(values):
-            index, is_listed = self.nearest_listed(x)
-            states, log_shares = self.listed.states[index], self.log_shares[0, index]
-            if self.has_number:
-                states, log_shares = states * is_listed, log_shares * is_listed
-            elif (others := np.flatnonzero(~is_listed & ~np.isnan(x))).size:
-                unit = self.column.step or np.ptp(values) / len(values) or 1.0
-                near = np.maximum(index[others] - (x[others] < values[index[others]]), 0)
-                states[others] = self.listed.states[near]
-                distances = np.abs(self._snapped(x[others]) - values[near]) / unit + (not self.column.step)
-                spares = np.where(x[others] > values[near], self.log_shares[1, near], math.log(UNHEARD_OF))
-                log_shares[others] = (
-                    spares + _log_tail(np.maximum(distances, 1)) - (not self.column.step) * np.log(unit)
-                )
-        elif not self.has_number:
-            log_shares[:] = math.log(UNHEARD_OF)
-        if self.has_gaps:
-            is_gap = np.isnan(x)
-            states[is_gap], log_shares[is_gap] = self.n_states - 1, 0.0
-        levels = states if self.n_levels == self.n_states else np.where(np.isnan(x), states, self.levels[index])
-        return (states, levels, log_shares) if self.n_states > 1 else (None, None, log_shares)
+    def _write_listed(self, out: Writer) -> dict[str, Any]:
+        values, states, shares, spares = self.listed
+        shares = np.where(states == self.withheld_state, spares, shares)
+        seen = np.flatnonzero(shares)[np.argsort(states[shares > 0], kind="stable")]
+        totals, ends = np.r_[0, np.cumsum(shares[seen])], np.searchsorted(states[seen], np.arange(self.n_states + 1))
+        spans = ends[:-1], np.maximum(ends[1:] - 1, ends[:-1]), totals[ends[:-1]], totals[ends[1:]]
+        middles = values[:0] if self.is_category else np.nextafter(values[1:] / 2 + values[:-1] / 2, math.inf)
+        return {
+            "n_listed": len(values),
+            "listed": len(values)
+            and out.table(layout.Listed(values, self.tolerances, states, self.levels, *self.log_shares)),
+            "between_listed": out.edges(middles),
+            "unit": self.column.step or (len(values) and np.ptp(values) / len(values)) or 1.0,
+            "states": out.table(layout.State(0.0 if self.state_scores is None else self.state_scores, *spans)),
+            "seen": out.values(np.r_[self.codes[seen], 0]),
+            "seen_ends": out.edges(totals[1:]),
+        }
 
-    def read(self, x: Doubles) -> Cells:
-        """NaN is a gap, and is allowed only if the column has any."""
-        states, levels, log_shares = (None, None, 0.0) if self.has_number and self.n_states == 1 else self._split(x)
-        if self.scores is None:
-            return Cells(states, levels, log_shares, None)
-        if self.has_gaps:
-            x = np.where(np.isnan(x), self.stand_in, x)
-        if not (step := self.column.step):
-            scores, slopes, bends = self.scores.apply(x)
-            return Cells(states, levels, log_shares, (x, scores), None, slopes, bends)
-        cells, is_floor = self.cell_of(x), None
-        if self.floor > -math.inf:
-            is_floor = cells <= self.floor
-            if (depths := (self.floor - cells) * (1 if states is None else states == 0)).max() > 0:
-                log_shares = log_shares + (depths > 0) * (math.log(UNHEARD_OF) + _log_tail(np.maximum(depths, 1)))
-            cells = np.maximum(cells, self.floor)
-        elif not self.column.is_free and not self.column.is_circular:
-            cells = np.clip(cells, *self.cell_of(np.array(self.limits)))
-        (low, high), reaches = self.score_ends(cells), np.empty((2, 2, len(x)))
-        # A far value's cell is lost in rounding.
-        reaches[SCORE_VIEW, 1], reaches[RAW_VIEW, 1] = np.maximum(high - low, 1e-14) / 2, step / 2
-        reaches[:, 0] = -reaches[:, 1]
-        middles = self.origin + step * cells, (low + high) / 2
-        return Cells(states, levels, log_shares, middles, reaches, is_floor=is_floor)
+    def _write_number(self, out: Writer) -> dict[str, Any]:
+        (cells, widths), column, shifts = self.heaps, self.column, self._stretching
+        knots, slopes, values = self.scores or (np.zeros(1), np.ones(1), np.zeros(1))
+        at, bends, (first, last) = np.r_[0, : len(knots)], np.diff(slopes) / np.diff(knots), (self.floor, math.inf)
+        if self.has_cells and first == -math.inf and not column.is_free and not column.is_circular:
+            first, last = self.cell_of(np.array(self.limits))
+        heaps = layout.Heap(np.r_[cells, math.inf], np.r_[widths, 1], shifts, np.r_[-math.inf, cells + 1])
+        return {
+            "first_cell": first,
+            "last_cell": last,
+            "heaps": out.table(heaps),
+            "after_heaps": out.edges(cells + 0.5),
+            "heap_ends": out.edges(cells - 0.5 + shifts[:-1] + widths),
+            "pieces": out.table(layout.Piece(knots[at], values[at], slopes[at], np.r_[0, bends, 0])),
+            "knots": out.edges(knots),
+            "knot_scores": out.edges(values),
+        }
 
     @lazy
-    def _score_table(self) -> tuple[float, Doubles]:
-        """The cells in the table's range, if they are few enough to look up."""
-        assert self.scores is not None
-        first, last = self._cell_at(self.scores.knots[[1, -2]])
-        cells = np.arange(first, last + 1) if last - first < 1 << 15 else np.empty(0)
-        return first, self.scores.apply(self.positions(cells))[0]
+    def records(self) -> Doubles:
+        """A `layout.Column` that has no stand-in yet, and its parts."""
+        out, column = Writer(layout.Column), self.column
+        (lowest, highest), numbers = self.limits, self._number_limits
+        record = layout.Column(
+            column.low, column.high, column.is_circular, self.is_category, (len(self.listed.values) or math.inf) - 1,
+            self.has_gaps, self.has_number, self.has_cells, self.n_states, self.withheld_state, 0.0, column.step,
+            self.origin, 10.0**self.decimals if self.decimals else 0, lowest, highest, numbers[0], numbers[1],
+            self.least, self.floor, **self._write_listed(out), **self._write_number(out),
+        )  # fmt: skip
+        return out.finish(record)[0]
 
-    def score_ends(self, cells: Doubles) -> Doubles:
-        assert self.scores is not None
-        first, table = self._score_table
-        is_outside = (cells < first) | (cells >= first + table.shape[1])
-        if is_outside.all():
-            return self.scores.apply(self.positions(cells))[0]
-        ends = table.take(np.where(is_outside, 0, cells - first).astype(np.intp), axis=1)
-        if is_outside.any():
-            ends[:, is_outside] = self.scores.apply(self.positions(cells[is_outside]))[0]
-        return ends
+    def views(self, x: Doubles) -> Views:
+        """A gap is read as the stand-in."""
+        points = _padded(np.clip(np.where(np.isnan(x), self.stand_in, x), -FURTHEST, FURTHEST))
+        rows.read_numbers(self.records, points, out := np.empty((3, len(VIEWS), len(points))))
+        middles, halves, slopes = out[:, :, : len(x)]
+        return Views(middles, halves, np.log(2 * halves if self.has_cells else slopes))
 
     @lazy
     def stand_in(self) -> float:
@@ -287,14 +281,10 @@ class Margin:
             return float(self.number_at(SCORE_VIEW, np.zeros(1))[0])
         return float(self.listed.values[self.listed.shares.argmax()]) if self.listed.shares.any() else math.nan
 
-    def number_at(self, view: int, x: Doubles, lowest: float = -math.inf) -> Doubles:
+    def number_at(self, view: int, x: Doubles) -> Doubles:
         """The recorded number at each point of a view."""
-        assert self.scores is not None
-        step, (low, high) = self.column.step, self._number_limits
-        if view == SCORE_VIEW:
-            x = self.scores.undo(x)
-            x = self.origin + step * self._cell_at(x) if step else x
-        return np.clip(self._snapped(np.maximum(x, lowest)), low, high)
+        rows.write_numbers(self.records, view, points := _padded(x))
+        return points[: x.size].reshape(x.shape)
 
     def reflected(self, x: Doubles) -> Doubles:
         """Drawn numbers, with the little mass that lies below zero in a column of amounts turned back."""
@@ -302,26 +292,6 @@ class Margin:
             return x
         return np.where(is_low, np.minimum(self._snapped(2 * self.least - x), self.limits[1]), x)
 
-    def listed_in(self, states: Integers, uniforms: Doubles) -> Doubles:
-        """A seen value in each state, the stand-in for the withheld ones, or NaN for the number and the gap."""
-        values, own, shares, spares = self.listed
-        shares = np.where(own == self.withheld_state, spares, shares)
-        order = (seen := np.flatnonzero(shares))[np.argsort(own[seen], kind="stable")]
-        totals, ends = np.r_[0, np.cumsum(shares[order])], np.searchsorted(own[order], np.arange(self.n_states + 1))
-        picks = ends[states]
-        if (is_shared := (np.diff(ends) > 1)[states]).any():
-            first, end = picks[is_shared], ends[states[is_shared] + 1]
-            places = totals[first] + uniforms[is_shared] * (totals[end] - totals[first])
-            picks[is_shared] = np.clip(np.searchsorted(totals, places, "right") - 1, first, end - 1)
-        return np.where((np.diff(ends) > 0)[states], np.r_[values[order], np.nan][picks], np.nan)
 
-
-def padded_points(rows: NDArray[Any]) -> NDArray[Any]:
-    """[d, n], with the last row repeated up to the kernels' padding."""
-    return np.ascontiguousarray(rows[np.minimum(np.arange(len(rows) + -len(rows) % PADDING), len(rows) - 1)].T)
-
-
-def read_rows(margins: Sequence[Margin], rows: Doubles) -> tuple[list[Cells], int]:
-    """Each column's cells, padded, and their length."""
-    points = padded_points(rows)
-    return [margin.read(x) for margin, x in zip(margins, points, strict=True)], points.shape[1]
+def _padded(x: Doubles) -> Doubles:
+    return np.concatenate([x.ravel(), np.zeros(-x.size % PADDING)])

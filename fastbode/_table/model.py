@@ -1,23 +1,23 @@
 """The whole model: a weighted average of a few orders of the links."""
 
 import dataclasses
-from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastbode_kernels.layout import Doubles, Integers
-from fastbode_kernels.links import ANY_STATE, PADDING, LinkDevice
+from fastbode_kernels.layout import Doubles
+from fastbode_kernels.links import PADDING, LinkDevice, Request, new_trace
+from fastbode_kernels.point.packing import PackedTable
+from fastbode_kernels.row.draws import ATTEMPTS
 
 from .._columns.schema import Schema
 from .._core.lazy import lazy
 from . import noise
 from .guide import Guide
-from .links import Links, Logs
-from .margins import Margin, padded_points, read_rows
-
-_FURTHEST = 1e150  # a value beyond this is scored here, where its square is still finite
-_ATTEMPTS = 8  # at a row with no negative amount. The last reflects any, so that many such columns cannot stall it.
+from .links import Links
+from .margins import Margin
+from .packing import pack
 
 
 def log_sum(logs: Doubles, axis: int = 0) -> Doubles:
@@ -53,64 +53,41 @@ class Model:
 
     @lazy
     def chunk(self) -> int:
-        """Rows at a time: enough to hide Python's share, and few enough for Ctrl-C and for the cache."""
+        """Rows at a time in an answer: enough to hide Python's share, and few enough for Ctrl-C and for the cache."""
         size = 1024 // len(self.margins) if self.is_smooth else 8192 // (self.orders[0].encoder.starts[-1] + 1)
         return PADDING * int(np.clip(size, 8, 64))
 
     def truncate(self, n_rounds: int) -> "Model":
         return dataclasses.replace(self, orders=tuple(links.truncate(n_rounds) for links in self.orders))
 
-    def logs(self, device: LinkDevice, rows: Doubles, varied: int | None = None) -> list[Logs]:
-        """For each order. `varied` is as for `Links.logs`."""
-        columns = read_rows(self.margins, np.clip(rows, -_FURTHEST, _FURTHEST))
-        found = [links.logs(device, *columns, varied) for links in self.orders]
-        return [Logs(cells[:, : len(rows)], present[:, : len(rows)]) for cells, present in found]
+    @lazy
+    def packed(self) -> PackedTable:
+        return pack(self.margins, self.orders, self.weights.tolist())
 
-    def average(self, totals: list[Doubles]) -> Doubles:
+    def by_order(self, device: LinkDevice, rows: NDArray[Any], varied: int = -1) -> Doubles:
+        """[order, row]: the log-probabilities, with the orders' weights. `varied` is as for `LinkDevice.score`."""
+        device.score(self.packed, rows, trace := new_trace(len(rows), orders=len(self.orders)), varied)
+        return trace.orders[:, : len(rows)]
+
+    def by_cell(self, device: LinkDevice, rows: NDArray[Any]) -> Doubles:
+        """[order, 2, column, row], as in a `Trace`."""
+        shape = len(self.orders), 2, len(self.margins)
+        device.score(self.packed, rows, trace := new_trace(len(rows), cells=int(np.prod(shape))))
+        return trace.cells.reshape(*shape, -1)[..., : len(rows)]
+
+    def average(self, totals: Doubles) -> Doubles:
         """From a log-probability under each order."""
         return totals[0] if len(totals) == 1 else log_sum(np.log(self.weights)[:, None] + totals)
 
-    def log_density(self, device: LinkDevice, rows: Doubles) -> Doubles:
-        return self.average([own.cells.sum(axis=0) for own in self.logs(device, rows)])
-
-    def gradient(self, device: LinkDevice, rows: Doubles) -> Doubles:
-        """A smooth model has one order."""
-        (links,) = self.orders
-        return links.gradient(device, *read_rows(self.margins, np.clip(rows, -_FURTHEST, _FURTHEST))).T[: len(rows)]
-
-    def walk(
-        self,
-        device: LinkDevice,
-        rows: Doubles,
-        wanted: NDArray[np.int8],
-        keys: noise.Keys,
-        chosen: Integers,
-        reflects: bool,
-        is_shown: bool,
-    ) -> Doubles:
-        """The rows, with the `wanted` cells drawn as each one's chosen order would."""
-        rows = np.clip(rows, -_FURTHEST, _FURTHEST)
-        for number, links in enumerate(self.orders):
-            if (which := np.flatnonzero(chosen == number)).size:
-                points, padded_keys = padded_points(rows[which]), padded_points(keys[which, None])[0]
-                links.walk(device, points, padded_points(wanted[which]), padded_keys, reflects, is_shown)
-                rows[which] = points.T[: len(which)]
-        return rows
-
     def draw(self, device: LinkDevice, size: int, seed: int, keeps_signs: bool = True) -> Doubles:
         """With `keeps_signs`, a row is drawn again if it is negative in a column that never was."""
-        # The orders and then the experts share out the rows, so a draw needs more of them to hide Python's share.
-        out, step = np.empty((size, len(self.margins))), self.chunk * device.chunk_factor * max(len(self.orders), 2)
-        places, least = np.arange(size), np.array([min(margin.least, 0) for margin in self.margins])
-
-        def work(attempt: int, own: Integers) -> Integers:
-            keys, shape = noise.children(seed, own * _ATTEMPTS + attempt), (len(own), len(self.margins))
-            chosen = np.searchsorted(np.cumsum(self.weights[:-1]), noise.uniforms(keys, noise.CHOICE))
-            wanted = np.full(shape, ANY_STATE, np.int8)
-            out[own] = rows = self.walk(device, np.zeros(shape), wanted, keys, chosen, attempt == _ATTEMPTS - 1, True)
-            return own[(rows < least).any(axis=1)]
-
-        for attempt in range(_ATTEMPTS if keeps_signs else 1):
-            parts = [places[first : first + step] for first in range(0, len(places), step)]
-            places = np.concatenate([places[:0], *device.map(partial(work, attempt), parts)])
+        out, places = np.zeros((size, len(self.margins))), np.arange(size)
+        for attempt in range(ATTEMPTS if keeps_signs else 1):
+            keys, rows = noise.children(seed, places * ATTEMPTS + attempt), out[places] if attempt else out
+            request = Request(keys, np.zeros((0, len(self.margins)), np.int8), 0.0, attempt == ATTEMPTS - 1, True)
+            is_negative = device.draw(self.packed, rows, request)
+            if attempt:
+                out[places] = rows
+            if not len(places := places[is_negative]):
+                break
         return out

@@ -15,9 +15,10 @@ from .._columns.mixed import Mixed
 from .._columns.sample import Sample, weighted
 from .._core import checks
 from .._core.weights import dot
+from .batch import Batch
 from .encoding import fit_encoder
 from .experts import Boosted, first_head, tilt_head
-from .learner import Batch, Learner
+from .learner import Learner
 from .margins import RAW_VIEW, SCORE_VIEW, Margin
 from .recipe import Recipe, Size
 from .selection import MOST_ROWS, Selector
@@ -57,7 +58,7 @@ class Networks:
         )
         is_even = self._batches.is_whole and even is training.rows
         few = next(self._batches) if is_even else Batch(self.encoder, weighted(rng.permutation(even)[:MOST_ROWS]))
-        self._selector = Selector(few.rows, min(len(few.weights), MOST_ROWS), recipe.whitens)
+        self._selector = Selector(few, min(len(few.weights), MOST_ROWS), recipe.whitens)
         self._best, self._promises = dict[tuple[int, int], Learner](), dict[tuple[int, int], float]()
         links = [link for link in range(len(order)) if first_head(self.encoder, SCORE_VIEW, link, 1).n_outputs]
         raw = [
@@ -72,13 +73,13 @@ class Networks:
         """Over the view of the scores, if what each one's linear fit leaves were normal."""
         logs, size = [], min(len(batch.weights), MOST_ROWS)
         for view in (RAW_VIEW, SCORE_VIEW):
-            targets, states = batch.rows.lessons(view, link)
+            targets, states = batch.lessons(view, link)
             (middles, *halves), is_number = targets[:, :size], states[:size] == 0
             if not is_number.any():
                 return -math.inf
             variances = np.square(middles[is_number].clip(-5, 5)).mean() + 1e-9
             variances += np.square(np.minimum(halves[0], 10)) / 3 if halves else 0  # that of a wide cell
-            own = batch.rows.log_slopes[view, self.encoder.slots[link], :size] - np.log(variances) / 2
+            own = batch.log_slopes[view, link, :size] - np.log(variances) / 2
             logs.append(np.mean(own * is_number))
         return float(logs[0] - logs[1])
 
@@ -112,8 +113,8 @@ class Networks:
         size, own = len(self.held_out.shares), self._best.get((view, link))
         if own is None or not own.head.n_gaussians:
             return np.full(size, -np.inf if view == RAW_VIEW else 0.0)
-        is_number, slopes = self.held_out.rows.lessons(view, link).states[:size] == 0, self.held_out.rows.log_slopes
-        return np.maximum(own.number_logs + is_number * slopes[view, self.encoder.slots[link], :size], -1e3)
+        is_number, slopes = self.held_out.states[link, :size] == 0, self.held_out.log_slopes
+        return np.maximum(own.number_logs + is_number * slopes[view, link, :size], -1e3)
 
     def merits(self) -> Doubles:
         """[view, link]: the held-out log-likelihood of each network's number."""

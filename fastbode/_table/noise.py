@@ -6,36 +6,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles
+from fastbode_kernels.row.draws import CHOICE, GUIDE, LEVEL, child, mixed
+
+__all__ = ["CHOICE", "GUIDE", "LEVEL", "Keys", "children", "keys_of", "student", "uniforms"]
 
 Keys = NDArray[np.uint64]
 _GOLDEN = 0x9E3779B97F4A7C15
-STATE, LEVEL, EXPERT, NUMBER, ANGLE, COMPONENT, GUIDE, CHOICE = range(8)  # the purposes
-
-
-def _mixed(keys: Keys) -> Keys:
-    """The output function of SplitMix64."""
-    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return keys ^ (keys >> np.uint64(31))
 
 
 def children(keys: Keys | int, numbers: Any) -> Keys:
-    return _mixed(
-        np.asarray(keys, np.uint64) + (np.asarray(numbers).astype(np.uint64) + np.uint64(1)) * np.uint64(_GOLDEN)
-    )
+    with np.errstate(over="ignore"):
+        return np.asarray(child(np.asarray(keys, np.uint64), np.asarray(numbers).astype(np.uint64)))
 
 
 def keys_of(rows: Doubles) -> Keys:
     """From the rows' contents."""
     keys = np.zeros(len(rows), np.uint64)
     for values in np.where(np.isnan(rows), np.inf, rows + 0.0).T:
-        keys = _mixed(keys + values.copy().view(np.uint64) + np.uint64(_GOLDEN))
+        keys = mixed(keys + values.copy().view(np.uint64) + np.uint64(_GOLDEN))
     return keys
 
 
 def uniforms(keys: Keys, purpose: int, link: int = 0) -> Doubles:
     """Strictly between 0 and 1."""
-    bits = _mixed(keys + np.uint64((8 * link + purpose + 1) * 0xD1B54A32D192ED03 % 2**64))
+    bits = mixed(keys + np.uint64((8 * link + purpose + 1) * 0xD1B54A32D192ED03 % 2**64))
     return ((bits >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52
 
 

@@ -78,9 +78,6 @@ class Asker:
         """The log-probability of each row's known cells."""
         out = np.empty(len(question.keys))
 
-        def score(places: Integers) -> None:
-            out[places] = self.model.log_density(self.device, question.rows[places])
-
         def swept(places: Integers, column: int, found: Sweep) -> None:
             is_any = question.wanted[places, column] == ANY_STATE
             out[places] = np.logaddexp(found.with_value, np.where(is_any, found.with_gap, -np.inf))
@@ -88,8 +85,8 @@ class Asker:
         def reduce(draws: Draws) -> None:
             out[draws.places] = draws.evidence
 
-        size = self.model.chunk * self.device.chunk_factor
-        self.device.map(score, blocks(np.flatnonzero(~question.wanted.any(axis=1)), size))
+        is_whole = ~question.wanted.any(axis=1)
+        out[is_whole] = self.device.score(self.model.packed, question.rows[is_whole])
         self._answer(question, sizes, swept, _FOR_A_DISTRIBUTION if sizes == FINE else _FOR_A_VALUE, reduce)
         return out
 

@@ -120,12 +120,12 @@ def _networks(section: Section, encoder: Encoder) -> tuple[Boosted, ...]:
         require(count == len(heads) or (count > len(heads) and margin.has_number), "a link lacks a network")
         heads += [tilt_head(margin.column.is_circular)] * (count - len(heads))
         for head, (_, inputs, hidden, gathers) in zip(heads, own, strict=True):
-            inputs = np.arange(encoder.starts[link]) if inputs is None else inputs
-            is_valid = (np.diff(np.r_[-1, np.sort(inputs), encoder.starts[link]]) > 0).all()
+            inputs = encoder.sources(view, link) if inputs is None else inputs
+            is_valid = 0 < len(inputs) == len(np.intersect1d(inputs, encoder.sources(view, link)))
             require(is_valid, "a network reads a feature that its link lacks")
             is_valid = all(0 <= other < link and encoder.margins[other].n_states > 1 for other in gathers)
             require(is_valid and not (gathers and hidden[0] % TABLE_STEP), "a network's table of levels is invalid")
-            stages.append((head, (len(inputs) + 1, *hidden, head.n_outputs), inputs, tuple(gathers)))
+            stages.append((head, (len(inputs), *hidden, head.n_outputs), inputs, tuple(gathers)))
         experts.append((view, link, stages))
     sizes = [
         (count_layers_weights(widths) + encoder.table_starts(gathers)[-1] * widths[1],)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastbode_kernels.layout import Floats, Integers
 
-from .encoding import Encoded
+from .batch import Batch
 from .margins import SCORE_VIEW
 
 MOST_ROWS = 4096
@@ -26,7 +26,7 @@ class Selection(NamedTuple):
     n_levels: int  # in those
 
 
-def _targets(rows: Encoded, link: int, count: int) -> Floats:
+def _targets(rows: Batch, link: int, count: int) -> Floats:
     """[function, row], of unit length."""
     margin, (targets, states) = rows.encoder.margins[link], rows.lessons(SCORE_VIEW, link)
     x, states, parts = np.clip(targets[0, :count], -4, 4), states[:count], []
@@ -58,17 +58,17 @@ def _tells(groups: Any, targets: Floats) -> bool:
 class Selector:
     """For one order of the links, from rows of equal weight."""
 
-    def __init__(self, rows: Encoded, n_rows: int, whitens: bool) -> None:
+    def __init__(self, rows: Batch, n_rows: int, whitens: bool) -> None:
         encoder, self._rows, self._n_rows, self._whitens = rows.encoder, rows, n_rows, whitens
-        features = rows.features[SCORE_VIEW][:, :n_rows]
+        features = rows.features[: encoder.starts[-1], :n_rows]
         self._features = features - features.mean(axis=1, keepdims=True)
         self._gram, self._favours = self._features @ self._features.T, np.ones(len(features), np.float32)
         self._columns = np.repeat(np.arange(len(encoder.starts) - 1), np.diff(encoder.starts))
         self._choices = dict[tuple[int, int], tuple[Integers, tuple[int, ...]]]()
         self._groups = {
-            link: _grouped(cells.levels[:n_rows])
-            for link, (cells, margin) in enumerate(zip(rows.cells, encoder.margins, strict=True))
-            if cells.levels is not None and encoder.state_features[link][0] < margin.n_states - 1
+            link: _grouped(rows.levels[link, :n_rows])
+            for link, margin in enumerate(encoder.margins)
+            if encoder.n_indicators[link] < margin.n_states - 1
         }
         for start, margin in zip(encoder.starts, encoder.margins, strict=False):
             if margin.has_number and not margin.column.is_circular:
@@ -116,14 +116,18 @@ class Selector:
         if (link, count) not in self._choices:
             self._choices[link, count] = self._inputs(link, count)
         chosen, gathers = self._choices[link, count]
-        selection = Selection(chosen, None, gathers, self._rows.encoder.table_starts(gathers)[-1])
+        selection = Selection(
+            self._rows.encoder.sources(view, link, chosen), None, gathers, self._rows.encoder.table_starts(gathers)[-1]
+        )
         if not self._whitens:
             return selection
         # The whitener takes out the features' correlations, and leaves each its size.
-        features = self._rows.features[view][chosen, : self._n_rows]
+        features = self._rows.features[selection.sources[:-1], : self._n_rows]
         gram = features @ features.T / self._n_rows
         sizes = np.sqrt(np.diag(gram)) + 1e-3
         values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
         ridge = _WHITENING_RIDGE + _DOUBTED_ROWS / self._n_rows
         root = vectors * np.sqrt((1 + ridge) / (np.maximum(values, 0) + ridge)) @ vectors.T
-        return selection._replace(whitener=(root * sizes / sizes[:, None]).astype(np.float32))
+        whitener = np.eye(len(selection.sources), dtype=np.float32)
+        whitener[:-1, :-1] = root * sizes / sizes[:, None]
+        return selection._replace(whitener=whitener)

@@ -75,21 +75,17 @@ def sweep(model: Model, device: LinkDevice, rows: Doubles, column: int, sizes: t
     margin, rows = model.margins[column], rows.copy()
     rows[:, column] = margin.stand_in
     # The links before the column are the same all along its grid.
-    both = zip(model.logs(device, rows), model.logs(device, rows, column), strict=True)
-    fixed = [(whole.cells - varied.cells).sum(axis=0) for whole, varied in both]
+    fixed = model.by_order(device, rows) - model.by_order(device, rows, column)
 
     def score(x: Doubles) -> Doubles:
         many = np.repeat(rows, x.shape[1], axis=0)
         many[:, column] = x.ravel()
-        pairs = zip(fixed, model.logs(device, many, column), strict=True)
-        return model.average([np.repeat(own, x.shape[1]) + logs.cells.sum(axis=0) for own, logs in pairs]).reshape(
-            x.shape
-        )
+        return log_sum(model.by_order(device, many, column).reshape(-1, *x.shape) + fixed[:, :, None])
 
     listed, with_gap = np.empty((len(rows), 0)), np.full(len(rows), -np.inf)
     if margin.n_states > margin.has_number:
         _, firsts, places = np.unique(margin.levels, return_index=True, return_inverse=True)
-        x = np.r_[margin.listed.values[firsts], [np.nan] * margin.has_gaps]
+        x = np.r_[margin.codes[firsts], [np.nan] * margin.has_gaps]
         logs = score(np.broadcast_to(x, (len(rows), len(x))))
         listed = logs[:, places] - margin.log_shares[0, firsts[places]] + margin.log_shares[0]
         with_gap = logs[:, -1] if margin.has_gaps else with_gap

@@ -12,8 +12,9 @@ from fastbode_kernels.links import LinkDevice
 
 from .._columns.sample import Sample, endless
 from .._columns.workers import Pool, Workers
+from .batch import Batch
 from .encoding import Encoder
-from .learner import Batch, Learner, check_steps, rates_of
+from .learner import Learner, check_steps, rates_of
 from .recipe import Recipe
 
 _MOST_FEATURES = 12_000_000  # values in a batch, or half those of a table that is encoded once
@@ -34,7 +35,7 @@ class Batches:
     def __init__(
         self, encoder: Encoder, one_pass: Callable[[], Iterable[Sample]], n_rows: int, is_streamed: bool
     ) -> None:
-        most = max(_MOST_FEATURES // max(len(encoder.views) * encoder.starts[-1], 1), 4096)
+        most = max(_MOST_FEATURES // len(encoder.feature_centres), 4096)
         self.is_whole, self._encoder, self._one_pass, self._most = (
             n_rows <= 2 * most and not is_streamed,
             encoder,

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Integers
-from fastbode_kernels.links import ANY_BUT_THE_LAST, LinkDevice
+from fastbode_kernels.links import ANY_BUT_THE_LAST, LinkDevice, Request
 
 from . import noise
 from .model import Model, log_sum
 
 FEWEST_EFFECTIVE = 10  # draws, under which an answer warns
-_GUIDED_SHARE = 0.5
+_GUIDED_SHARE, _EVENNESS = 0.5, 0.5
 
 
 class Question(NamedTuple):
@@ -71,18 +71,19 @@ def _propose(
     """A draw and its log-weight for each key, [row, draw]."""
     (n_rows, count), dim = keys.shape, len(model.margins)
     rows, wanted = np.repeat(question.rows[:, None], count, axis=1), np.repeat(question.wanted[:, None], count, axis=1)
-    n_guided, shares = int(is_guided * _GUIDED_SHARE * count), (model.weights + 1 / len(model.weights)) / 2
-    chosen = np.searchsorted(np.cumsum(shares[:-1]), noise.uniforms(keys, noise.CHOICE))
+    n_guided, shares = (
+        int(is_guided * _GUIDED_SHARE * count),
+        (1 - _EVENNESS) * model.weights + _EVENNESS / len(model.weights),
+    )
     is_unknown, has_value = (wanted != 0).reshape(-1, dim).T, (wanted == ANY_BUT_THE_LAST).reshape(-1, dim).T
     if n_guided and model.guide:
         guide, own = model.guide, np.s_[:, :n_guided]
         drawn, known = _guided(model, question, rows[own], keys[own])
         wanted[:, :n_guided, guide.columns] = 0
-    rows = model.walk(
-        device, rows.reshape(-1, dim), wanted.reshape(-1, dim), keys.ravel(), chosen.ravel(), False, question.is_shown
-    )
-    logs = model.logs(device, rows)
-    weights = model.average([cells.sum(axis=0) for cells, _ in logs])
+    rows = rows.reshape(-1, dim)
+    device.draw(model.packed, rows, Request(keys.ravel(), wanted.reshape(-1, dim), _EVENNESS, False, question.is_shown))
+    logs = model.by_cell(device, rows)
+    weights = model.average(logs[:, 0].sum(axis=1))
     parts = [np.where(is_unknown, cells - present * has_value, 0) for cells, present in logs]
     proposals = [
         np.log(share * (1 - n_guided / count)) + part.sum(axis=0) for share, part in zip(shares, parts, strict=True)
@@ -95,7 +96,7 @@ def _propose(
         # The guide's point may have been moved by a bound, or have fallen on a point mass.
         is_lost = (np.abs(points - middles) > 1.001 * halves + 1e-7 * (np.abs(middles) + guide.scales)).any(axis=1)
         weights[(is_lost | ~are_numbers) & (np.arange(len(rows)) % count < n_guided)] = -np.inf
-        ahead = guide.log_density(device, points) - np.repeat(known, count) + (sizes * is_open).sum(axis=1)
+        ahead = guide.log_density(points) - np.repeat(known, count) + (sizes * is_open).sum(axis=1)
         ahead = np.where(are_numbers, ahead + np.log(n_guided / count), -np.inf)
         proposals += [
             ahead + np.log(share) + np.delete(part, guide.columns, axis=0).sum(axis=0)

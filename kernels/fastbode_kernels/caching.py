@@ -25,7 +25,7 @@ _PACKAGE = Path(__file__).parent
 @functools.cache
 def sources(*folders: str) -> bytes:
     """A digest of the shared sources, and of those in `folders`."""
-    paths = sorted(path for part in ("", "formulas", *folders) for path in (_PACKAGE / part).glob("*.py"))
+    paths = sorted(path for part in ("", "formulas", *folders) for path in (_PACKAGE / part).glob("*.[pc][yu]"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
 
 

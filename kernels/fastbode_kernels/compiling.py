@@ -30,7 +30,7 @@ if hasattr(os, "register_at_fork"):
 def _digest(folder: str) -> str:
     """Identify the shared sources, those in `folder`, and this processor."""
     processor = repr(registry.cpu_target.target_context.codegen().magic_tuple())
-    return hashlib.sha256(processor.encode() + sources("simd", folder)).hexdigest()[:12]
+    return hashlib.sha256(processor.encode() + sources("simd", "row", folder)).hexdigest()[:12]
 
 
 @functools.cache

@@ -1,9 +1,8 @@
 """What the table model's kernels read, and the operations that a device provides for it.
 
-A link's network is a ReLU network without an input map. Its inputs are the rows of a table of features that
-its `columns` name as their sources, and one extra value. Its weights may end in a table with a row for each level of
-some columns, and a row's levels then add theirs to the first layer's sums. Its outputs set a distribution of one
-number, the target:
+A link's network is a ReLU network without an input map. Its inputs are the rows of a table of features that its
+`columns` name as their sources. Its weights may end in a table with a row for each level of some columns, and a row's
+levels then add theirs to the first layer's sums. Its outputs set a distribution of one number, the target:
 
     GAUSSIANS  n_gaussians logits, then means, then log-deviations. The mixture is cut to the head's ends.
                Then a logit for each state, if the head has any.
@@ -16,13 +15,16 @@ Arrays of rows are [feature, row], with the rows padded to a multiple of PADDING
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .layout import SOURCE, Base, Doubles, Ensemble, Floats, Integers
+from .layout import SOURCE, Doubles, Ensemble, Floats, Integers
 from .seam import Adam, Item, Result
+
+if TYPE_CHECKING:
+    from .point.packing import PackedTable
 
 GAUSSIANS, KNOTS = range(2)
 MOST_GAUSSIANS, N_KNOTS = 16, 32
@@ -30,10 +32,6 @@ ANY_STATE, ANY_BUT_THE_LAST = -1, -2  # in place of a state: draw one
 LOG_DEVIATIONS = -7.0, 1.5  # the least and the most, for a target whose own deviation is 1
 PADDING = 64
 TABLE_STEP = 16  # the width of a table of levels is a multiple of this
-
-# [output, row] in float32, which may be on the device. Pass it on, or copy it with `np.asarray`.
-Outputs: TypeAlias = Any
-Distances: TypeAlias = Any  # each row's squared distance from each component, in the device's own form
 
 
 def sources(network: Ensemble) -> Integers:
@@ -76,10 +74,9 @@ class Lessons(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """A device may keep its own copy of the features that a network has read, so those must never change."""
+    """A device may keep its own copy of these, so they must never change."""
 
     features: Floats
-    extra: Floats  # [row]
     levels: NDArray[np.int32] = np.zeros((0, 0), np.int32)  # [gathered column, row]: places in the network's table
 
 
@@ -108,76 +105,57 @@ class Trial(NamedTuple):
     gains: tuple[float, ...] = (1.0,)  # the outputs are tried times each of these
 
 
-class Marks(NamedTuple):
-    """As `LinkDevice.head` and `LinkDevice.states` give them, for a head that has those parts."""
+class Trace(NamedTuple):
+    """What happens to rows in a score. Each is [entry, padded row], and one with no entries is not written."""
 
-    numbers: Floats | None
-    states: Floats | None
-
-
-class Prefixes(NamedTuple):
-    """A mixture, for its marginals of the first 1, 2, ... columns.
-
-    In a column of cells, a component's conditional is replaced by the one of `formulas.heads.logistic_cell`.
-    """
-
-    base: Base
-    heights: Floats  # [d + 1, k]: the base-2 log of each component's marginal peak, weight included; then the weights'
-    shapes: Floats  # [d, k, 3]: deviations in one unit of reach, the slope and the bend; zeros in a real column
+    orders: Doubles  # each order's log-probability, with its weight
+    # [order, 2, column]: each cell's log-probability given the earlier ones, and that of its not being a gap
+    cells: Doubles
+    # The rest are of the last order, and only the host gives them.
+    experts: Doubles  # [link, expert]: the number's log-density, and 0 where there is none
+    log_slopes: Doubles  # [view, link]: of the target in the column, or of a cell's width
+    targets: Floats  # [view, link, 2]
+    states: Floats  # [link]
+    levels: Integers  # [link]
+    features: Floats  # where an indicator is 0 or 1
 
 
-class Unfolded(NamedTuple):
-    logs: Doubles
-    picks: Integers  # a component for each row
-    picked: Floats  # the row's squared distance from it, in the columns so far
-    distances: Distances
+def new_trace(n_rows: int, **sizes: int) -> Trace:
+    dtypes = zip(Trace._fields, ("f8", "f8", "f8", "f8", "f4", "f4", "i8", "f4"), strict=True)
+    return Trace(*(np.empty((sizes.get(name, 0), n_rows + -n_rows % PADDING), dtype) for name, dtype in dtypes))
+
+
+class Request(NamedTuple):
+    """For draws, each of which follows its row's key."""
+
+    keys: NDArray[np.uint64]
+    # [row, column]: 0 for a known cell, ANY_STATE or ANY_BUT_THE_LAST. With no rows, every cell is drawn.
+    wanted: NDArray[np.int8]
+    evenness: float  # the share of the rows that pick their order evenly, and not by its weight
+    reflects: bool  # a negative amount
+    is_shown: bool  # to the user, so that a kept level takes the place of a withheld one
 
 
 class LinkDevice(Protocol):
+    """Rows are [row, column] on the host. NaN is a gap, and a level is its code."""
+
     courses_at_once: int  # how many it likes in a call of `train_heads`
     chunk_factor: int  # how many times as many rows as a CPU's thread it likes in a call
 
-    def outputs(self, network: Ensemble, inputs: Inputs) -> Outputs: ...
+    def score(self, model: "PackedTable", rows: NDArray, trace: Trace | None = None, varied: int = -1) -> Doubles:
+        """As `row.walk.score`: -inf out of bounds, and NaN for a row that holds what its column cannot."""
 
-    def add_input_slopes(self, network: Ensemble, inputs: Inputs, by_outputs: Outputs, slopes: Inputs) -> None:
-        """Carry the derivatives in the outputs back to the inputs."""
+    def gradient(self, model: "PackedTable", rows: NDArray) -> Doubles: ...
 
-    def head(self, head: Head, outputs: Outputs, targets: Floats) -> Floats:
-        """The log of the mean density over each target, and then the targets under the distribution function."""
+    def draw(self, model: "PackedTable", rows: Doubles, request: Request) -> NDArray[np.bool_]:
+        """Fill in the rows, and return which got a negative amount."""
 
-    def states(self, head: Head, outputs: Outputs, states: Floats, uniforms: Floats) -> Floats:
-        """[3, row]: the states, given or drawn; their log-probabilities; and that of all but the last state."""
-
-    def assess(self, trials: Sequence[Trial]) -> list[list[Marks]]:
-        """For each trial, and each of its gains."""
-
-    def head_slopes(self, head: Head, outputs: Outputs, targets: Floats, by_results: Floats) -> tuple[Outputs, Floats]:
-        """From the derivatives in the two results of `head`, those in the outputs and in the points."""
-
-    def quantiles(self, head: Head, outputs: Outputs, shares: Floats) -> Floats:
-        """The inverse of the distribution function."""
+    def assess(self, trials: Sequence[Trial]) -> list[Floats]:
+        """For each, [gain, 4, row]: the log of the mean density over the target, the target's middle and half its width
+        under the distribution function, and the state's log-probability. Those of a part that the head lacks are 0.
+        """
 
     def train_heads(self, courses: Sequence[Course]) -> None:
         """AdamW on minus the log-density, for networks that share no state."""
-
-    def marginals(self, mixture: Prefixes, points: Doubles) -> Doubles:
-        """[d, row]: the log-density of the first 1, 2, ... columns."""
-
-    def conditionals(self, mixture: Prefixes, points: Doubles, reaches: Floats) -> Doubles:
-        """[d, row]: each column's log-density given the earlier ones, or its cell's log-probability.
-
-        `reaches` is [d, 2, row]: the offsets of a cell's ends from its point.
-        """
-
-    def next_conditional(
-        self, mixture: Prefixes, points: Doubles, reaches: Floats, column: int, distances: Distances, uniforms: Floats
-    ) -> Unfolded:
-        """One row of `conditionals`, for that column's reaches, and a component drawn from each row's posterior.
-
-        `distances` is None for the first column, and then what the last call gave. It is advanced in place.
-        """
-
-    def marginal_slopes(self, mixture: Prefixes, points: Doubles, marginals: Doubles, by_marginals: Doubles) -> Doubles:
-        """From the derivatives in the marginals, those in the points."""
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]: ...

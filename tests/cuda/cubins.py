@@ -6,6 +6,7 @@ exactly the arguments that a launch would pass.
 
 import contextlib
 import ctypes
+import functools
 import importlib.util
 import os
 import re
@@ -18,13 +19,15 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from benchmarks.gpu_launches import recording
-from fastbode_kernels.links import Inputs, Lessons, Trial
+from fastbode._table.density import parts_of
+from fastbode_kernels.links import Inputs, Trial
 from fastbode_kernels.seam import LOG_DENSITY, Adam, Moves
 
 from ..models import random_mixture, random_model, random_network
-from ..table.contract import some_course, some_mixture
+from ..table.contract import some_course
+from ..table.whole_rows import fitted, some_rows
 from .link_checks import with_states
+from .recording import recording
 
 ARCHITECTURES = ((8, 0), (9, 0))
 
@@ -94,22 +97,13 @@ def link_launches(n_inputs=40, n_states=5):
     rng, device, n = np.random.default_rng(0), GpuLinks(), 128
     courses = [some_course(rng, name, (n_inputs, 64, 64), n, 128, [0.1] * 3) for name in ("tilt", "interval cells")]
     courses[1] = with_states(rng, courses[1], n_states)
-    _, mixture, _, points = some_mixture(rng, 3, 2, n)
     with recording() as (_, launches):
         device.train_heads(courses)
-        for network, _, head, _, (targets, states), *_ in courses:
-            inputs = Inputs(np.zeros((n_inputs, n), np.float32), states)
-            outputs = device.outputs(network, inputs)
-            device.head(head, outputs, targets)
-            device.states(head, outputs, states, states)
-            device.quantiles(head, outputs, states)
-            device.assess([Trial(network, head, inputs, Lessons(targets, states), (1, 0.6))])
-            by_outputs, _ = device.head_slopes(head, outputs, states, np.zeros((2, n), np.float32))
-            device.add_input_slopes(network, inputs, by_outputs, Inputs(*map(np.copy, inputs)))
-        reaches = np.zeros((2, 2, n), np.float32)
-        device.marginal_slopes(mixture, points, device.marginals(mixture, points), points)
-        device.conditionals(mixture, points, reaches)
-        device.next_conditional(mixture, points, reaches[0], np.int32(1), None, states)
+        for network, _, head, _, lessons, *_ in courses:
+            device.assess([Trial(network, head, Inputs(np.zeros((n_inputs, n), np.float32)), lessons, (1, 0.6))])
+        for name in ("real", "customers"):
+            model, rows = parts_of(fitted(name)).model, some_rows(name, n, 1)
+            model.by_cell(device, rows), model.draw(device, n, 2**63 - 1), device.gradient(model.packed, rows)
     return launches
 
 
@@ -127,6 +121,7 @@ def without_driver(cache=None, cc=ARCHITECTURES[0]):
         mock.patch.object(cuda, "get_current_device", lambda: gpu),
         mock.patch.object(dispatcher, "get_current_device", lambda: gpu),
         mock.patch.object(codegen.devices, "get_context", lambda: types.SimpleNamespace(device=gpu)),
+        mock.patch("cuda.core._program.driver_version", lambda: (99, 0, 0), create=True),
         # Binding makes the cubin, which is cached with the kernel.
         mock.patch.object(dispatcher._Kernel, "bind", lambda kernel: cache and kernel.library.get_cubin()),
         mock.patch.object(codegen.CUDACodeLibrary, "get_cufunc"),
@@ -145,19 +140,30 @@ def device_function_ptx(function):
 
 
 def kernel_ptx(launch, **settings):
-    """Compile and launch as the device does, and check what reaches the driver against the kernel."""
+    """Compile and launch as the device does, and check what reaches the driver against the kernel.
+
+    Give its PTX, and the C++ that it links.
+    """
     from fastbode_kernels.cuda.runtime import Grid, prepare
 
     with without_driver(**settings) as driver_launch:
         prepare(launch.kernel, Grid(*launch.grid), *launch.arguments)(*launch.arguments)
         (compiled,) = launch.kernel.specialize(*launch.arguments).overloads.values()
-        ptx = compiled.library.get_asm_str()
+        ptx, sources = compiled.library.get_asm_str(), [file.data for file in compiled.library._linking_files]
     _, configuration, _, *values = driver_launch.call_args.args
     assert (configuration.grid[0], configuration.block[0], configuration.shmem_size or 0) == launch.grid
     passed = [8 * ctypes.sizeof(value) if not isinstance(value, int) else 64 for value in values]
     declared = re.findall(r"\.param \.[a-z](\d+)", re.search(r"\.entry [^(]*\(([^)]*)", ptx)[1])
     assert passed == list(map(int, declared)) and sum(passed) <= 8 * 4096
-    return ptx
+    return ptx, sources
+
+
+@functools.cache
+def _from_c(source):
+    from numba.cuda.cudadrv import nvrtc
+
+    with without_driver():
+        return nvrtc.compile(source, "row.cu", ARCHITECTURES[0])[0]
 
 
 _built = {}
@@ -169,9 +175,9 @@ def build(launch, cc):
 
     key = (launch.kernel, signature_of(launch), cc)
     if key not in _built:
-        ptx = kernel_ptx(launch)
+        ptx, sources = kernel_ptx(launch)
         options = LinkerOptions(arch="sm_{}{}".format(*cc), verbose=True, no_cache=True)
-        linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
+        linker = Linker(ObjectCode.from_ptx(ptx.encode()), *map(_from_c, sources), options=options)
         code, log = linker.link("cubin").code, linker.get_info_log()
 
         def found(pattern):

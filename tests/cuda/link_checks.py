@@ -12,11 +12,13 @@ import fastbode
 from fastbode._core.checks import frozen
 from fastbode._core.devices import open_link_device
 from fastbode._mixture import members, search
-from fastbode._table import averaging
+from fastbode._table import averaging, noise
+from fastbode._table.density import parts_of
 from fastbode._table.experts import link_network
-from fastbode_kernels.links import PADDING, TABLE_STEP, Inputs
+from fastbode_kernels.links import PADDING, TABLE_STEP, Request
 
-from ..table.contract import HEADS, normal, some_course, some_mixture, some_trials, some_weights
+from ..table.contract import HEADS, marks_of, normal, some_course, some_trials, some_weights
+from ..table.whole_rows import TABLES, check_gradients, check_scores, fitted, some_rows
 
 # In each, a block takes several tiles, or else the work takes several launches.
 LINK_ROUTES = {
@@ -30,6 +32,13 @@ def links_with(**changes):
     from fastbode_kernels.cuda.runtime import DEFAULT_BUDGET
 
     return GpuLinks(DEFAULT_BUDGET._replace(**changes))
+
+
+def rows_with(**changes):
+    from fastbode_kernels.cuda.rows import GpuRows
+    from fastbode_kernels.cuda.runtime import DEFAULT_BUDGET
+
+    return GpuRows(DEFAULT_BUDGET._replace(**changes))
 
 
 def with_states(rng, course, n_states):
@@ -57,23 +66,14 @@ def check_training(device, courses):
 
 
 def check_links(device):
-    """The three network kernels. The simulator's race detector watches this, so it is as small as can be."""
+    """The two network kernels. The simulator's race detector watches this, so it is as small as can be."""
     rng, shapes = np.random.default_rng(0), [("levels cells", 68, 1), ("interval cells", 4, 2), ("tilt", 4, 2)]
     courses = [some_course(rng, name, (3, 2), 9, size, [0.01] * n_steps) for name, size, n_steps in shapes]
     courses.append(some_course(rng, "levels cells", (2, TABLE_STEP), 9, 4, [0.01] * 2))
     check_training(device, courses)
-    network, values = courses[0].network, normal(rng, 3, 2 * PADDING)
-
-    def run(device):
-        inputs, slopes = (Inputs(each[:2], each[2]) for each in (values, values.copy()))
-        outputs = device.outputs(network, inputs)
-        device.add_input_slopes(network, inputs, outputs, slopes)
-        return outputs, *slopes[:2]
-
-    on_both(device, run)
     shapes = [("interval cells", (3, 2), (1.0,), 2 * PADDING), ("levels cells", (2, 2), (0.5,), PADDING)]
     trials = some_trials(rng, shapes, 2)
-    on_both(device, lambda device: [part for (marks,) in device.assess(trials) for part in marks if part is not None])
+    on_both(device, lambda device: device.assess(trials))
 
 
 def tiny_table(n_rows):
@@ -130,24 +130,25 @@ class LinkChecks:
         rng, head = np.random.default_rng(0), HEADS[name]._replace(n_gaussians=2 * (name != "tilt"))
         outputs = normal(rng, head.n_outputs, PADDING) * np.float32(10 ** rng.uniform(0, 2, PADDING))
         targets = np.clip(normal(rng, PADDING) ** 9, head.low, head.high)
-        by_logs = np.float32([[1], [0]]).repeat(PADDING, 1)
+        on_both(open_link_device("cuda"), lambda device: marks_of(device, head, outputs, targets[None]), atol=1e-3)
 
-        def run(device):
-            return device.head(head, outputs, targets[None]), *device.head_slopes(head, outputs, targets, by_logs)
+    @pytest.mark.parametrize("name", TABLES)
+    def test_whole_rows_in_short_launches(self, name):
+        device, density = rows_with(launch_work=1, fewest_rows=40, row_threads=35), fitted(name)
+        model, rows, cpu = parts_of(density).model, some_rows(name, 90, 1), density._device
+        check_scores(name, lambda rows: device.score(model.packed, rows), rows)
+        if model.is_smooth:
+            check_gradients(name, lambda rows: device.gradient(model.packed, rows), rows)
+        wanted, keys = np.random.default_rng(0).integers(-2, 1, rows.shape, np.int8), noise.children(1, range(90))
 
-        on_both(open_link_device("cuda"), run, atol=1e-3)
+        def fill(device):
+            device.draw(model.packed, out := rows.copy(), Request(keys, wanted, 0.5, True, False))
+            return out
 
-    def test_a_mixture_in_short_launches_with_far_rows(self):
-        rng, n = np.random.default_rng(0), 2 * PADDING
-        _, mixture, _, points = some_mixture(rng, 2, 2, n, stepped=[1])
-        reaches, uniforms = np.float32([[-0.1], [0.1]]).repeat(n, 1), rng.random(n, np.float32)
-        far = points.copy()
-        far[0, :2] = 1e150, -1e9
-
-        def run(device):
-            logs = device.marginals(mixture, points)
-            *first, distances = device.next_conditional(mixture, points, reaches, 0, None, uniforms)
-            *second, _ = device.next_conditional(mixture, points, reaches, 1, distances, uniforms)
-            return first, second, device.marginal_slopes(mixture, points, logs, points), device.marginals(mixture, far)
-
-        on_both(links_with(launch_work=1, fewest_rows=80), run)
+        for run in (fill, lambda device: model.draw(device, 90, 5)):
+            assert np.isclose(run(device), run(cpu), 5e-4, 5e-4, equal_nan=True).all(axis=1).mean() > 0.95
+        rows[0, 1] = np.inf
+        assert np.isnan(device.score(model.packed, rows[:1])).all() and not len(device.score(model.packed, rows[:0]))
+        on_both(
+            device, lambda device: (model.by_order(device, rows[1:], 1), model.by_cell(device, rows[1:])), atol=1e-3
+        )

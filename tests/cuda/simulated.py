@@ -10,6 +10,7 @@ import pytest
 
 from ..kernels.contract import contract
 from ..table.contract import contract as link_contract
+from . import on_host
 from .barriers import sleeping
 from .checks import ROUTES, Checks, CutSmall, check_e_steps, check_training, densities, device_with  # noqa: F401
 from .link_checks import LINK_ROUTES, LinkChecks, check_links, links_with
@@ -31,7 +32,7 @@ def _simulator():
 
     def poisoned(shape, dtype=np.float64):
         """New memory on a GPU holds anything, so reading it before writing it must show."""
-        return np.full(shape, np.nan if np.dtype(dtype).kind == "f" else 99, dtype)
+        return np.full(shape, np.nan if np.dtype(dtype).kind == "f" else 255 if dtype == np.uint8 else 99, dtype)
 
     def start_shared(self, size, start=kernelapi.FakeCUDAShared.__init__):
         assert size <= 48 * 1024
@@ -58,11 +59,18 @@ class TestShortLaunches(CutSmall, contract("cuda", examples=6, max_rows=13, max_
     pass
 
 
-TestLinks = link_contract(
-    "cuda", n_rows=12, batch_size=8, shapes=[(1, 4, 4, 3), (9, 5, 19, 6)], mixtures=[(1, 1), (7, 3)]
-)
+TestLinks = link_contract("cuda", n_rows=12, batch_size=8, shapes=[(1, 4, 4, 3), (9, 5, 19, 6)])
 
 
+@pytest.fixture(scope="module")
+def _rows_in_c(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in on_host.PARAMETERS:
+            patch.setattr(f"fastbode_kernels.cuda.rows.{name}", on_host.compiled(name, tmp_path_factory.mktemp("c")))
+        yield
+
+
+@pytest.mark.usefixtures("_rows_in_c")
 class TestLinkChecks(LinkChecks):
     pass
 

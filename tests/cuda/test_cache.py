@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from .cubins import ARCHITECTURES, benchmark_model, kernel_ptx, launches_for, needs_compiler
+from .cubins import ARCHITECTURES, benchmark_model, kernel_ptx, launches_for, link_launches, needs_compiler
 
 pytestmark = needs_compiler
 
@@ -16,9 +16,10 @@ def run(name, cache, cc=ARCHITECTURES[0]):
     """Launch a kernel as a new process would. Give its PTX, and whether it came from the disk with its cubin."""
     from fastbode_kernels.cuda.runtime import Kernel
 
-    launch = next(launch for launch in launches_for(benchmark_model(1, 2)) if launch.name == name)
+    launches = link_launches() if name.endswith("_rows") else launches_for(benchmark_model(1, 2))
+    launch = next(launch for launch in launches if launch.name == name)
     launch = launch._replace(kernel=Kernel(launch.kernel.function))
-    ptx = kernel_ptx(launch, cache=cache, cc=cc)
+    ptx, _ = kernel_ptx(launch, cache=cache, cc=cc)
     (compiled,) = launch.kernel._compiled.values()
     (kernel,) = compiled.overloads.values()
     return ptx, bool(compiled.stats.cache_hits and kernel.library._cubin_cache)
@@ -32,9 +33,13 @@ def test_another_process_compiles_nothing(tmp_path):
     assert not was_cached and finished.stdout == f"{(ptx, True)}\n", finished.stderr
 
 
+def test_a_kernel_that_links_c_is_kept_too(tmp_path):
+    assert [run("score_rows", tmp_path)[1] for _ in range(2)] == [False, True]
+
+
 def test_another_gpu_or_an_edit_compiles_again(tmp_path):
     assert [run("sum_slabs", tmp_path, cc)[1] for cc in ARCHITECTURES * 2] == [False, False, True, True]
-    with mock.patch("fastbode_kernels.cuda.caching.sources", lambda folder: b"edited"):
+    with mock.patch("fastbode_kernels.cuda.caching.sources", lambda *folders: b"edited"):
         assert not run("sum_slabs", tmp_path)[1]
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastbode
-from benchmarks.gpu_launches import mixed_table
+from benchmarks.gpu import mixed_table
 from fastbode import BoostedDensity
 from fastbode._core.devices import open_device
 from fastbode_kernels.seam import Adam

@@ -7,15 +7,17 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from benchmarks.gpu_launches import count, count_table, recording, tables
+from fastbode._table.density import parts_of
 from fastbode._table.experts import link_network
 from fastbode_kernels.links import Inputs, Trial
 from fastbode_kernels.seam import NO_SHORTCUTS, Adam
 
 from ..models import random_mixture, random_network
 from ..table.contract import some_course, some_trials
+from ..table.whole_rows import fitted, some_rows
 from .cubins import needs_compiler
 from .link_checks import links_with
+from .recording import recording
 
 pytestmark = needs_compiler
 
@@ -30,18 +32,6 @@ def training(hidden, batch_size, n_steps, dim=3, features="fourier"):
         rows = device.upload(np.zeros((9, dim)))
         device.train(network._alone.ensemble, state, rows, rows, adam, np.ones(n_steps))
     return launches, waits
-
-
-def test_a_default_fit_makes_under_600_launches():
-    counts = count(tables()["checker"])  # the one that makes the most
-    assert counts.total() < 600
-    assert counts["expect"] > 50 and counts["train_in_block"] >= 24
-
-
-def test_so_does_a_default_fit_of_the_table_model():
-    counts = count_table(tables()["helix"])
-    assert counts["fit"].launches.total() < 600 and counts["fit"].launches["train_links"] > 10
-    assert counts["sample"].n_bytes < 1000 * 16_000  # far less than each row's distance from each component
 
 
 def test_a_long_training_in_one_block_is_cut_and_waited_for():
@@ -112,7 +102,7 @@ def link_training(widths, n_links, n_steps):
 
 def test_all_links_train_in_one_launch_and_share_their_copies():
     (launch,), copies = link_training((40, 32, 32), 30, 20)
-    assert launch.grid[0] == 30 and copies == link_training((40, 32, 32), 1, 20)[1] == ["up"] * 5 + ["down"]
+    assert launch.grid[0] == 30 and copies == link_training((40, 32, 32), 1, 20)[1] == ["up"] * 6 + ["down"]
 
 
 @pytest.mark.parametrize(("widths", "most_steps"), [((40, 64, 64), 500), ((2000, 128, 128), 60)])
@@ -121,20 +111,31 @@ def test_a_long_training_of_links_is_cut(widths, most_steps):
     assert [step for span in spans for step in range(*span)] == [*range(2000)] and 10 <= spans[0][1] <= most_steps
 
 
-def test_scoring_again_copies_only_a_few_numbers_for_each_row():
-    course, copies, n = some_course(np.random.default_rng(0), "free", (40, 32), 640, 64, [0.01]), [], 640
-    inputs = Inputs(np.zeros((39, n), np.float32), course.inputs.extra)
-    with recording(on_copy=lambda *copy: copies.append(copy)):
+def test_the_rows_of_a_fit_are_copied_once_as_its_networks_drop_out():
+    rng, copies, n = np.random.default_rng(0), [], 64_000
+    courses, table = [some_course(rng, "free", (9, 4), n, 64, [0.01]) for _ in range(3)], np.zeros((9, n), np.float32)
+    trials = [Trial(own.network, own.head, Inputs(table), own.lessons) for own in courses]
+    with recording(on_copy=lambda way, size: copies[-1].append(size * (way == "up"))):
         device = links_with()
-        for _ in range(2):
-            copies.clear()
-            device.assess([Trial(course.network, course.head, inputs, course.lessons)])
-    assert [way for way, _ in copies] == ["up", "up", "down"] and sum(size for _, size in copies) < 24 * n
+        for live in (slice(3), slice(1, 3), slice(2, 3)):
+            copies.append([])
+            device.train_heads(courses[live]), device.assess(trials[live])
+    assert [sum(sizes) > n for sizes in copies] == [True, False, False]
+
+
+def test_scores_and_draws_take_one_launch_and_copy_the_model_once():
+    model, rows, copies = parts_of(fitted("customers")).model, some_rows("customers", 20_000, 1), []
+    with recording(on_copy=lambda *copy: copies.append(copy)) as (_, launches):
+        (device := links_with()).score(model.packed, rows), copies.clear()
+        device.score(model.packed, rows)
+        assert copies == [("up", rows.nbytes), ("down", 8 * len(rows))]
+        model.draw(device, len(rows), 0)
+    assert [launch.name for launch in launches] == ["score_rows", "score_rows", "draw_rows"]
 
 
 def test_all_links_are_scored_in_one_launch_unless_it_would_be_long():
     for n_rows, is_cut in ((4096, False), (1 << 17, True)):
-        trials = some_trials(np.random.default_rng(0), [("tilt", (8, 64, 64), (1.0, 0.6), n_rows)] * 2, 2) * 15
+        trials = some_trials(np.random.default_rng(0), [("tilt", (8, 64, 64), (1.0, 0.6), n_rows)] * 2, 1) * 15
         with recording() as (_, launches):
             links_with().assess(trials)
         ends = [end for launch in launches for end in launch.arguments[-2:]]
@@ -144,27 +145,27 @@ def test_all_links_are_scored_in_one_launch_unless_it_would_be_long():
 def test_links_follow_a_switch_of_gpu_and_free_what_the_host_has_dropped():
     from numba import cuda
 
-    network, inputs = link_network((2, 2), np.zeros(6)), Inputs(np.zeros((1, 64), "f4"), np.zeros(64, "f4"))
+    (trial,) = some_trials(np.random.default_rng(0), [("tilt", (2, 2), (1.0,), 64)], 1)
     with recording() as (_, launches):
         device = links_with()
         for gpu in (0, 1, 0):
             with mock.patch.object(cuda, "get_current_device", lambda gpu=gpu: types.SimpleNamespace(id=gpu)):
-                device.outputs(network, inputs)
-    held = [(weakref.ref(each.arguments[0].weights), weakref.ref(each.arguments[2])) for each in launches]
+                device.assess([trial])
+    held = [[*map(weakref.ref, each.arguments[1:3])] for each in launches]
     launches.clear()
     assert all(first() is third() is not second() is not None for first, second, third in zip(*held, strict=True))
-    del inputs
-    assert [[each() is None for each in pair] for pair in held] == [[False, True]] * 3
+    trial = trial._replace(inputs=trial.inputs._replace(features=None))
+    assert [[each() is None for each in pair] for pair in held] == [[True, False]] * 3
 
 
 def test_what_a_kernel_could_not_run_is_refused():
     course = some_course(np.random.default_rng(0), "free", (4, 4), 64, 64, [0.01])
-    inputs = Inputs(np.zeros((2, 64), np.float32), course.inputs.extra)
+    trial = Trial(course.network, course.head, Inputs(np.zeros((2, 64), np.float32)), course.lessons)
     with recording() as (_, launches):
         with pytest.raises(IndexError, match="from 0 to 63"):
             links_with().train_heads([course._replace(picks=course.picks + 60)])
-        with pytest.raises(IndexError, match="reads 3 features, and there are 2"):
-            links_with().outputs(course.network, inputs)
+        with pytest.raises(IndexError, match="reads 4 features, and there are 2"):
+            links_with().assess([trial])
         with pytest.raises(ValueError, match=r"5000-5000-4 network has 25,025,004 weights.*16,777,216"):
-            links_with().outputs(link_network((5000, 5000, 4), []), inputs)
+            links_with().train_heads([course._replace(network=link_network((5000, 5000, 4), []))])
     assert launches == []

@@ -67,7 +67,7 @@ def test_wild_numbers_score_as_in_the_model_and_wrong_ones_give_nan(kind):
     rows, (low, high) = own.schema.wrapped(np.where(is_valid[:, None], x, 0)), own.schema.limits
     is_scored, expected = is_valid & ((rows >= low) & (rows <= high) | np.isnan(rows)).all(axis=1), np.empty(len(x))
     expected[:] = np.where(is_valid, -np.inf, np.nan)
-    expected[is_scored] = own.log_density(model(kind)._device, rows[is_scored])
+    expected[is_scored] = model(kind)._device.score(own.packed, rows[is_scored])
     assert min(is_scored.sum(), (~is_valid).sum()) > 50
     for found in by_each_route(kind, x):
         # Further out than this, a cell's width is rounding noise.

@@ -9,7 +9,7 @@ from fastbode_kernels.links import GAUSSIANS, LOG_DEVIATIONS
 
 
 def outputs(widths, weights, inputs, levels=()):
-    """`inputs` is [input, row], with the extra value last."""
+    """`inputs` is [input, row]."""
     values, start = np.asarray(inputs, float).T, 0
     for layer, (n_in, n_out) in enumerate(itertools.pairwise(widths)):
         block = np.asarray(weights[start : start + (n_in + 1) * n_out], float).reshape(n_in + 1, n_out)
@@ -56,7 +56,8 @@ def results(head, outputs, targets):
         inner, outer = (special.log_ndtr((side * half - abs(middle - means)) / deviations) for side in (1, -1))
         total = _mass_below(head.high, *parts) - _mass_below(head.low, *parts)
         logs = np.logaddexp.reduce(logits + inner + np.log(-np.expm1(outer - inner))) - np.log(total)
-    return np.stack([logs - np.log(2 * half), (below + above) / 2, (above - below) / 2])
+    logs = np.where(half > 1e-11, logs - np.log(2 * half), at_points(head, outputs, middle)[0])
+    return np.stack([logs, (below + above) / 2, (above - below) / 2])
 
 
 def state_logs(head, outputs):
@@ -77,24 +78,18 @@ def marginal_terms(mixture, points, count):
     ])  # fmt: skip
 
 
-def marginals(mixture, points):
-    return np.array([special.logsumexp(marginal_terms(mixture, points, j + 1), axis=0) for j in range(len(points))])
-
-
 def cell_conditionals(mixture, shapes, points, ends, column):
     """The log-probability of the cell between `ends`, with each component's logistic stand-in for its conditional."""
     before = marginal_terms(mixture, points, column) if column else np.log(mixture.weights)[:, None]
     masses = []
-    for mean, scale, df, (_, slope, bend) in zip(
-        mixture.means, mixture.scale_matrices, mixture.df, shapes, strict=True
-    ):
+    for mean, scale, df, (slope, bend) in zip(mixture.means, mixture.scale_matrices, mixture.df, shapes, strict=True):
         factor = np.linalg.cholesky(scale)
         white = np.linalg.solve(factor, points - mean[:, None])
         z = white[column] + (ends - points[column]) / factor[column, column]
         z /= np.sqrt((1 + (white[:column] ** 2).sum(axis=0) / df) / (1 + column / df))
         odds = slope * z + bend * z**3
         masses.append(np.abs(np.diff(special.expit(-odds * np.sign(odds.sum(axis=0))), axis=0)[0]))
-    return np.log((special.softmax(before, axis=0) * masses).sum(axis=0))
+    return np.log((special.softmax(before, axis=0) * masses).sum(axis=0) + 1e-300)
 
 
 def differences(function, values, step=1e-6):

@@ -17,6 +17,7 @@ def first_networks(model):
     (links,), found = model._model.orders, {}
     for expert in sorted(links.networks, key=lambda own: len(own.stages[0].network.weights)):
         read = np.searchsorted(links.encoder.starts, sources(network := expert.stages[0].network), "right") - 1
+        read = read[read < len(links.order)]  # the others belong to one view
         found[links.order[expert.link]] = network, [links.order[link] for link in read]
     return found
 
@@ -34,7 +35,7 @@ def test_a_conditional_of_a_wide_table_reads_a_few_inputs_that_matter():
     rows = np.random.default_rng(0).normal(size=(2500, 60))
     rows[:, -1] = np.abs(rows[:, 17]) + rows[:, -1] / 10
     model = fastbode.fit(rows[:2000], random_state=0)
-    assert max(len(read) for _, read in first_networks(model).values()) < 118  # the last one's candidates
+    assert max(network.widths[0] for network, _ in first_networks(model).values()) < 118  # the last one's candidates
     assert 17 in first_networks(model)[59][1]
     assert np.mean(np.abs(model.predict(rows[2000:], 59).mean() - np.abs(rows[2000:, 17]))) < 0.05
 

@@ -1,27 +1,42 @@
 """The table model's kernels on the CPU."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
-from scipy import stats
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
 
-from fastbode import Mixture
-from fastbode._core.devices import open_link_device
-from fastbode._table.conditionals import Conditionals
-from fastbode_kernels.links import PADDING
+from fastbode._columns.scores import Scores, count_edges
+from fastbode._table.conditionals import logistic_shapes
 
 from .contract import contract
 
-DEVICE, N_ROWS = open_link_device(), 3 * PADDING
 TestCpu = contract("cpu")
 
 
-@pytest.mark.parametrize("df", [5, 12, np.inf])
+@pytest.mark.parametrize("df", [5, 12, 1e6])
 def test_a_components_cells_are_near_its_own(df):
-    expert = Conditionals(0, Mixture([1], [[0]], [[[1]]], df), [SimpleNamespace(has_cells=True)])
-    edges = np.linspace(-16, 16, N_ROWS + 1)
-    reaches = np.tile(np.float32(np.diff(edges[:2]) / expert.units * [[-0.5], [0.5]]), (1, 1, N_ROWS))
-    masses = np.exp(DEVICE.conditionals(expert.prefixes, (edges[1:] + edges[:-1])[None] / 2, reaches)[0])
-    assert masses.sum() == pytest.approx(1, abs=1e-5)
+    (slope, bend), edges = logistic_shapes(np.array(df)), np.linspace(-16, 16, 200)
+    masses = np.diff(special.expit(slope * edges + bend * edges**3))
     assert np.abs(masses - np.diff(stats.t(df).cdf(edges))).sum() < 0.04
+
+
+@pytest.mark.parametrize("n_edges", [0, 1, 2, 3, 7, 8, 100])
+@pytest.mark.parametrize("n_points", [0, 1, 61])
+def test_count_edges(n_edges, n_points):
+    rng = np.random.default_rng(n_edges)
+    edges = np.sort(rng.integers(-9, 9, n_edges)).astype(float)
+    x = rng.choice(np.r_[-10:10:0.5, np.nan, np.inf, -np.inf], n_points)
+    assert_array_equal(count_edges(edges, x), np.searchsorted(edges, x, "right"))
+
+
+@pytest.mark.parametrize("n_knots", [2, 30])
+def test_scores_integrate_their_slope(n_knots):
+    rng = np.random.default_rng(0)
+    scores = Scores.through(np.sort(rng.uniform(-3, 3, n_knots)), rng.uniform(0.1, 2, n_knots), -1.0)
+    x = np.sort(np.r_[scores.knots, rng.uniform(-5, 5, 200)])
+    slopes = np.interp(x, scores.knots, scores.slopes)
+    areas = np.r_[0, np.cumsum(np.diff(x) * (slopes[1:] + slopes[:-1]) / 2)]
+    values, found, bends = scores.apply(x)
+    assert_allclose(values, areas - areas[x == scores.knots[0]] - 1, atol=1e-12)
+    assert_allclose(found, slopes)
+    assert_allclose(bends[:-1], np.diff(slopes) / np.diff(x), atol=1e-8)

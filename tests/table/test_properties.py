@@ -12,6 +12,7 @@ from fastbode._table.experts import tilt_head
 from fastbode_kernels.links import N_KNOTS, PADDING
 
 from .conftest import SETTINGS, mixed_table
+from .contract import marks_of
 
 
 def link_cdf(model, table, row, link, size=20_000):
@@ -20,7 +21,7 @@ def link_cdf(model, table, row, link, size=20_000):
     grid = np.unique(np.clip(cells.median() + cells.std() * np.sinh(np.linspace(-9, 9, size)), column.low, column.high))
     rows = np.tile(row, (len(grid), 1))
     rows[:, link] = grid
-    heights = np.exp(model._model.logs(model._device, rows)[0].cells[link])
+    heights = np.exp(model._model.by_cell(model._device, rows)[0, 0, link])
     return grid, np.r_[0, np.cumsum(np.diff(grid) * (heights[1:] + heights[:-1]) / 2)]
 
 
@@ -71,9 +72,9 @@ def test_a_round_obeys_the_one_step_bound(model, seed):
     rng, head, size = np.random.default_rng(seed), tilt_head(seed % 2 == 0), 64 * PADDING
     targets = stats.beta(*rng.uniform(1, 3, 2)).ppf((np.arange(size) + 0.5) / size).astype(np.float32)
     outputs = np.tile(rng.standard_normal(N_KNOTS, np.float32).cumsum()[:, None] / 3, size)
-    full = model._device.head(head, outputs, targets[None])[0].mean()
+    full = marks_of(model._device, head, outputs, targets[None])[0].mean()
     for alpha in (0.1, 0.6, 0.9):
-        gain = model._device.head(head, np.float32(alpha) * outputs, targets[None])[0].mean()
+        gain = marks_of(model._device, head, np.float32(alpha) * outputs, targets[None])[0].mean()
         assert gain > alpha * full
 
 
@@ -125,13 +126,15 @@ def test_far_rows_score_low_and_out_of_bounds_is_zero(model, table):
     assert np.isneginf(logs[4:]).all()
     assert np.isfinite(slopes).all()
     assert not slopes[4:].any()
+    assert_array_equal(slopes[:4], model.grad_logpdf(rows[:4]))
 
 
 def test_results_depend_on_neither_threads_nor_batch(model, table):
     alone = fastbode.fit(table, n_jobs=1, **SETTINGS)
     assert_array_equal(alone.logpdf(table), model.to(n_jobs=3).logpdf(table))
     assert alone.sample(9000, random_state=1).equals(model.to(n_jobs=3).sample(9000, random_state=1))
-    assert_array_equal(model.logpdf(table[77:80]), model.logpdf(table)[77:80])
+    for part in (slice(77, 78), slice(77, 80)):
+        assert_array_equal(model.logpdf(table[part]), model.logpdf(table)[part])
 
 
 @pytest.mark.parametrize("jump_probability", [0.0, "auto"])

@@ -8,7 +8,8 @@ import pytest
 
 import fastbode
 from fastbode._table import recipe
-from fastbode._table.learner import Batch, Learner
+from fastbode._table.batch import Batch
+from fastbode._table.learner import Learner
 
 
 @pytest.mark.parametrize("n_rows", [7, 600])

@@ -32,7 +32,7 @@ _MOST_ROWS = 1 << 15  # bounds the copy made of rows that are not contiguous flo
 _EM_ROWS = 8192  # at most; the cut does not depend on the threads, and so nor do the sums
 
 
-def _contiguous(rows: Any) -> Doubles:
+def contiguous(rows: Any) -> Doubles:
     rows = np.ascontiguousarray(rows, np.float64)
     return rows if rows.flags.aligned else rows.copy()
 
@@ -64,7 +64,7 @@ class Cpu:
         return buffer
 
     def take(self, rows: Buffer, indices: Integers) -> Buffer:
-        return _contiguous(rows.take(indices, axis=0))
+        return contiguous(rows.take(indices, axis=0))
 
     def join(self, parts: Sequence[Buffer]) -> Buffer:
         return np.concatenate(parts)
@@ -72,20 +72,20 @@ class Cpu:
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         return threads.run(function, items, self.n_threads)
 
-    def _chunks(self, n_rows: int, cost: int) -> list[slice]:
+    def chunks(self, n_rows: int, cost: int) -> list[slice]:
         size = max(math.ceil(n_rows / (2 * self.n_threads if self.n_threads > 1 else 1)), _SHORTEST_CHUNK // cost)
         size = TILE * max(min(-(-size // TILE), min(_LONGEST_CHUNK // cost, _MOST_ROWS) // TILE), 1)
         return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
     def _for_rows(self, rows: Buffer, cost: int, out: Doubles, fill: Callable[[Doubles, Doubles], int]) -> Buffer:
         if len(rows) <= TILE:
-            chunks, failed = [slice(0, TILE)], [fill(_contiguous(rows), out)]
+            chunks, failed = [slice(0, TILE)], [fill(contiguous(rows), out)]
         else:
-            chunks = self._chunks(len(rows), cost)
-            failed = self.map(lambda chunk: fill(_contiguous(rows[chunk]), out[chunk]), chunks)
+            chunks = self.chunks(len(rows), cost)
+            failed = self.map(lambda chunk: fill(contiguous(rows[chunk]), out[chunk]), chunks)
         if any(failed):
             chunk = chunks[failed.index(1)]
-            raise NonFiniteError(chunk.start + int(np.isfinite(_contiguous(rows[chunk])).all(axis=1).argmin()))
+            raise NonFiniteError(chunk.start + int(np.isfinite(contiguous(rows[chunk])).all(axis=1).argmin()))
         return out
 
     def evaluate(self, model: Model, rows: Buffer, part: int) -> Buffer:
@@ -117,7 +117,7 @@ class Cpu:
             missing = size - filled
             batch = math.ceil((missing + 2 * math.sqrt(missing * (1 - acceptance))) / acceptance)
             batch = min(batch, self.n_threads * (1 << 21) // dim)
-            for accepted in self.map(propose, self._chunks(batch, cost)):
+            for accepted in self.map(propose, self.chunks(batch, cost)):
                 wanted = accepted[: size - filled]
                 out[filled : filled + len(wanted)] = wanted
                 filled += len(wanted)
@@ -140,8 +140,8 @@ class Cpu:
             )
             expecting.expect(
                 base,
-                _contiguous(rows[chunk]),
-                _contiguous(weights[chunk]),
+                contiguous(rows[chunk]),
+                contiguous(weights[chunk]),
                 log_negligible,
                 nearby[start // RUN :],
                 *sums,
@@ -163,7 +163,7 @@ class Cpu:
     def train(
         self, network: Ensemble, state: Floats, positives: Buffer, negatives: Buffer, adam: Adam, rates: Doubles
     ) -> None:
-        positives, negatives = _contiguous(positives), _contiguous(negatives)
+        positives, negatives = contiguous(positives), contiguous(negatives)
         for steps in training_stretches(len(rates), 2 * adam.batch_size * (state.shape[1] + 100)):
             later = adam._replace(first_step=adam.first_step + steps.start)
             training.train(network, state, positives, negatives, later, rates[steps])
@@ -171,11 +171,11 @@ class Cpu:
     def metropolis(self, model: Model, states: Buffer, factor: Doubles, moves: Moves) -> tuple[Buffer, Integers]:
         n_chains, dim = states.shape
         draws, counts = np.empty((n_chains, moves.n_steps // moves.thin, dim)), np.zeros((n_chains, 3), np.int64)
-        cost, factor = row_cost(model) + 100 * dim, _contiguous(factor)
+        cost, factor = row_cost(model) + 100 * dim, contiguous(factor)
         # Few chains are shared out in parts of a tile, so that every thread gets some.
         share = WIDE * math.ceil(n_chains / (WIDE * self.n_threads))
         parts = [slice(start, start + share) for start in range(0, n_chains, share)]
-        chunks = parts if share < TILE else self._chunks(n_chains, cost * (moves.n_steps + 1))
+        chunks = parts if share < TILE else self.chunks(n_chains, cost * (moves.n_steps + 1))
 
         def advance(chunk: slice) -> None:
             stretch = max(4, _LONGEST_CHUNK // (cost * (chunk.stop - chunk.start)))

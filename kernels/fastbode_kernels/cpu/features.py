@@ -6,7 +6,7 @@ from .. import layout
 from ..formulas.features import clamp, clip, clip_slope, next_octave, ramp, ramp_slope, standardise, waves, waves_slope
 from ..layout import FOURIER, HATS, OCTAVES, RAW, WHITENED
 from ..simd import F32, F64, I64, LANES, Array, Value, Variable, cases, constant, loop, maximum, when
-from .products import product
+from ..simd.products import product
 from .tiles import each_vector, zeros
 
 

@@ -1,13 +1,20 @@
-"""A link's network: its outputs, the slopes of its inputs, and its training."""
+"""A link's network: its marks on held-out rows, and its training."""
 
+import math
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from numba import float32, float64, int32
 
+from ..formulas.links import tamed
 from ..layout import SOURCE
-from ..links import GAUSSIANS, N_KNOTS, PADDING
+from ..links import KNOTS, MOST_GAUSSIANS, N_KNOTS, PADDING
+from ..row.heads import Gaussians, Knots, States
+from ..row.layout import Stage
+from ..row.machine import Strips, Tile
 from ..simd import (
+    BOOL,
     F32,
     I32,
     I64,
@@ -22,21 +29,18 @@ from ..simd import (
     loop,
     loop_at_least_once,
     maximum,
-    minimum,
     scratch,
     select,
     transpose,
     when,
 )
-from .heads import Gaussians, Knots, States
+from ..simd.products import product
 from .network import Layer, Network, measure
 from .optimiser import Optimiser
-from .products import product
 from .signatures import ADAM, ENSEMBLE, HEAD, INPUTS, LESSONS, reads, writes
-from .tiles import clear, each_vector, tile
+from .tiles import clear, each_vector, tile, zeros
 
 _TILE = PADDING
-_STEEPEST = 30.0  # of one row's slope in one output: that of a row 5 deviations from its Gaussian
 
 
 class _Gathering(Network):
@@ -79,47 +83,62 @@ class _Gathering(Network):
 
 class _Passes:
     def __init__(self, ensemble: Any, inputs: Any, weights: Array | None = None) -> None:
-        sizes, self.network = measure(ensemble), _Gathering(ensemble, inputs.levels.shape[0], weights)
-        self._columns = ensemble.columns
-        self.stack = tile(F32, sizes.stack + REGISTER, _TILE)
-        self.deltas = tile(F32, sizes.widest + WIDE, _TILE), tile(F32, sizes.widest + WIDE, _TILE)
-        self.n_features, self.n_outputs = self.network.widths[0] - 1, self.network.widths[self.network.n_layers]
+        self.sizes, self.network = measure(ensemble), _Gathering(ensemble, inputs.levels.shape[0], weights)
+        self.stack = tile(F32, self.sizes.stack + REGISTER, _TILE)
+        self.n_inputs, self.n_outputs = self.network.widths[0], self.network.widths[self.network.n_layers]
         self.outputs, self.count = self.stack.skip(self.network.extent()[0]), constant(_TILE, I64)
 
-    def source(self, row: Value) -> Value:
-        return self._columns[row, SOURCE].to(I64)
 
-    def forward(self, inputs: Any, first: Value) -> None:
-        for row in loop(self.n_features):
-            self.stack[row, 0] = inputs.features.lanes(self.source(row), first, width=_TILE)
-        self.stack[self.n_features, 0] = inputs.extra.lanes(first, width=_TILE)
-        _copy(inputs.levels.columns_from(first), self.network.levels, self.network.n_gathers)
-        self.network.forward(self.stack, self.count, keep=True)
+class _Heads:
+    """The row's own heads, for one vector of a tile at a time."""
+
+    def __init__(self, head: Any) -> None:
+        n_states, table = head.priors.shape[0], scratch(F32, N_KNOTS + head.priors.shape[0])
+        for i in loop(N_KNOTS):
+            table[i] = head.knots[i]
+        for i in loop(n_states):
+            table[N_KNOTS + i] = head.priors[i]
+        self._on, self.is_round = Tile(table, table), head.kind.equals(KNOTS)
+        self.stage = Stage(*[constant(0, I64)] * len(Stage._fields))._replace(
+            n_gaussians=head.n_gaussians, low=head.low.to(F32), high=head.high.to(F32), n_states=n_states,
+            is_cut=(head.low > -math.inf) | (head.high < math.inf), priors=N_KNOTS,
+        )  # fmt: skip
+        sizes = dict.fromkeys(("shares", "means", "inverses", "peaks", "ratios", "pulls", "stretches"), MOST_GAUSSIANS)
+        sizes |= {"heights": N_KNOTS, "chances": n_states + 1}
+        self._room = {name: self._on.scratch("float32", size, name) for name, size in sizes.items()}
+
+    def at(self, at: Value, outputs: Array, by_outputs: Array) -> tuple[Any, Any, Stage]:
+        units, by_units = Strips(outputs.columns_from(at)), Strips(by_outputs.columns_from(at))
+        return self._on, types.SimpleNamespace(units=units, by_units=by_units, **self._room), self.stage
 
 
-def _copy(source: Array, target: Array, height: Value) -> None:
-    for row in loop(height):
-        target[row, 0] = source.lanes(row, 0, width=_TILE)
-
-
-@kernel(ENSEMBLE, INPUTS, writes(2, float32))
-def link_outputs(ensemble: Any, inputs: Any, out: Array) -> None:
-    passes = _Passes(ensemble, inputs)
+@kernel(ENSEMBLE, HEAD, INPUTS, LESSONS, float64, writes(2, float32))
+def assess(ensemble: Any, head: Any, inputs: Any, lessons: Any, gain: Value, out: Array) -> None:
+    passes, heads, (targets, states) = _Passes(ensemble, inputs), _Heads(head), lessons
+    network, has_cells = passes.network, targets.shape[0] > 1
     for first in loop(out.shape[1], step=_TILE):
-        passes.forward(inputs, first)
-        _copy(passes.outputs, out.columns_from(first), passes.n_outputs)
-
-
-@kernel(ENSEMBLE, INPUTS, reads(2, float32), INPUTS)
-def add_input_slopes(ensemble: Any, inputs: Any, by_outputs: Array, slopes: Any) -> None:
-    passes = _Passes(ensemble, inputs)
-    for first in loop(by_outputs.shape[1], step=_TILE):
-        passes.forward(inputs, first)
-        _copy(by_outputs.columns_from(first), passes.deltas[0], passes.n_outputs)
-        found = passes.network.backward(passes.stack, passes.deltas, passes.count)
-        for row in loop(passes.n_features):
-            slopes.features.add((passes.source(row), first), found.lanes(row, 0, width=_TILE))
-        slopes.extra.add(first, found.lanes(passes.n_features, 0, width=_TILE))
+        for row in loop(passes.n_inputs):
+            passes.stack[row, 0] = inputs.features.lanes(ensemble.columns[row, SOURCE].to(I64), first, width=_TILE)
+        for row in loop(network.n_gathers):
+            network.levels[row, 0] = inputs.levels.lanes(row, first, width=_TILE)
+        network.forward(passes.stack, passes.count, keep=True)
+        for row in loop(passes.n_outputs):
+            passes.outputs[row, 0] = passes.outputs.lanes(row, 0, width=_TILE) * gain.to(F32)
+        for at in each_vector(passes.count):
+            own, place = heads.at(at, passes.outputs, passes.outputs), first + at
+            marks = number, x, half, state = [Variable(zeros(F32)) for _ in range(4)]
+            with when(heads.is_round | (head.n_gaussians > 0)):
+                x.set(targets.lanes(0, place))
+                half.set(select(has_cells, targets.lanes(targets.shape[0] - 1, place), half))
+                for is_round in either(heads.is_round):
+                    if is_round:
+                        number.set(Knots(*own).advance(x, half))
+                    else:
+                        number.set(Gaussians(*own).advance(x, half, has_cells, constant(1, BOOL)))
+            with when(heads.stage.n_states > 0):
+                state.set(States(*own).log_probability(states.lanes(place)))
+            for part, mark in enumerate(marks):
+                out[part, place] = mark
 
 
 def _gather(features: Array, picks: Array, n_features: Value, out: Array) -> None:
@@ -145,12 +164,12 @@ def train_head(
     shares: Array,
 ) -> None:
     optimiser = Optimiser(state, adam, _TILE)
-    passes, gaussians, knots = _Passes(ensemble, inputs, optimiser.weights), Gaussians(head), Knots(head)
-    states, (targets, labels) = States(head), lessons
-    clear(*passes.deltas)
+    passes, heads, (targets, labels) = _Passes(ensemble, inputs, optimiser.weights), _Heads(head), lessons
+    deltas = tile(F32, passes.sizes.widest + WIDE, _TILE), tile(F32, passes.sizes.widest + WIDE, _TILE)
+    clear(*deltas)
     wanted, halves, wanted_states = (scratch(F32, _TILE) for _ in range(3))
     heights, by_heights = tile(F32, N_KNOTS, _TILE), tile(F32, N_KNOTS, _TILE)
-    count, by_outputs, by_log = passes.count, passes.deltas[0], (-1.0 / picks.shape[1].to(F32)).spread()
+    count, by_outputs, by_log = passes.count, deltas[0], (-1.0 / picks.shape[1].to(F32)).spread()
 
     def change_basis(source: Array, out: Array, entry: Callable[[Value, Value], Value]) -> None:
         def finish(units: list[Value], at: Value, sums: list[Value]) -> None:
@@ -163,14 +182,11 @@ def train_head(
         return select(wanted_states.lanes(at).equals(0.0), by_log, 0.0)
 
     def first_slopes(at: Value) -> None:
-        with when(states.size > 0):
-            states.load(passes.outputs, at)
-            states.slopes(at, wanted_states.lanes(at), by_log, by_outputs)
-        with when(gaussians.size > 0):
-            gaussians.load(passes.outputs, at)
-            for has_cells in either(targets.shape[0] > 1):
-                half = halves.lanes(at) if has_cells else None
-                gaussians.slopes(passes.outputs, at, wanted.lanes(at), by_number(at), None, by_outputs, half)
+        own = heads.at(at, passes.outputs, by_outputs)
+        with when(heads.stage.n_states > 0):
+            States(*own).slopes(wanted_states.lanes(at), by_log)
+        with when(head.n_gaussians > 0):
+            Gaussians(*own).slopes(wanted.lanes(at), halves.lanes(at), targets.shape[0] > 1, by_number(at), None)
 
     def add_gradient(layer: Layer, later: Array) -> None:
         optimiser.add_gradient(count, layer, later)
@@ -180,30 +196,27 @@ def train_head(
     for step in loop(rates.shape[0]):
         for first in loop(picks.shape[1], step=_TILE):
             chosen = picks.row(step).skip(first)
-            _gather(inputs.features, chosen, passes.n_features, passes.stack)
+            _gather(inputs.features, chosen, passes.n_inputs, passes.stack)
             for at in loop(_TILE):
                 row = chosen[at].to(I64)
-                passes.stack[passes.n_features, at], wanted_states[at] = inputs.extra[row], labels[row]
+                wanted_states[at] = labels[row]
                 wanted[at], halves[at] = targets[0, row], targets[targets.shape[0] - 1, row]
                 for gather in loop(passes.network.n_gathers):
                     passes.network.levels[gather, at] = inputs.levels[gather, row]
             passes.network.forward(passes.stack, count, keep=True)
             passes.network.set_bias_rows(passes.stack, count)
-            for is_gaussians in either(head.kind.equals(GAUSSIANS)):
-                if is_gaussians:
+            for is_round in either(heads.is_round):
+                if not is_round:
                     for at in each_vector(count):
                         first_slopes(at)
                     continue
                 change_basis(passes.outputs, heights, lambda i, j: head.basis[i, j])
                 for at in each_vector(count):
-                    knots.load(heights, at)
-                    knots.slopes(heights, at, wanted.lanes(at), by_number(at), None, by_heights)
+                    Knots(*heads.at(at, heights, by_heights)).slopes(wanted.lanes(at), by_number(at), zeros(F32))
                 change_basis(by_heights, by_outputs, lambda j, i: head.basis[i, j])
             for row in loop(passes.n_outputs):
-                # A far row must not throw the weights, and a tiny slope would bring in denormals, which are slow.
-                slope, most = by_outputs.lanes(row, 0, width=_TILE), -_STEEPEST * by_log.lane(0)
-                by_outputs[row, 0] = select(abs(slope) > 1e-12, minimum(maximum(slope, -most), most), 0.0)
-            passes.network.backward(passes.stack, passes.deltas, count, add_gradient)
+                by_outputs[row, 0] = tamed(by_outputs.lanes(row, 0, width=_TILE), -by_log.lane(0))
+            passes.network.backward(passes.stack, deltas, count, add_gradient)
         optimiser.step(rates[step])
         with when(lasso > 0.0):
             for start, end in ((0, widths[0] * widths[1]), (table_start, optimiser.size)):

@@ -8,7 +8,7 @@ from .. import layout
 from ..formulas.network import ACTIVATION_SLOPES, ACTIVATIONS, squash
 from ..layout import RELU
 from ..simd import F32, Array, Value, Variable, cases, constant, either, loop, maximum, select, when
-from .products import product
+from ..simd.products import product
 from .tiles import each_vector, fill
 
 _UNFUSED = [kind for kind in range(len(ACTIVATIONS)) if kind != RELU]  # ReLU is a floor in the matrix products

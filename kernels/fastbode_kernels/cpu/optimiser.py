@@ -23,8 +23,8 @@ from ..simd import (
     sqrt,
     sum_lanes,
 )
+from ..simd.products import add_dot_products, add_outer_products
 from .network import Layer
-from .products import add_dot_products, add_outer_products
 from .tiles import each_vector, fill
 
 

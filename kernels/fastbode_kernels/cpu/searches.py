@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from numba import int64
 
-from ..simd import I64, Array, Value, Variable, kernel, loop, maximum, minimum, repeat, select, sqrt
+from ..simd import I64, Array, Value, Variable, kernel, loop, maximum, minimum, repeat, select
 from .signatures import reads, writes
 from .tiles import GROUP
 
@@ -42,11 +42,3 @@ def to_scores(knots: Array, slopes: Array, values: Array, points: Array, out: Ar
         offset, first = x - knots[knot], slopes[knot]
         slope = first + bend * offset
         out[0, place], out[1, place], out[2, place] = values[knot] + offset * (first + slope) * 0.5, slope, bend
-
-
-@kernel(reads(1), reads(1), reads(1), reads(1), writes(1))
-def from_scores(knots: Array, slopes: Array, values: Array, scores: Array, out: Array) -> None:
-    for place, score, count in _each_count(values, scores):
-        knot, bend = _piece(knots, slopes, count)
-        rise, first = (score - values[knot]) / slopes[knot], slopes[knot]
-        out[place] = knots[knot] + 2.0 * rise / (1.0 + sqrt(maximum(1.0 + 2.0 * (bend / first) * rise, 0.0)))

@@ -5,7 +5,7 @@ from typing import Any
 from numba import float32, float64, int32, int64, types
 
 from ..layout import Base, Ensemble, Model
-from ..links import Head, Inputs, Lessons, Prefixes
+from ..links import Head, Inputs, Lessons, Trace
 from ..seam import Adam, Moves
 
 
@@ -27,5 +27,5 @@ ADAM = types.NamedTuple((int64, float64, float64, float64, int64, int64), Adam)
 MOVES = types.NamedTuple((int64, int64, float64, int64, int64), Moves)
 HEAD = types.NamedTuple((int64, float64, float64, reads(1, float32), reads(2, float32), int64, reads(1, float32)), Head)
 LESSONS = types.NamedTuple((writes(2, float32), writes(1, float32)), Lessons)
-INPUTS = types.NamedTuple((writes(2, float32), writes(1, float32), writes(2, int32)), Inputs)
-PREFIXES = types.NamedTuple((BASE, reads(2, float32), reads(3, float32)), Prefixes)
+INPUTS = types.NamedTuple((writes(2, float32), writes(2, int32)), Inputs)
+TRACE = types.NamedTuple((*[writes(2)] * 4, *[writes(2, float32)] * 2, writes(2, int64), writes(2, float32)), Trace)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float64
 
 from ..layout import Doubles
-from .runtime import Array, Budget, cuda, current_gpu, empty, kernel, launch, row_grid, to_device
+from .runtime import Array, Budget, address, cuda, current_gpu, empty, kernel, launch, row_grid, to_device
 
 
 class DeviceArray:
@@ -47,7 +47,7 @@ class DeviceArray:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         # Every operation waits for its kernels, so a consumer has no stream to wait for.
-        pointer = self.flat.__cuda_array_interface__["data"][0] if self.size else 0
+        pointer = address(self.flat) if self.size else 0
         description = {"shape": self.shape, "strides": None, "typestr": self.dtype.str, "stream": None}
         return {**description, "data": (pointer, False), "version": 3}
 

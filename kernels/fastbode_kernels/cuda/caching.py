@@ -20,7 +20,10 @@ class _Cubins(DiskCache):
             return (states := self.read(signature)) and dispatcher._Kernel._rebuild(**states)
 
     def save_overload(self, signature: Any, kernel: Any) -> None:
-        states = kernel._reduce_states()
+        # Numba refuses to pickle a library that links C, though its cubin already holds that.
+        library = object.__new__(type(kernel.library))
+        vars(library).update(vars(kernel.library), _linking_files=set())
+        states = kernel._reduce_states() | {"codelibrary": library}
         try:
             pickled = serialize.dumps(states)
         except (TypeError, pickle.PicklingError):  # in some releases of CUDA's bindings, a cubin does not pickle
@@ -34,7 +37,9 @@ def compile_kernel(function: Any, signature: tuple[Any, ...], capability: tuple[
     place = function.__module__, function.__code__.co_firstlineno
     variant = repr((place, sizes, tuple(capability), numba_cuda.__version__, runtime.get_version()))
     named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    named.__qualname__ = f"{function.__name__}_{hashlib.sha256(sources('cuda') + variant.encode()).hexdigest()[:12]}"
+    named.__qualname__ = (
+        f"{function.__name__}_{hashlib.sha256(sources('cuda', 'row') + variant.encode()).hexdigest()[:12]}"
+    )
     # Without link-time optimisation, the driver gets the same PTX that the tests inspect.
     compiled = cuda.jit(lto=False)(named)
     compiled._cache = _Cubins(named.__qualname__)

@@ -2,15 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy import float32
 
 from ..layout import Ensemble, Floats, Integers
-from ..links import Head, count_layers_weights
+from ..links import Course, Head, Trial, count_layers_weights
 from .link_networks import Tiling
-from .resident import padded
+from .resident import Kept, padded
 from .runtime import Array, Budget, to_device
 from .trainer import PICK_WORK, layers_work, padded_places
 
@@ -88,18 +87,6 @@ def upload_ragged(rows: Sequence[list[int]]) -> Array:
     return to_device([row + [0] * (width - len(row)) for row in rows], np.int64)
 
 
-class Pack:
-    """Many arrays that go to the device in one copy."""
-
-    def __init__(self, dtype: Any) -> None:
-        self._dtype, self._parts, self._size = dtype, list[Any](), 0
-
-    def add(self, *arrays: Any) -> int:
-        """Return where they start."""
-        start = self._size
-        self._parts += map(np.ravel, arrays)
-        self._size += sum(map(np.size, arrays))
-        return start
-
-    def upload(self) -> Array:
-        return to_device(np.concatenate(self._parts, dtype=self._dtype), self._dtype)
+def place_lessons(jobs: Sequence[Course | Trial], kept: Kept) -> tuple[list[int], Array]:
+    """Where each one's start: the states, the targets, any halves of cells, and any levels."""
+    return kept.packed([(job.lessons.states, job.lessons.targets, job.inputs.levels) for job in jobs])

@@ -1,4 +1,4 @@
-"""The links' networks: outputs, scores, the slopes of the inputs, and training. No sum uses an atomic.
+"""The links' networks: their marks on held-out rows, and their training. No sum uses an atomic.
 
 A block takes a tile of rows through a network, as `layers` describes. The tile is in shared memory, or for a wide
 network in the block's own part of `spare`: a barrier orders a block's use of global memory just as well. Every
@@ -40,9 +40,9 @@ class Network(NamedTuple):
 
 
 class Gathers(NamedTuple):
-    count: int
+    n_columns: int
     table: Array
-    levels: Array  # [count, n], as float32
+    levels: Array  # [n_columns, n], as float32
     n: int
 
 
@@ -68,7 +68,7 @@ class Plan(NamedTuple):
     spare: int  # the gradient, and any tile
     constants: int  # in `values`: Adam's four, the head's ends, and its table
     schedule: int  # there too, for each step: Adam's three numbers, the lasso's amount, and the average's share
-    lessons: int  # there too, each for all rows: the extra input, the state, the target, any half of a cell, any levels
+    lessons: int  # each for all rows: the state, the target, any half of a cell, any levels
 
 
 class Sheet(NamedTuple):
@@ -82,13 +82,10 @@ class Sheet(NamedTuple):
     n_rows: int
     n_gathers: int
     table_size: int
-    features: int  # which of the two tables
     # The rest are offsets into the arrays of the kernel.
     weights: int
     constants: int  # in `values`: the gain, the head's ends, and its table
     lessons: int  # as in a `Plan`
-    numbers: int  # in `out`
-    states: int  # there too
 
 
 _PLAN, _SHEET, _TILING = len(Plan._fields), len(Sheet._fields), len(Tiling._fields)
@@ -97,7 +94,7 @@ _PLAN, _SHEET, _TILING = len(Plan._fields), len(Sheet._fields), len(Tiling._fiel
 @inline
 def _look_up(network: Network, gathers: Gathers, row: int, unit: int) -> Single:
     total = ZERO
-    for gather in range(gathers.count):
+    for gather in range(gathers.n_columns):
         total += gathers.table[int(gathers.levels[gather * gathers.n + row]) * network.widths[1] + unit]
     return total
 
@@ -132,72 +129,35 @@ def _before(layer: Layer, n_in: int) -> Layer:
 
 @inline
 def _load(
-    network: Network, gathers: Gathers, features: Array, extra: Array, start: int, count: int, stride: int, tile: Array
+    network: Network, gathers: Gathers, features: Array, start: int, count: int, stride: int, tile: Array
 ) -> None:
     n, n_inputs, sources = gathers.n, network.widths[0], network.widths[network.n_layers + 1 :]
-    for item in range(cuda.threadIdx.x, count * network.widths[1] if gathers.count else 0, cuda.blockDim.x):
+    for item in range(cuda.threadIdx.x, count * network.widths[1] if gathers.n_columns else 0, cuda.blockDim.x):
         row, unit = split(item, network.widths[1])
         tile[row * stride + padded(n_inputs) + unit] = _look_up(network, gathers, start + row, unit)
     for item in range(cuda.threadIdx.x, padded(n_inputs) * count, cuda.blockDim.x):
         i, row = split(item, count)
-        value = features[sources[i] * n + start + row] if i + 1 < n_inputs else extra[start + row]
-        tile[row * stride + i] = value if i < n_inputs else ZERO
+        tile[row * stride + i] = features[sources[i] * n + start + row] if i < n_inputs else ZERO
     cuda.syncthreads()
-
-
-@kernel
-def run_network(
-    network: Network,
-    tiling: Tiling,
-    features: Array,
-    extra: Array,
-    by_outputs: Array,
-    spare: Array,
-    out: Array,
-    wants_slopes: int,
-    gathers: Gathers,
-    first: int,
-    last: int,
-) -> None:
-    """Write the outputs or the inputs' slopes, for the rows from `first` up to `last` of flat [value, n rows]."""
-    (stride, length, is_shared), (thread, n_threads) = tiling, (cuda.threadIdx.x, cuda.blockDim.x)
-    shared = cuda.shared.array(0, types.float32, QUAD_BYTES)
-    tile = shared if is_shared else spare[cuda.blockIdx.x * length * stride :]
-    n, n_inputs, n_outputs = gathers.n, network.widths[0], network.widths[network.n_layers]
-    for start in range(first + cuda.blockIdx.x * length, last, cuda.gridDim.x * length):
-        count = min(length, last - start)
-        _load(network, gathers, features, extra, start, count, stride, tile)
-        layer = _forward(network, network.n_layers, gathers.count, count, stride, tile)
-        if wants_slopes:
-            for item in range(thread, n_outputs * count, n_threads):
-                i, row = split(item, count)
-                tile[row * stride + layer.source + i] = by_outputs[i * n + start + row]
-            cuda.syncthreads()
-            for depth in range(network.n_layers - 1, -1, -1):
-                layer = _before(layer, padded(network.widths[depth]))
-                pass_back(layer, (thread, n_threads), RELU, depth > 0, count, stride, tile, network.weights)
-                cuda.syncthreads()
-        for item in range(thread, (n_inputs if wants_slopes else n_outputs) * count, n_threads):
-            i, row = split(item, count)
-            out[i * n + start + row] = tile[row * stride + layer.source + i]
-        cuda.syncthreads()
 
 
 @inline
 def _mark(sheet: Sheet, head: Head, outputs: Row, lessons: Array, row: int, out: Array) -> None:
-    n, numbers, states = sheet.n_rows, sheet.numbers + row, sheet.states + row
-    if head.kind == KNOTS or head.n_gaussians:
-        target = Target(lessons[2 * n + row], lessons[3 * n + row] if sheet.has_cells else ZERO, sheet.has_cells != 0)
-        heads.write_results(head, outputs, target, (out, numbers, n))
-    if head.n_states:
-        state = lessons[n + row]
-        out[states], out[states + n], out[states + 2 * n] = heads.state_results(head, outputs, state, state)
+    n, marks = sheet.n_rows, (ZERO, ZERO, ZERO)
+    target = Target(lessons[n + row], lessons[2 * n + row] if sheet.has_cells else ZERO, sheet.has_cells != 0)
+    if head.kind == KNOTS:
+        marks = heads.knot_results(head.table, outputs, target)
+    elif head.n_gaussians:
+        marks = heads.gaussian_results(head, outputs, target)
+    out[row], out[n + row], out[2 * n + row] = marks
+    out[3 * n + row] = heads.state_log(head, outputs, int(lessons[row])) if head.n_states else ZERO
 
 
 @kernel
 def score_links(
     sheets: Array,
-    tables: tuple[Array, Array],
+    features: Array,
+    all_lessons: Array,
     weights: Array,
     values: Array,
     spare: Array,
@@ -209,44 +169,40 @@ def score_links(
     n_blocks = cuda.gridDim.x // sheets.shape[0]
     which, block = split(cuda.blockIdx.x, n_blocks)
     shared, p = cuda.shared.array(0, types.float32, QUAD_BYTES), sheets[which]
-    sheet = Sheet(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11], p[12], p[13])
+    sheet = Sheet(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10])
     stride, length, is_shared = p[_SHEET], p[_SHEET + 1], p[_SHEET + 2]
     tile = shared if is_shared else spare[cuda.blockIdx.x * (len(spare) // cuda.gridDim.x) :]
-    constants, lessons, end = values[sheet.constants :], values[sheet.lessons :], min(last, sheet.n_rows)
+    constants, lessons, end = values[sheet.constants :], all_lessons[sheet.lessons :], min(last, sheet.n_rows)
     network = Network(p[_SHEET + _TILING :], sheet.n_layers, weights[sheet.weights + sheet.table_size :])
     head = Head(sheet.kind, constants[1], constants[2], sheet.n_gaussians, sheet.n_states, constants[3:])
-    features = tables[1] if sheet.features else tables[0]
     gathers = Gathers(
-        sheet.n_gathers, weights[sheet.weights :], lessons[(3 + sheet.has_cells) * sheet.n_rows :], sheet.n_rows
+        sheet.n_gathers, weights[sheet.weights :], lessons[(2 + sheet.has_cells) * sheet.n_rows :], sheet.n_rows
     )
     for start in range(first + block * length, end, n_blocks * length):
         count = min(length, end - start)
-        _load(network, gathers, features, lessons, start, count, stride, tile)
-        layer = _forward(network, network.n_layers, gathers.count, count, stride, tile)
+        _load(network, gathers, features, start, count, stride, tile)
+        layer = _forward(network, network.n_layers, gathers.n_columns, count, stride, tile)
         for row in range(cuda.threadIdx.x, count, cuda.blockDim.x):
             at = row * stride + layer.source
             for i in range(at, at + layer.n_in):
                 tile[i] *= constants[0]
-            _mark(sheet, head, (tile, at, 1), lessons, start + row, out)
+            _mark(sheet, head, (tile, at), lessons, start + row, out[4 * which * sheet.n_rows :])
         cuda.syncthreads()
 
 
 @inline
 def _pick_levels(network: Network, gathers: Gathers, picks: Array, count: int, stride: int, tile: Array) -> None:
-    for item in range(cuda.threadIdx.x, count * network.widths[1] if gathers.count else 0, cuda.blockDim.x):
+    for item in range(cuda.threadIdx.x, count * network.widths[1] if gathers.n_columns else 0, cuda.blockDim.x):
         sample, unit = split(item, network.widths[1])
         tile[sample * stride + padded(network.widths[0]) + unit] = _look_up(network, gathers, picks[sample], unit)
 
 
 @inline
-def _pick(
-    plan: Plan, n_inputs: int, features: Array, lessons: Array, picks: Array, count: int, stride: int, tile: Array
-) -> None:
+def _pick(plan: Plan, n_inputs: int, features: Array, picks: Array, count: int, stride: int, tile: Array) -> None:
     for item in range(cuda.threadIdx.x, count * padded(n_inputs), cuda.blockDim.x):
         sample, i = split(item, padded(n_inputs))
-        row = picks[sample]
-        value = features[plan.features + row * plan.row_length + i] if i + 1 < n_inputs else lessons[row]
-        tile[sample * stride + i] = value if i < n_inputs else ZERO
+        at = plan.features + picks[sample] * plan.row_length + i
+        tile[sample * stride + i] = features[at] if i < n_inputs else ZERO
     cuda.syncthreads()
 
 
@@ -258,13 +214,13 @@ def _teach(
     by_log, n = -ONE / float32(plan.batch_size), plan.n_rows
     for sample in range(cuda.threadIdx.x, count, cuda.blockDim.x):
         row, at = picks[sample], sample * stride + last.source
-        state, x, outputs = int(lessons[n + row]), lessons[2 * n + row], (tile, at, 1)
+        state, x, outputs = int(lessons[row]), lessons[n + row], (tile, at)
         by_number = by_log if state == 0 else ZERO
         if head.kind == KNOTS:
-            heads.knot_slopes(head.table, outputs, x, by_number, ZERO, outputs)
+            heads.knot_slopes(head.table, outputs, x, by_number)
         elif head.n_gaussians:
-            target = Target(x, lessons[3 * n + row] if plan.has_cells else ZERO, plan.has_cells != 0)
-            heads.gaussian_slopes(head, outputs, target, by_number, ZERO, (tile, at + last.n_in, 1), outputs)
+            target = Target(x, lessons[2 * n + row] if plan.has_cells else ZERO, plan.has_cells != 0)
+            heads.gaussian_slopes(head, outputs, target, by_number, (tile, at + last.n_in))
         if head.n_states:
             heads.state_slopes(head, outputs, state, by_log)
     cuda.syncthreads()
@@ -297,7 +253,7 @@ def _scatter(
 ) -> None:
     """The table's gradient. A thread has one unit of one column's levels to itself."""
     width = network.widths[1]
-    for item in range(cuda.threadIdx.x, gathers.count * width, cuda.blockDim.x):
+    for item in range(cuda.threadIdx.x, gathers.n_columns * width, cuda.blockDim.x):
         gather, unit = split(item, width)
         for sample in range(count):
             at = int(gathers.levels[gather * gathers.n + picks[sample]]) * width + unit
@@ -330,7 +286,15 @@ def _shorten(weights: Array, size: int, width: int, amount: Single) -> None:
 
 @kernel
 def train_links(
-    plans: Array, features: Array, picks: Array, values: Array, states: Array, spare: Array, first: int, last: int
+    plans: Array,
+    features: Array,
+    all_lessons: Array,
+    picks: Array,
+    values: Array,
+    states: Array,
+    spare: Array,
+    first: int,
+    last: int,
 ) -> None:
     """Take the steps from `first` up to `last`, of those that each network has."""
     shared, p = cuda.shared.array(0, types.float32, QUAD_BYTES), plans[cuda.blockIdx.x]
@@ -341,10 +305,10 @@ def train_links(
     stride, length, is_shared = p[_PLAN], p[_PLAN + 1], p[_PLAN + 2]
     average, state = states[plan.state :], states[plan.state + plan.n_weights :]
     gradient, constants = spare[plan.spare :], values[plan.constants :]
-    tile, lessons = shared if is_shared else gradient[plan.n_weights :], values[plan.lessons :]
+    tile, lessons = shared if is_shared else gradient[plan.n_weights :], all_lessons[plan.lessons :]
     weights, of_layers = state[2 * plan.n_weights :], gradient[plan.table_size :]
     network = Network(p[_PLAN + _TILING :], plan.n_layers, weights[plan.table_size :])
-    gathers = Gathers(plan.n_gathers, weights, lessons[(3 + plan.has_cells) * plan.n_rows :], plan.n_rows)
+    gathers = Gathers(plan.n_gathers, weights, lessons[(2 + plan.has_cells) * plan.n_rows :], plan.n_rows)
     head = Head(plan.kind, constants[4], constants[5], plan.n_gaussians, plan.n_states, constants[6:])
     for step in range(first, min(last, plan.n_steps)):
         for at in range(cuda.threadIdx.x, plan.table_size, cuda.blockDim.x):
@@ -352,7 +316,7 @@ def train_links(
         for start in range(0, plan.batch_size, length):
             count, own = min(length, plan.batch_size - start), picks[plan.picks + step * plan.batch_size + start :]
             _pick_levels(network, gathers, own, count, stride, tile)
-            _pick(plan, network.widths[0], features, lessons, own, count, stride, tile)
+            _pick(plan, network.widths[0], features, own, count, stride, tile)
             layer = _forward(
                 network, plan.n_layers + (1 if plan.kind == KNOTS else 0), plan.n_gathers, count, stride, tile
             )

@@ -8,9 +8,18 @@ from numpy import float32
 
 from ..links import KNOTS, N_KNOTS, Course, average_shares
 from . import link_networks
-from .link_layout import Pack, head_work, places_of, shared_bytes, table_size, tile_work, tiling_for, upload_ragged
+from .link_layout import (
+    head_work,
+    place_lessons,
+    places_of,
+    shared_bytes,
+    table_size,
+    tile_work,
+    tiling_for,
+    upload_ragged,
+)
 from .link_networks import Plan
-from .resident import Kept
+from .resident import Kept, Pack
 from .runtime import Budget, Grid, empty, launch, ranges
 from .trainer import UPDATE_WORK, adam_numbers
 
@@ -23,13 +32,13 @@ def _state(course: Course, places: Any, n_weights: int) -> list[Any]:
 
 
 def train(courses: Sequence[Course], kept: Kept, budget: Budget) -> None:
-    tables = list({id(course.inputs.features): course.inputs.features for course in courses}.values())
-    features, picks, values, states = Pack(float32), Pack(np.int32), Pack(float32), Pack(float32)
-    starts, threads = {id(table): features.add(table) for table in tables}, budget.tile_threads
+    picks, values, states, threads = Pack(np.int32), Pack(float32), Pack(float32), budget.tile_threads
+    table_starts, features = kept.packed([[course.inputs.features] for course in courses])
+    lesson_starts, lessons = place_lessons(courses, kept)
     rows, homes, works, n_spare, most_shared = [], [], [], 0, 0
-    for course in courses:
+    for course, table_start, lesson_start in zip(courses, table_starts, lesson_starts, strict=True):
         network, _, head, inputs, (targets, labels), chosen, adam, lasso, rates, _ = course
-        widths, batch_size, n_rows = network.widths.tolist(), chosen.shape[1], len(inputs.extra)
+        widths, batch_size, n_rows = network.widths.tolist(), chosen.shape[1], len(labels)
         # A stray address would end the CUDA context, and every array in it.
         if chosen.size and not 0 <= chosen.min() <= chosen.max() < n_rows:
             raise IndexError(f"picks must be from 0 to {n_rows - 1}")
@@ -40,13 +49,13 @@ def train(courses: Sequence[Course], kept: Kept, budget: Budget) -> None:
         plan = Plan(
             len(rates), batch_size, len(widths) - 1, n_weights, head.kind, head.n_gaussians, len(head.priors),
             len(targets) - 1, n_rows, inputs.features.shape[1], len(inputs.levels), table_size(network),
-            features=starts[id(inputs.features)],
+            features=table_start,
             picks=picks.add(chosen),
             state=states.add(*_state(course, places, n_weights)),
             spare=n_spare,
             constants=values.add(constants, [head.low, head.high], head.knots, head.priors),
             schedule=values.add(np.c_[schedule, rates * lasso, average_shares(course)]),
-            lessons=values.add(inputs.extra, labels, targets, inputs.levels),
+            lessons=lesson_start,
         )  # fmt: skip
         rows.append([*plan, *tiling, *all_widths])
         homes.append(plan.state + np.array([[3], [1], [2], [0]]) * n_weights + places)
@@ -55,10 +64,11 @@ def train(courses: Sequence[Course], kept: Kept, budget: Budget) -> None:
         n_spare += n_weights + (0 if tiling.is_shared else tiling.length * tiling.stride)
         most_shared = max(most_shared, shared_bytes(tiling))
     plans = upload_ragged(rows)
-    held = kept.get(tables, features.upload), picks.upload(), values.upload(), states.upload(), empty(n_spare, float32)
+    state = states.upload()
+    held = features, lessons, picks.upload(), values.upload(), state, empty(n_spare, float32)
     n_steps = max(1, min(budget.tile_work // max(works), budget.launch_work // (threads * sum(works))))
     for steps in ranges(max(len(course.rates) for course in courses), n_steps):
         launch(link_networks.train_links, Grid(len(courses), threads, most_shared), plans, *held, *steps)
-    trained = held[3].copy_to_host()
+    trained = state.copy_to_host()
     for course, home in zip(courses, homes, strict=True):
         course.state[:] = trained[home]

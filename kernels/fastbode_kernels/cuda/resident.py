@@ -133,19 +133,50 @@ class Residents:
         )
 
 
+class Pack:
+    """Many arrays that go to the device in one copy."""
+
+    def __init__(self, dtype: Any) -> None:
+        self._dtype, self._parts, self._size = dtype, list[Any](), 0
+
+    def add(self, *arrays: Any) -> int:
+        """Return where they start."""
+        start = self._size
+        self._parts += map(np.ravel, arrays)
+        self._size += sum(map(np.size, arrays))
+        return start
+
+    def upload(self) -> Array:
+        return to_device(np.concatenate(self._parts, dtype=self._dtype), self._dtype)
+
+
 class Kept:
     """What has been made on each GPU from some arrays of the host, for as long as they all live."""
 
     def __init__(self) -> None:
         self._made: dict[tuple[int, ...], tuple[Any, list[Any]]] = {}
 
-    def get(self, arrays: Sequence[Any], make: Callable[[], Any]) -> Any:
+    def _find(self, arrays: Sequence[Any]) -> Any:
+        return self._made.get((current_gpu(), *map(id, arrays)), [None])[0]
+
+    def _keep(self, arrays: Sequence[Any], made: Any) -> Any:
         key, owner = (current_gpu(), *map(id, arrays)), weakref.ref(self)
 
         def forget(_: Any) -> None:
             if kept := owner():
                 kept._made.pop(key, None)
 
-        if (found := self._made.get(key)) is None:
-            found = self._made[key] = make(), [weakref.ref(array, forget) for array in arrays]
-        return found[0]
+        self._made[key] = made, [weakref.ref(array, forget) for array in arrays]
+        return made
+
+    def get(self, arrays: Sequence[Any], make: Callable[[], Any]) -> Any:
+        return self._keep(arrays, make()) if (found := self._find(arrays)) is None else found
+
+    def packed(self, groups: Sequence[Sequence[Any]]) -> tuple[list[int], Array]:
+        """Where each group of arrays starts, in one float32 array. Some of an earlier call's groups need no copy."""
+        homes = [self._find(arrays) for arrays in groups]
+        if not all(homes) or any(home[1] is not homes[0][1] for home in homes):
+            pack, distinct = Pack(np.float32), {tuple(map(id, arrays)): arrays for arrays in groups}
+            starts, placed = {key: pack.add(*arrays) for key, arrays in distinct.items()}, pack.upload()
+            homes = [self._keep(arrays, (starts[tuple(map(id, arrays))], placed)) for arrays in groups]
+        return [start for start, _ in homes], homes[0][1]

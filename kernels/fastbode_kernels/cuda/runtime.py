@@ -164,6 +164,10 @@ def to_device(values: Any, dtype: Any = np.float64) -> Array:
     return cuda.to_device(array.reshape(-1).reshape(array.shape))
 
 
+def address(array: Array) -> int:
+    return int(array.__cuda_array_interface__["data"][0])
+
+
 @inline
 def split(index: int, size: int) -> tuple[int, int]:
     """divmod, for numbers under 2^32, which a GPU divides much faster than signed 64-bit ones."""

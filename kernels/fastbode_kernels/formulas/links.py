@@ -1,15 +1,12 @@
 """What the table model does with one Gaussian, one stretch between knots, one component or one weight."""
 
-import math
-
 from ..links import LOG_DEVIATIONS
 from .heads import LOG_ROOT_TAU, linear_mass, linear_place, logistic_cell, normal_density, normal_share
 from .language import Flag, Single, exp, log, maximum, minimum, select, sqrt
-from .mixture import log_term, term_ratio
+from .mixture import term_ratio
 
 _NEWTON_STEPS, MOST_STEPS = 12.0, 40  # after the first, the search for a quantile only halves its bracket
 NARROW = 2e-4  # under this mass, the height at a cell's middle errs less than a difference of float32 shares
-FARTHEST = 1e30  # a squared distance
 NO_MASS = -1e6  # the log-probability of a cell that no component reaches
 _STEEPEST = 30.0  # of one row's slope in one output: that of a row 5 deviations from its Gaussian
 
@@ -110,12 +107,6 @@ def tamed(slope: Single, row_share: Single) -> Single:
 def lasso_factor(squares: Single, amount: Single) -> Single:
     """What shortens a row of weights by `amount`."""
     return maximum(1.0 - amount / sqrt(squares + 1e-20), 0.0)
-
-
-def prefix_term(distance: Single, height: Single, inverse_df: Single, n_columns: Single) -> Single:
-    """A component's weighted log-density of its first columns, from its height in base 2."""
-    power = 0.5 / maximum(inverse_df, 1e-30) + 0.5 * n_columns
-    return log_term(distance, height * math.log(2), inverse_df, power)
 
 
 def conditional_scale(distance: Single, n_known: Single, inverse_df: Single) -> Single:

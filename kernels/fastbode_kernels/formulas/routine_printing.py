@@ -1,4 +1,4 @@
-"""Print a routine as C, for one row or for a tile of rows. `point.table_layout.Target` says what a routine may do.
+"""Print a routine as C, for one row or for a tile of rows. `row.layout.Target` says what a routine may do.
 
 In a tile, a value that depends on the row has a lane for each. Every straight run of operations becomes one loop
 across the lanes, which compilers vectorise, and a value gets an array only if it outlives its run.
@@ -15,9 +15,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from . import language
+from .language import maximum, select
 from .printing import _C_TYPES, _operator, _Spelling, _Symbol
 
-_TYPES = _C_TYPES | {"int": "int", "key": "uint64_t"}
+TYPES = _C_TYPES | {"int": "int", "key": "uint64_t"}
 _TEMPORARY = re.compile(r"\bt\d+\b")
 
 
@@ -52,7 +53,7 @@ class _Value(_Symbol):
         if _varies(*operands):
             pattern = spelling.vector_c or (f"wide_{pattern}" if pattern.startswith(("sqrt", "log{")) else pattern)
         spelled = (_spelled(x, dtype) for x in operands)
-        text = pattern.format(*spelled, f="f" * (dtype == "float32"), type=_TYPES[dtype])
+        text = pattern.format(*spelled, f="f" * (dtype == "float32"), type=TYPES[dtype])
         return self.routine.define(text, gives or dtype, _varies(*operands))
 
     def call(self, pattern: str, *others: Any, gives: str | None = None) -> _Value:
@@ -102,10 +103,7 @@ class Routine:
     def __init__(self, is_tile: bool) -> None:
         self._is_tile, self._numbers = is_tile, itertools.count()
         self._lines: list[_Line] = []
-        self.records, self.weights = (
-            _Array(self, "records", "float64", False),
-            _Array(self, "weights", "float32", False),
-        )
+        self.records = _Array(self, "records", "float64", False)
 
     def write(self, text: str, is_varying: bool = False) -> None:
         self._lines.append(_Line(text, is_varying))
@@ -121,13 +119,13 @@ class Routine:
 
     def scratch(self, dtype: str, size: int, name: str) -> Any:
         shape = f"[{max(size, 1)}]" + ("[TILE] = {{0}}" if self._is_tile else " = {0}")
-        self.write(f"ALIGNED {_TYPES[dtype]} {name}{shape};")
+        self.write(f"ALIGNED {TYPES[dtype]} {name}{shape};")
         self.write(f"(void){name};")
         return self.argument(name, dtype)
 
     def variable(self, dtype: str, initial: Any = 0) -> Any:
         name = f"v{next(self._numbers)}"
-        self.write(f"{_TYPES[dtype]} {name}{'[TILE]' * self._is_tile}; (void){name};")
+        self.write(f"{TYPES[dtype]} {name}{'[TILE]' * self._is_tile}; (void){name};")
         variable = _Value(self, name + "[lane]" * self._is_tile, dtype, self._is_tile)
         variable.set(initial)
         return variable
@@ -136,7 +134,7 @@ class Routine:
         return self.define(_spelled(number, dtype), dtype)
 
     def cast(self, x: Any, dtype: str) -> Any:
-        return x.call(f"({_TYPES[dtype]}){{0}}", gives=dtype)
+        return x.call(f"({TYPES[dtype]}){{0}}", gives=dtype)
 
     def rint(self, x: Any) -> Any:
         return x.call("rint({0})")
@@ -174,10 +172,17 @@ class Routine:
             with self._block(opening):
                 yield option
 
-    def dense(self, units: Any, source: Any, n_in: Any, matrix: Any, n_out: Any, target: Any) -> None:
+    def dense(self, units: Any, layer: Any) -> None:
+        source, n_in, matrix, n_out, target, floor = layer
         arguments = f"{units.name} + {source.name}, {n_in.name}, weights + {matrix.name}, {n_out.name}"
         call = f"layer_of_{'tile' if self._is_tile else 'row'}({arguments}, {units.name} + {target.name});"
         self._lines.append(_Line(call, depth=0))
+        for unit in self.loop(select(floor < 0.0, target, target + n_out), target):
+            units[unit] = maximum(units[unit], 0.0)
+
+    def add_weights(self, units: Any, layer: Any, start: Any) -> None:
+        for unit in self.loop(layer.n_out):
+            units.add(layer.target + unit, _Array(self, "weights", "float32", False)[start + unit])
 
     def dot(self, row: Any, values: Any, first: Any, size: Any) -> Any:
         return self.define(f"dot(weights + {row.name}, {values.name} + {first.name}, {size.name})", "float32")
@@ -203,10 +208,10 @@ class Routine:
                 text = _TEMPORARY.sub(lambda found: found[0] + "[lane]" * (found[0] in arrays), text)
                 if value is not None and is_varying and last_use[value.name] > at:
                     arrays.add(value.name)
-                    shared.append(f"{'  ' * depth}{_TYPES[value.dtype]} {value.name}[TILE];")
+                    shared.append(f"{'  ' * depth}{TYPES[value.dtype]} {value.name}[TILE];")
                     text = f"{value.name}[lane] = {text};"
                 elif value is not None:
-                    text = f"const {_TYPES[value.dtype]} {value.name} = {text};"
+                    text = f"const {TYPES[value.dtype]} {value.name} = {text};"
                 (across if is_varying else shared).append("  " * (depth + is_varying - (change == -1)) + text)
                 depth += change or 0
             printed += shared + ["  " * depth + "INDEPENDENT EACH_LANE {", *across, "  " * depth + "}"] * bool(across)

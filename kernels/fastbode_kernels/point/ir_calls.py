@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -12,17 +11,6 @@ from numba.np.arrayobj import populate_array
 from ..simd import F64, I64, Array, Operand, Value, constant
 from ..simd.ir_memory import item_size
 from ..simd.ir_values import current
-
-BOOL = ir.IntType(1)
-
-
-def rint(x: Value) -> Value:
-    function = current.builder.module.declare_intrinsic("llvm.rint", [x.type], ir.FunctionType(x.type, [x.type]))
-    return Value(current.builder.call(function, [x.ir]))
-
-
-def fmod(x: Value, divisor: Value) -> Value:
-    return Value(current.builder.frem(x.ir, divisor.ir))
 
 
 class Memory:

@@ -17,7 +17,7 @@ from ..layout import Doubles, Ensemble, Floats, Integers, Model
 WIDTH = 8  # lanes in a vector. Fixed, so that a pickled buffer suits any processor.
 OVERRUN = 64  # how far, in float32 values, a load or a store may pass the end of a row
 FORMAT = 0x66_62_6F_64_65_01  # a caller's cached machine code can outlive the layout that it was built for
-TABLE_FORMAT = 0x66_62_74_62_6C_02
+TABLE_FORMAT = 0x66_62_74_62_6C_03
 
 # Words of the header. From LEVELS to TABLES, each is where a section starts.
 (
@@ -25,7 +25,7 @@ TABLE_FORMAT = 0x66_62_74_62_6C_02
     LEVELS, LIMITS, COMPONENTS, MEANS, FACTORS, BLOCKS, NETWORKS, GAINS, WIDTHS, WEIGHTS, COLUMNS, TABLES,
     CHECKSUM,
 ) = range(22)  # fmt: skip
-RECORDS = TABLES  # a table model has only this section and WEIGHTS, which `table_layout` describes
+RECORDS = TABLES  # a table model has only this section and WEIGHTS, which `row.layout` describes
 # Entries of LEVELS. ENVELOPE bounds the capped tilt, and ACCEPTANCE is 0 where rejection is hopeless.
 CEILING, LOG_Z, ENVELOPE, ACCEPTANCE = range(4)
 FIRST_WHITENER = 3  # in a block, after LOG_PEAK, INVERSE_DF and POWER
@@ -123,6 +123,12 @@ def pack(model: Model, envelope: float, acceptance: float) -> Packed:
     arrays = (levels, model.limits, base.components, base.means, base.factors, blocks, *ensemble)
     sizes = (dim, n_components, len(shapes), len(blocks), tallest, widest, scratch)
     return _joined(FORMAT, dict(enumerate(sizes, DIM)), dict(enumerate(arrays, LEVELS)))
+
+
+def table_sections(packed: PackedTable) -> tuple[Doubles, Floats]:
+    """Views of the records and the weights."""
+    records, weights = packed.memory[[RECORDS, WEIGHTS]]
+    return packed.memory[records:weights].view(np.float64), packed.memory[weights:].view(np.float32)
 
 
 def pack_table(dim: int, records: Doubles, weights: Floats, widest: int, lengths: list[int]) -> PackedTable:

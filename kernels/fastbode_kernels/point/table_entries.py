@@ -1,64 +1,61 @@
 """The table model's routines as machine code, and the compiled functions that other code calls."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numba import float64, int64, types
 
-from .. import simd
 from ..layout import Doubles, Integers
-from ..simd import F32, F64, I64, Array, Value, Variable, constant, lane_numbers, loop, select, sum_lanes, when
-from ..simd.maths import precise_log
-from . import table_draws
+from ..row import draws
+from ..row.layout import Header, Layer, make_room, read
+from ..row.machine import TYPES, Machine
+from ..row.slopes import score_and_slopes
+from ..simd import (
+    F32,
+    F64,
+    I32,
+    I64,
+    Array,
+    Value,
+    Variable,
+    constant,
+    lane_numbers,
+    loop,
+    maximum,
+    select,
+    sum_lanes,
+    when,
+)
 from .ensemble import multiply
 from .entries import MAX_DIM, MEMORY, STACK_WORDS, VECTOR, as_integrand, checked_dim, copy, entry
 from .features import Units
-from .ir_calls import BOOL, Memory, fmod, on_stack, rint, routine
+from .ir_calls import Memory, on_stack, routine
 from .packing import OVERRUN, RECORDS, SCRATCH, TABLE_FORMAT, WEIGHTS, WIDEST, WIDTH
-from .table_layout import Header, make_room, read
-from .table_slopes import score_and_slopes
 
-_TYPES = {"float32": F32, "float64": F64, "int": I64, "key": I64, "bool": BOOL}
 _IS_SMOOTH = Header._fields.index("is_smooth")
 
 
-class _Machine:
-    """A `table_layout.Target`. A layer's outputs go across the lanes, and all else is scalar."""
-
-    log, rint, fmod = staticmethod(precise_log), staticmethod(rint), staticmethod(fmod)
-    when, either = staticmethod(when), staticmethod(simd.either)
+class _Point(Machine):
+    """A `row.layout.Target` for one row. A layer's outputs go across the lanes, and all else is scalar."""
 
     def __init__(self, memory: Memory, scratch: Memory) -> None:
         self.records, self.weights = memory.section(RECORDS, F64, 0), memory.section(WEIGHTS, F32, 0)
-        self._scratch, self._listed = scratch, scratch.take(simd.I32, memory[WIDEST])
+        self._scratch, self._listed = scratch, scratch.take(I32, memory[WIDEST])
 
     def scratch(self, dtype: str, size: Any, name: str) -> Array:
-        return self._scratch.take(_TYPES[dtype], constant(OVERRUN, I64) + size)
+        return self._scratch.take(TYPES[dtype], constant(OVERRUN, I64) + size)
 
-    def constant(self, number: float, dtype: str) -> Value:
-        return constant(number + 0, _TYPES[dtype])
+    def dense(self, units: Array, layer: Layer) -> None:
+        inputs, out = Units(units.skip(layer.source), self._listed), units.skip(layer.target)
+        inputs.list_nonzero(layer.n_in)
+        multiply(inputs, self.weights.skip(layer.matrix, (layer.n_in + 1, layer.n_out)), out)
+        for at in loop(layer.n_out, step=WIDTH):
+            out[at] = maximum(out.lanes(at, width=WIDTH), layer.floor)
 
-    def variable(self, dtype: str, initial: Any = 0) -> Variable:
-        return Variable(initial if isinstance(initial, Value) else self.constant(initial, dtype))
-
-    def cast(self, x: Value, dtype: str) -> Value:
-        return x.to(_TYPES[dtype])
-
-    def bits(self, x: Value) -> Value:
-        return x.view(I64)
-
-    def from_bits(self, x: Value) -> Value:
-        return x.view(F64)
-
-    def loop(self, stop: Any, start: Any = 0) -> Iterator[Value]:
-        return loop(stop, start=start)
-
-    def dense(self, units: Array, source: Value, n_in: Value, matrix: Value, n_out: Value, target: Value) -> None:
-        inputs = Units(units.skip(source), self._listed)
-        inputs.list_nonzero(n_in)
-        multiply(inputs, self.weights.skip(matrix, (n_in + 1, n_out)), units.skip(target))
+    def add_weights(self, units: Array, layer: Layer, start: Value) -> None:
+        for at in loop(layer.n_out, step=WIDTH):
+            units.add(layer.target + at, self.weights.lanes(start + at, width=WIDTH))
 
     def dot(self, row: Value, values: Array, first: Value, size: Value) -> Value:
         total = Variable(constant(0, F32, WIDTH))
@@ -70,19 +67,19 @@ class _Machine:
 
 @routine
 def _score(memory: Memory, scratch: Memory, x: Array, gradient: Array) -> Value:
-    header = read(on := _Machine(memory, scratch), Header, 0)
+    header = read(on := _Point(memory, scratch), Header, 0)
     return score_and_slopes(on, make_room(on, header, True), header, x, gradient, gradient.shape[0] > 0)
 
 
 @routine
 def _draw_row(memory: Memory, scratch: Memory, x: Array, seed_and_row: Array) -> Value:
-    header = read(on := _Machine(memory, scratch), Header, 0)
+    header = read(on := _Point(memory, scratch), Header, 0)
     room, is_open = make_room(on, header, False), on.variable("bool", True)
-    for attempt in loop(table_draws.ATTEMPTS):
+    for attempt in loop(draws.ATTEMPTS):
         with when(is_open):
             seed, row = seed_and_row[0].view(I64), seed_and_row[1].view(I64)
-            key, order = table_draws.key_and_order(on, header, seed, row * table_draws.ATTEMPTS + attempt)
-            is_open.set(table_draws.draw(on, room, header, order, key, attempt.equals(table_draws.ATTEMPTS - 1), x))
+            order = draws.choose_order(on, header, key := draws.child(seed, row * draws.ATTEMPTS + attempt))
+            is_open.set(draws.draw(on, room, header, order, key, attempt.equals(draws.ATTEMPTS - 1), x))
     return constant(0, F64)
 
 

@@ -8,8 +8,9 @@ specialises it. Only the `ir_*` modules know LLVM. The functions in `formulas` t
 from . import maths
 from .ir_flow import Variable, cases, each_bit, either, loop, loop_at_least_once, repeat, when
 from .ir_kernel import kernel, scratch
-from .ir_memory import Array
+from .ir_memory import Array, on_stack
 from .ir_values import (
+    BOOL,
     F32,
     F64,
     I32,
@@ -20,11 +21,14 @@ from .ir_values import (
     Operand,
     Value,
     any_lane,
+    coerce,
     constant,
+    fmod,
     lane_bits,
     lane_numbers,
     maximum,
     minimum,
+    rint,
     select,
     sqrt,
     sum_each,
@@ -33,6 +37,7 @@ from .ir_values import (
 )
 
 __all__ = [
+    "BOOL",
     "F32",
     "F64",
     "I32",
@@ -46,9 +51,11 @@ __all__ = [
     "Variable",
     "any_lane",
     "cases",
+    "coerce",
     "constant",
     "each_bit",
     "either",
+    "fmod",
     "kernel",
     "lane_bits",
     "lane_numbers",
@@ -57,7 +64,9 @@ __all__ = [
     "maths",
     "maximum",
     "minimum",
+    "on_stack",
     "repeat",
+    "rint",
     "scratch",
     "select",
     "sqrt",

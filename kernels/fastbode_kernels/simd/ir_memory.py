@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from .ir_values import F32, I32, I64, LANES, Operand, Value, coerce, current, shaped
 
@@ -67,6 +68,12 @@ class Array:
     def unless(self, condition: Value, other: Array) -> Array:
         """`other if condition else self`, for arrays whose rows have the same shape."""
         return Array(current.builder.select(condition.ir, other._pointer, self._pointer), self.dtype, self.shape)
+
+
+def on_stack(dtype: Any, size: int) -> Array:
+    pointer = cgutils.alloca_once(current.builder, dtype, size)
+    pointer.align = 64
+    return Array(pointer, dtype, (size,))
 
 
 def item_size(dtype: ir.Type) -> int:

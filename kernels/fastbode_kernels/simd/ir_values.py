@@ -11,6 +11,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils, codegen, config
 
 F32, F64, I32, I64 = ir.FloatType(), ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+BOOL = ir.IntType(1)
 
 # The kernel being emitted. Numba's compiler lock keeps this to one at a time.
 current = types.SimpleNamespace(builder=None, context=None, allocations=[], restore_mode=None)
@@ -180,6 +181,14 @@ def minimum(x: Value, limit: Operand) -> Value:
 
 def sqrt(x: Value) -> Value:
     return _intrinsic("sqrt", x)
+
+
+def rint(x: Value) -> Value:
+    return _intrinsic("rint", x)
+
+
+def fmod(x: Value, divisor: Operand) -> Value:
+    return Value(current.builder.frem(*_match(x, divisor)))
 
 
 def any_lane(mask: Value) -> Value:

@@ -1,4 +1,4 @@
-"""A link's network and heads for one row. `links` defines them."""
+"""A link's network and heads for one row, which `links` defines. The CPU trains with these heads too."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,33 +9,37 @@ from ..formulas.language import Flag, Single, log, maximum, minimum, select, sin
 from ..formulas.mixture import term_ratio
 from ..formulas.table import clamped
 from ..links import N_KNOTS
-from .table_layout import FAR, Gather, Layer, Stage, Target, Whole, read
+from .layout import FAR, Gather, Layer, Stage, Target, Whole, read
 
 _FAR = FAR["float32"]
 
 
 def run_network(on: Target, room: Any, stage: Stage) -> None:
+    first = read(on, Layer, stage.layers)
+    for index in on.loop(stage.n_inputs):
+        room.units[first.source + index] = room.units[on.cast(on.records[stage.sources + index], "int")]
     for index in on.loop(stage.n_layers):
-        layer = read(on, Layer, stage.layers, index)
-        on.dense(room.units, *layer)
-        for number in on.loop(select(index.equals(0), stage.n_gathers, 0)):
-            link, table = read(on, Gather, stage.gathers, number)
-            row = table + room.levels[link] * layer.n_out
-            for unit in on.loop(layer.n_out):
-                room.units.add(layer.target + unit, on.weights[row + unit])
-        for unit in on.loop(select(index < stage.n_layers - 1, layer.target + layer.n_out, 0), layer.target):
-            room.units[unit] = maximum(room.units[unit], 0.0)
+        on.dense(room.units, read(on, Layer, stage.layers, index))
+        with on.when(index.equals(0) & (stage.n_gathers > 0)):
+            for number in on.loop(stage.n_gathers):
+                link, table = read(on, Gather, stage.gathers, number)
+                on.add_weights(room.units, first, table + room.levels[link] * first.n_out)
+            for unit in on.loop(first.target + first.n_out, first.target):
+                room.units[unit] = maximum(room.units[unit], 0.0)
 
 
 def run_backward(on: Target, room: Any, stage: Stage) -> None:
-    """Carry `by_units` from the outputs to the inputs, after `run_network`."""
+    """Carry `by_units` from the outputs, and add to `by_features`, after `run_network`."""
     for done in on.loop(stage.n_layers):
-        layer = read(on, Layer, stage.layers, stage.n_layers - 1 - done)
+        layer = read(on, Layer, stage.layers, index := stage.n_layers - 1 - done)
         for row in on.loop(layer.n_in):
             room.by_units[layer.source + row] = 0.0
-            with on.when(layer.source.equals(0) | (room.units[layer.source + row] > 0.0)):
+            with on.when(is_live := index.equals(0) | (room.units[layer.source + row] > 0.0)):
                 slope = on.dot(layer.matrix + row * layer.n_out, room.by_units, layer.target, layer.n_out)
-                room.by_units[layer.source + row] = slope
+                room.by_units[layer.source + row] = select(is_live, slope, 0.0)
+    for index in on.loop(stage.n_inputs):
+        slope = room.by_units[read(on, Layer, stage.layers).source + index]
+        room.by_features.add(on.cast(on.records[stage.sources + index], "int"), slope)
 
 
 def _largest(on: Target, values: Iterator[Single]) -> Single:
@@ -89,14 +93,19 @@ class Gaussians:
         return clamped((self._weight_below(x) - self.below) / self.mass, 0.0, 1.0)
 
     def _sum_terms(self, x: Single, half: Single, has_cells: Flag) -> tuple[Single, Single]:
-        """Leave each component's density in `ratios`, relative to a scale. Return that scale's log, and their sum."""
-        on, ratios = self.on, self.room.ratios
+        """Leave each component's density in `ratios`, relative to a scale. Return that scale's log, and their sum.
+
+        `pulls` and `stretches` get the slopes of its log: in -z by way of the mean, and in the log-deviation.
+        """
+        on, room, ratios = self.on, self.room, self.room.ratios
         for is_cell in on.either(has_cells):
             for i in self._each():
                 z = self._z(i, x)
-                exponent, factor, *_ = normal_cell(z, half * self.room.inverses[i]) if is_cell else (-0.5 * z * z, 1)
-                exponent = exponent + log(factor) if is_cell else exponent
-                ratios[i] = self.room.peaks[i] + exponent
+                if is_cell:
+                    exponent, factor, room.pulls[i], room.stretches[i] = normal_cell(z, half * room.inverses[i])
+                    ratios[i] = room.peaks[i] + exponent + log(factor)
+                else:
+                    ratios[i], room.pulls[i], room.stretches[i] = room.peaks[i] - 0.5 * z * z, z, z * z - 1.0
         top = _largest(on, (ratios[i] for i in self._each()))
         for i in self._each():
             ratios[i] = term_ratio(ratios[i] - top)
@@ -111,22 +120,32 @@ class Gaussians:
             x.set(minimum(below + half, 1.0))
         return log_mean
 
-    def slopes(self, x: Single, by_log: Single, by_share: Single) -> Single:
-        """Write the derivatives in the outputs, and return that in the point `x`."""
+    def slopes(self, x: Single, half: Single, has_cells: Flag, by_log: Single, by_share: Single | None) -> Single:
+        """Write the derivatives in the outputs, and return that in the point `x`. A cell takes no `by_share`."""
         on, room, stage = self.on, self.room, self.stage
-        by_term = by_log / self._sum_terms(x, x, on.constant(False, "bool"))[1]
-        by_mass, by_x = -(by_log + by_share * self.share(x)) / self.mass, on.variable("float32")
-        by_below = by_share / self.mass
+        by_term, by_x = by_log / self._sum_terms(x, half, has_cells)[1], on.variable("float32")
+        by_below = 0.0 if by_share is None else by_share / self.mass
+        by_mass = -by_log / self.mass - (0.0 if by_share is None else by_below * self.share(x))
         for i in self._each():
-            weight, inverse, z, part = room.shares[i], room.inverses[i], self._z(i, x), room.ratios[i] * by_term
-            by_x.add((by_below * weight * normal_density(z) - part * z) * inverse)
-            by = [part, part * z, part * (z * z - 1.0)]
-            for place, factor in ((x, by_below), (stage.high, by_mass), (stage.low, -by_mass - by_below)):
-                more = links.share_slopes(clamped(self._z(i, place), -10.0, 10.0), factor * weight)
-                by = [own + other for own, other in zip(by, more, strict=True)]
+            weight, inverse, part = room.shares[i], room.inverses[i], room.ratios[i] * by_term
+            by = [on.variable("float32", each) for each in (part, part * room.pulls[i], part * room.stretches[i])]
+            if by_share is not None:
+                self._add_share_slopes(by, i, x, by_below)
+            by_x.add(-by[1] * inverse)
+            for is_cut in on.either(stage.is_cut):
+                if is_cut:
+                    self._add_share_slopes(by, i, stage.high, by_mass)
+                    self._add_share_slopes(by, i, stage.low, -by_mass - by_below)
+                else:
+                    by[0].add(by_mass * weight)
             for kind, slope in enumerate((by[0], *links.free_slopes(by[1] * inverse, by[2], *self._shape(i)))):
                 room.by_units[self._unit(kind, i)] = slope
         return by_x.get()
+
+    def _add_share_slopes(self, sums: list[Any], i: Whole, place: Single, factor: Single) -> None:
+        slopes = links.share_slopes(clamped(self._z(i, place), -10.0, 10.0), factor * self.room.shares[i])
+        for total, slope in zip(sums, slopes, strict=True):
+            total.add(slope)
 
     def quantile(self, share: Single) -> Single:
         """Newton's method inside a bracket. A row that has converged stays put, whatever the others do."""
@@ -210,30 +229,43 @@ class Knots:
 
 
 class States:
-    def __init__(self, on: Target, room: Any, stage: Stage, count: Whole | None = None) -> None:
-        """Of the first `count` states, or of all."""
-        self.on, self.room, self.stage, self.count = on, room, stage, stage.n_states if count is None else count
-        self._top = _largest(on, (self._logit(i) for i in on.loop(self.count)))
+    """The `chances` are not normalised."""
 
-    def _logit(self, i: Whole) -> Single:
-        prior = self.on.cast(self.on.records[self.stage.priors + i], "float32")
-        return self.room.units[self.stage.outputs + 3 * self.stage.n_gaussians + i] + prior
+    def __init__(self, on: Target, room: Any, stage: Stage) -> None:
+        self.on, self.room, self.stage, self._first = on, room, stage, stage.outputs + 3 * stage.n_gaussians
+        for i in self._each():
+            room.chances[i] = room.units[self._first + i] + on.cast(on.records[stage.priors + i], "float32")
+        top = _largest(on, (room.chances[i] for i in self._each()))
+        self._total, self._others = on.variable("float32"), on.variable("float32")
+        for i in self._each():
+            room.chances[i] = chance = links.state_weight(room.chances[i] - top)
+            self._others.set(self._total)
+            self._total.add(chance)
 
-    def _weight(self, i: Whole) -> Single:
-        return links.state_weight(self._logit(i) - self._top)
+    def _each(self) -> Iterator[Whole]:
+        return self.on.loop(self.stage.n_states)
 
     def log_probability(self, state: Whole) -> Single:
-        own, total = self.on.variable("float32"), self.on.variable("float32")
-        for i in self.on.loop(self.count):
-            own.set(select(state.equals(i), weight := self._weight(i), own))
-            total.add(weight)
-        return log(own / total)
+        own, place = self.on.variable("float32"), single(state)
+        for i in self._each():
+            own.set(select(place.equals(single(i)), self.room.chances[i], own))
+        return log(own / self._total)
 
-    def pick(self, uniform: Single) -> Whole:
-        on, size = self.on, self.count
-        wanted = uniform * _total(on, (self._weight(i) for i in on.loop(size)))
-        passed, state = on.variable("float32"), on.variable("int")
-        for i in on.loop(size - 1):
-            passed.add(self._weight(i))
-            state.set(select(passed < wanted, i + 1, state))
-        return state.get()
+    def log_of_all_but_the_last(self) -> Single:
+        return log(self._others / self._total)
+
+    def slopes(self, state: Whole, by_log: Single) -> None:
+        by_chance, place = by_log / self._total, single(state)
+        for i in self._each():
+            own = select(place.equals(single(i)), by_log, 0.0)
+            self.room.by_units[self._first + i] = own - by_chance * self.room.chances[i]
+
+    def pick(self, uniform: Single, count: Whole) -> Whole:
+        """Among the first `count`."""
+        on, chances, end = self.on, self.room.chances, single(count)
+        wanted = uniform * _total(on, (select(single(i) < end, chances[i], 0.0) for i in self._each()))
+        passed, state = on.variable("float32"), on.variable("float32")
+        for i in self._each():
+            passed.add(chances[i])
+            state.set(select(passed < wanted, single(i + 1), state))
+        return on.cast(minimum(state, end - 1.0), "int")

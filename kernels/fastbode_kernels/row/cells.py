@@ -1,11 +1,11 @@
-"""One value of one column: its check, state and views, and the way back, as `fastbode._table.margins` has them."""
+"""One value of one column: its check, state and views, and the way back."""
 
 import math
 from typing import Any, NamedTuple
 
 from ..formulas.language import Double, Flag, maximum, minimum, select
 from ..formulas.table import clamped, log_of_steps, piece_place, piece_score
-from .table_layout import FAR, SCORE_VIEW, Column, Heap, Listed, Piece, State, Target, Whole, count_up_to, read
+from .layout import FAR, SCORE_VIEW, Column, Heap, Listed, Piece, State, Target, Whole, count_up_to, read
 
 FURTHEST = 1e150  # a value beyond this is scored here, where its square is still finite
 NAN_BITS, MINUS_INFINITY_BITS = 0x7FF8 << 48, 0xFFF0 << 48
@@ -128,11 +128,11 @@ def cell_of(on: Target, column: Column, x: Double) -> Cell:
             raw.set(column.origin + column.step * number)
             score.set(0.5 * (low + high))
             reach.set(0.5 * maximum(high - low, 1e-14))  # a far value's cell is lost in rounding
+    is_number, last = column.has_number & state.equals(0) & ~is_gap, column.n_states - 1
+    discrete = select(is_gap, last, state), select(is_gap, last, level), select(is_gap, 0.0, log_share)
     return Cell(
-        is_gap, column.has_number & state.equals(0) & ~is_gap,
-        *(select(is_gap, column.n_states - 1, each) for each in (state, level)),
-        select(is_gap, 0.0, log_share), *(each.get() for each in (raw, score, reach, is_floor, slope, bend)),
-    )  # fmt: skip
+        is_gap, is_number, *discrete, raw.get(), score.get(), reach.get(), is_floor.get(), slope.get(), bend.get()
+    )
 
 
 def number_at(on: Target, column: Column, point: Double, is_score: Flag, reflects: Flag) -> Double:
@@ -146,14 +146,14 @@ def number_at(on: Target, column: Column, point: Double, is_score: Flag, reflect
             heap = read(on, Heap, column.heaps, count_up_to(on, column.heap_ends, place))
             number = clamped(on.rint(place - heap.shift), heap.after_previous, heap.cell)
             x.set(select(is_score, column.origin + column.step * number, point))
-    x.set(clamped(_snapped(on, column, x), column.lowest, column.highest))
+    x.set(clamped(_snapped(on, column, x), column.lowest_number, column.highest_number))
     with on.when(is_low := reflects & (x < column.least) & (column.least > -FAR["float64"])):
         x.set(select(is_low, minimum(_snapped(on, column, 2.0 * column.least - x), column.highest), x))
     return x.get()
 
 
 def listed_in(on: Target, column: Column, state: Whole, uniform: Double) -> Double:
-    """A seen value in the state. It means nothing for the number and the gap."""
+    """A seen value in the state, or -1 for a withheld level. It means nothing for the number and the gap."""
     own = read(on, State, column.states, state)
     place = count_up_to(on, column.seen_ends, own.before + uniform * (own.after - own.before))
     return on.records[column.seen + clamped(place, own.first, own.last)]

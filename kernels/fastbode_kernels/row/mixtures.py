@@ -1,4 +1,4 @@
-"""A mixture as an expert in each of its links, for one row. `fastbode._table.conditionals` defines it.
+"""A mixture as an expert in each of its links, for one row.
 
 `terms` holds each component's log-density of the columns so far, and `distances` its squared distance.
 """
@@ -10,10 +10,9 @@ from ..formulas.language import Double, Single, double, exp, log, maximum, minim
 from ..formulas.links import NO_MASS, component_cell, conditional_scale
 from ..formulas.mixture import log_term, pull, term_ratio
 from ..formulas.table import clamped, logistic_place, student_variate
-from .table_layout import FAR, SCORE_VIEW, Column, Header, Mixture, Order, Step, Target, Term, Whole, read
-from .table_margins import Cell
+from .cells import Cell
+from .layout import FAR, SCORE_VIEW, Column, Header, Mixture, Order, Step, Target, Term, Whole, read
 
-# These are the batch kernels'.
 _NO_END, _LEAST_LOG_WEIGHT = -1e12, -60 * math.log(2)
 _FAR = FAR["float32"]
 

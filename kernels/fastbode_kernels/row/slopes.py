@@ -6,10 +6,10 @@ from typing import Any
 from ..formulas.features import waves_slope
 from ..formulas.language import Double, double, select, single, sqrt, tanh
 from ..formulas.table import clamped
-from .table_heads import Gaussians, Knots, run_backward
-from .table_layout import N_VIEWS, RAW_VIEW, SCORE_VIEW, Header, Target, View, Whole
-from .table_links import LEAST_SHARE, SQUASH, WIDEST_SCORE, Place, Walk, score
-from .table_margins import FURTHEST, cell_of, is_nan
+from .cells import FURTHEST, cell_of, is_nan
+from .heads import Gaussians, Knots, run_backward
+from .layout import N_VIEWS, RAW_VIEW, SCORE_VIEW, Header, Target, View, Whole
+from .walk import LEAST_SHARE, SQUASH, WIDEST_SCORE, Place, Walk, score
 
 
 def _through_the_gate(walk: Walk) -> None:
@@ -41,38 +41,34 @@ def _through_the_gate(walk: Walk) -> None:
 
 def _through_the_stages(walk: Walk, at: Place, view: Whole, own: View, by_log: Double) -> Double:
     """Add the derivatives in the network's inputs, and return that in its target."""
-    on, room, by_target, n_features = walk.on, walk.room, walk.on.variable("float32"), at.link.first_feature
+    on, room, by_target = walk.on, walk.room, walk.on.variable("float32")
     for done in on.loop(own.n_stages):
-        stage = walk.stage(at, view, own, own.n_stages - 1 - done)
+        stage = walk.stage(own, own.n_stages - 1 - done)
+        x, by = room.targets[stage.number], (single(by_log), by_target.get())
         for is_round in on.either(stage.is_round):
-            head = (Knots if is_round else Gaussians)(on, room, stage)
-            by_target.set(head.slopes(room.targets[stage.number], single(by_log), by_target.get()))
+            if is_round:
+                by_target.set(Knots(on, room, stage).slopes(x, *by))
+            else:
+                by_target.set(Gaussians(on, room, stage).slopes(x, x, on.constant(False, "bool"), *by))
         run_backward(on, room, stage)
-        for feature in on.loop(n_features):
-            room.by_features.add(view * walk.header.n_features + feature, room.by_units[feature])
-        room.by_squares.add(view, double(room.by_units[n_features] / room.squares[walk.square(at, view)]))
+    room.by_squares.add(view, double(room.by_features[own.spread_feature] / room.squares[walk.square(at, view)]))
     return double(by_target)
 
 
 def _through_a_link(walk: Walk, at: Place, x: Double) -> Double:
     """The derivative in its column, once the later links have been gone through."""
-    on, room, dim, n_features = walk.on, walk.room, walk.header.dim, walk.header.n_features
+    on, room, dim, by_features = walk.on, walk.room, walk.header.dim, walk.room.by_features
     cell, by_waves, by_turn = cell_of(on, at.column, x), on.variable("float32"), on.variable("float64")
     by_log_slope = on.variable("float64", room.by_logs[walk.slot(at.index, SCORE_VIEW)])
-
-    def by_shared(feature: Whole) -> Any:
-        return room.by_features[feature] + room.by_features[n_features + feature]
-
     for feature, frequency in walk.octaves(at):
         waves = room.units[feature], room.units[feature + 1]
-        by_waves.add(waves_slope(*waves, by_shared(feature), by_shared(feature + 1), math.tau * frequency))
+        by_waves.add(waves_slope(*waves, by_features[feature], by_features[feature + 1], math.tau * frequency))
     for view, own in walk.views(at):
-        by_log, first = room.by_logs[walk.slot(at.index, view)], view * n_features + at.link.first_feature
-        by_later = room.by_squares[view]
+        by_log, by_later = room.by_logs[walk.slot(at.index, view)], room.by_squares[view]
         by_target = _through_the_stages(walk, at, view, own, by_log)
         by_turn.add(by_target)
         with on.when(at.link.is_line):
-            by_first = double(room.by_features[first]) + 2.0 * double(room.firsts[view * dim + at.index]) * by_later
+            by_first = double(by_features[own.feature]) + 2.0 * double(room.units[own.feature]) * by_later
             error = clamped(walk.fitted(view, own, at.index + 1), -FURTHEST, FURTHEST)
             length = sqrt(1.0 + error * error)
             by_error = ((by_target + by_first) * own.gain - by_log * error / length) / length
@@ -82,7 +78,7 @@ def _through_a_link(walk: Walk, at: Place, x: Double) -> Double:
         by_log = room.by_logs[walk.slot(at.index, N_VIEWS + mixture.number)]
         by_log_slope.add(select(mixture.mixture.view.equals(SCORE_VIEW), by_log, 0.0))
     squashed = tanh(0.5 * SQUASH * single(clamped(cell.score, -WIDEST_SCORE, WIDEST_SCORE)))
-    by_feature = by_shared(at.link.first_feature + 1) + by_waves * (SQUASH / 4) * (1.0 - squashed * squashed)
+    by_feature = by_features[at.link.first_feature + 1] + by_waves * (SQUASH / 4) * (1.0 - squashed * squashed)
     by_score = (
         select(abs(cell.score) < WIDEST_SCORE, double(by_feature), 0.0) + room.by_centred[SCORE_VIEW * dim + at.index]
     )
@@ -92,8 +88,12 @@ def _through_a_link(walk: Walk, at: Place, x: Double) -> Double:
 
 def _go_back(walk: Walk, x: Any, out: Any) -> None:
     on, room, dim = walk.on, walk.room, walk.header.dim
-    for array, size in ((room.by_features, walk.header.n_features), (room.by_centred, dim), (room.by_squares, 1)):
-        for index in on.loop(N_VIEWS * size):
+    for array, size in (
+        (room.by_features, walk.header.n_features),
+        (room.by_centred, N_VIEWS * dim),
+        (room.by_squares, N_VIEWS),
+    ):
+        for index in on.loop(size):
             array[index] = 0.0
     _through_the_gate(walk)
     for mixture in walk.mixtures():
@@ -121,5 +121,5 @@ def score_and_slopes(on: Target, room: Any, header: Header, x: Any, out: Any, is
     is_finite = (on.bits(value) >> 52 & 0x7FF) < 0x7FF
     with on.when(is_wanted & ~is_finite):
         for column in on.loop(header.dim):
-            out[column] = select(is_nan(on, value), value, 0.0)
+            out[column] = select(is_finite, out[column], select(is_nan(on, value), value, 0.0))
     return value

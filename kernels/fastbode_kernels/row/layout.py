@@ -3,15 +3,16 @@
 `weights` holds the networks' layers in float32. `records` holds all else in float64: a `Header`, and then records of
 the classes below, whose `At` fields say where others start. An infinite value is stored as +-FAR.
 
-The routines in `table_*` are written once, for one row, and run when code is generated: `table_entries` makes
-machine code of them, and `formulas.routine_printing` C. In C a routine may serve a tile of rows, so a `when` on a
-value of the row runs if any row wants it, and its results must pass through a `select`.
+A routine may serve a tile of rows, so a `when` on a value of the row runs if any row wants it, and its results must
+pass through a `select`.
 """
 
 import types
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias, TypeVar, get_args
+
+import numpy as np
 
 from ..formulas.language import Double, Flag, Single, minimum, select
 from ..links import MOST_GAUSSIANS, N_KNOTS
@@ -37,6 +38,7 @@ class Header(NamedTuple):
     n_mixtures: Whole
     n_components: Whole
     n_stages: Whole
+    n_states: Whole
 
 
 class Column(NamedTuple):
@@ -56,6 +58,8 @@ class Column(NamedTuple):
     decimals: Double  # the power of ten that makes the step and the origin whole, or 0
     lowest: Double  # that can be recorded
     highest: Double
+    lowest_number: Double  # the same, without the cells that point masses have taken
+    highest_number: Double
     least: Double  # that is drawn
     floor: Double  # these three are cells
     first_cell: Double
@@ -114,6 +118,8 @@ class Order(NamedTuple):
     log_weight: Double
     weight_so_far: Double
     links: At
+    places: At  # 0, and then each column's link
+    last_blended: Whole  # or -1
     first_view: Whole
     n_octaves: Whole
     n_mixtures: Whole
@@ -140,6 +146,8 @@ class View(NamedTuple):
     centre: Double
     gain: Double
     own: Double  # the last of the residual's weights
+    feature: Whole  # which holds the target, if the link `is_line`
+    spread_feature: Whole  # which holds the log of the earlier targets' mean square
     residual: At  # a weight for each link up to this one
     has_network: Flag
     n_stages: Whole
@@ -148,6 +156,8 @@ class View(NamedTuple):
 
 class Stage(NamedTuple):
     number: Whole  # within its order
+    n_inputs: Whole
+    sources: At  # the features that are copied to the first layer's units
     n_layers: Whole
     layers: At
     n_gathers: Whole
@@ -169,6 +179,7 @@ class Layer(NamedTuple):
     matrix: Whole  # in `weights`: [n_in + 1, n_out], with the bias last
     n_out: Whole
     target: Whole
+    floor: Single  # 0 for a ReLU
 
 
 class Gather(NamedTuple):
@@ -194,12 +205,15 @@ class Step(NamedTuple):
 
 
 class Term(NamedTuple):
-    """A component at one link. `links.Prefixes` defines the height, which here is a natural log, and the shape."""
+    """A component at one link. The height is the log of its marginal's peak, with its weight.
+
+    In a column of cells, its conditional is that of `formulas.heads.logistic_cell`, with this slope and bend.
+    """
 
     height: Single
     inverse_df: Single
     power: Single
-    deviations: Single
+    deviations: Single  # in one `Step.unit`
     slope: Single
     bend: Single
     offset: Double
@@ -209,11 +223,10 @@ class Target(Protocol):
     """A dtype is "float32", "float64", "int", "bool" or "key", which is 64 bits that wrap.
 
     Besides the operations of a formula, values have `equals`. A variable also has `get`, `set` and `add`, and an
-    array has `add`. Only `records` and `weights` may be indexed by a value of the row.
+    array has `add`. Only `records` may be indexed by a value of the row.
     """
 
     records: Any
-    weights: Any
 
     def scratch(self, dtype: str, size: Any, name: str) -> Any: ...
     def variable(self, dtype: str, initial: Any = 0) -> Any: ...
@@ -230,11 +243,13 @@ class Target(Protocol):
     def either(self, flag: Flag) -> Iterator[bool]:
         """An if-else on a value of the model."""
 
-    def dense(self, units: Any, source: Whole, n_in: Whole, matrix: Whole, n_out: Whole, target: Whole) -> None:
-        """A `Layer`, before its activation."""
+    def dense(self, units: Any, layer: Layer) -> None: ...
+
+    def add_weights(self, units: Any, layer: Layer, start: Whole) -> None:
+        """Add to a layer's outputs the weights from `start` on, which is a value of the row."""
 
     def dot(self, row: Whole, values: Any, first: Whole, size: Whole) -> Single:
-        """Of `weights` from `row` and `values` from `first`. Not for tiles."""
+        """Of `weights` from `row` and `values` from `first`."""
 
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
@@ -253,6 +268,11 @@ def read(on: Target, kind: type[Record], at: Any, index: Any = 0) -> Record:
     )
 
 
+def header_of(records: Any) -> Header:
+    """From an array on the host."""
+    return Header(*map(int, records[: len(Header._fields)]))
+
+
 def count_up_to(on: Target, edges: Edges, x: Double) -> Whole:
     """How many edges are at most `x`. Whatever `x` is, that is a place in their records."""
     depth, count = on.cast(on.records[edges], "int"), on.variable("int")
@@ -265,18 +285,23 @@ def count_up_to(on: Target, edges: Edges, x: Double) -> Whole:
 def scratch_sizes(header: Header, keeps: bool) -> dict[str, tuple[str, Any]]:
     """The dtype and length of each array that a row needs. If it `keeps`, that includes the gradient's."""
     dim, by_view, n_experts = header.dim, N_VIEWS * header.dim, N_VIEWS + header.n_mixtures
-    singles = {"units": header.n_units, "firsts": by_view, "squares": by_view + N_VIEWS, "heights": N_KNOTS}
-    singles |= dict.fromkeys(("shares", "means", "inverses", "peaks", "ratios"), MOST_GAUSSIANS)
+    singles = {"units": header.n_units, "squares": by_view + N_VIEWS, "heights": N_KNOTS, "chances": header.n_states}
+    singles |= dict.fromkeys(("shares", "means", "inverses", "peaks", "ratios", "pulls", "stretches"), MOST_GAUSSIANS)
     singles |= dict.fromkeys(("distances", "terms"), header.n_components)
     singles |= dict.fromkeys(("tops", "sums"), header.n_mixtures)
     singles |= dict.fromkeys(("priors", "posteriors", "merits"), n_experts * dim if keeps else n_experts)
     doubles = {"centred": by_view} | dict.fromkeys(("logs", "totals", "lasts"), n_experts)
     if keeps:
-        singles |= {"targets": header.n_stages, "by_units": header.n_units, "by_features": N_VIEWS * header.n_features}
+        singles |= {"targets": header.n_stages, "by_units": header.n_units, "by_features": header.n_features}
         doubles |= {"marginals": header.n_mixtures * dim, "by_logs": n_experts * dim}
         doubles |= {"by_centred": by_view, "by_squares": N_VIEWS, "whites": dim, "forces": dim}
     by_dtype = {"float32": singles, "float64": doubles, "int": {"levels": dim}}
     return {name: (dtype, size) for dtype, sizes in by_dtype.items() for name, size in sizes.items()}
+
+
+def scratch_bytes(header: Header, keeps: bool) -> int:
+    """With each array a multiple of 8."""
+    return sum(-(np.dtype(dtype).itemsize * size // -8) * 8 for dtype, size in scratch_sizes(header, keeps).values())
 
 
 def make_room(on: Target, header: Header, keeps: bool) -> Any:

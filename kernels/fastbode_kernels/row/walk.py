@@ -1,18 +1,22 @@
-"""One row's way through an order of the links, and its score. `fastbode._table.encoding` and `gate` define the steps.
+"""One row's way through an order of the links, and its score.
 
-`units` starts with the features, in the view of the network that ran last. Arrays by view are [view, link].
-A state's indicator is 0 or 1, so that a layer can skip most of them: the first biases hold their centring.
+There are two views of a row: its columns as they are, and as normal scores. In each, a link's target is the asinh of
+what a linear fit to the earlier columns leaves. A circular column's target is its share of the turn.
+
+`units` starts with the features. A state's indicator is 0 or 1, so that a layer can skip most of them: the first biases
+hold their centring. Arrays by view are [view, link].
 """
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ..formulas.language import Double, Flag, Single, double, log, maximum, select, sincos, single, tanh
 from ..formulas.mixture import LOG_NO_SHARE, term_ratio
 from ..formulas.table import arcsinh, cell_target, clamped
-from .table_heads import Gaussians, Knots, States, run_network
-from .table_layout import (
+from .cells import FURTHEST, MINUS_INFINITY_BITS, NAN_BITS, Cell, cell_of, checked, replaced
+from .heads import Gaussians, Knots, States, run_network
+from .layout import (
     FAR,
     N_VIEWS,
     SCORE_VIEW,
@@ -27,16 +31,26 @@ from .table_layout import (
     Whole,
     read,
 )
-from .table_margins import FURTHEST, MINUS_INFINITY_BITS, NAN_BITS, Cell, cell_of, checked, replaced
-from .table_mixtures import Conditionals
+from .mixtures import Conditionals
 
-WIDEST_SCORE, SQUASH, LEAST_SHARE = 4.0, 1.7, math.exp(-8)
-_FADING, _BELOW_ALL, _FIRST_SQUARE = 0.8, -60.0, 0.1
+WIDEST_SCORE = 4.0  # as a feature
+SQUASH = 1.7  # makes the logistic of a normal score nearly uniform
+LEAST_SHARE = math.exp(-8)  # one column cannot count against an expert by more than this
+_FADING = 0.8  # of each octave's waves
+_BELOW_ALL = -60.0  # the lower end of a floor's cell, as a target
+_FIRST_SQUARE = 0.1
 _ABSENT = -FAR["float64"]
 
 
 def _ratio(gap: Double) -> Single:
     return term_ratio(single(maximum(gap, LOG_NO_SHARE)))
+
+
+Report: TypeAlias = Callable[[str, Whole, Any], None]  # an array's name, a place in it, and the row's value
+
+
+def _ignore(name: str, place: Whole, value: Any) -> None:
+    pass
 
 
 class Place(NamedTuple):
@@ -46,10 +60,12 @@ class Place(NamedTuple):
 
 
 class Walk:
-    """If it `keeps`, it leaves what the gradient needs."""
+    """If it `keeps`, it leaves what the gradient needs. It tells `report` each entry of a `links.Trace`."""
 
-    def __init__(self, on: Target, room: Any, header: Header, number: Any, keeps: bool = False) -> None:
-        self.on, self.room, self.header, self.keeps = on, room, header, keeps
+    def __init__(
+        self, on: Target, room: Any, header: Header, number: Any, keeps: bool = False, report: Report = _ignore
+    ) -> None:
+        self.on, self.room, self.header, self.number, self.keeps, self.report = on, room, header, number, keeps, report
         self.order, self._held = read(on, Order, header.orders, number), on.variable("int", -1)
         self.n_experts = N_VIEWS + self.order.n_mixtures
         self.forget()
@@ -83,18 +99,17 @@ class Walk:
         """The place in `squares` of the sum over the earlier links."""
         return view * (self.header.dim + 1) + at.index
 
-    def stage(self, at: Place, view: Whole, own: View, index: Any) -> Stage:
+    def write_spread(self, at: Place, view: Whole, own: View) -> None:
+        """Spreads often rise together."""
+        mean_square = self.room.squares[self.square(at, view)] / (at.link.n_numbers + _FIRST_SQUARE)
+        self.room.units[own.spread_feature] = log(mean_square)
+
+    def stage(self, own: View, index: Any) -> Stage:
         """Run its network, unless that was the last to run."""
-        on, room, stage = self.on, self.room, read(self.on, Stage, own.stages, index)
-        with on.when(~self._held.equals(stage.number)):
+        stage = read(self.on, Stage, own.stages, index)
+        with self.on.when(~self._held.equals(stage.number)):
             self._held.set(stage.number)
-            for earlier in on.loop(at.index):
-                link = read(on, Link, self.order.links, earlier)
-                with on.when(link.is_line):
-                    room.units[link.first_feature] = room.firsts[view * self.header.dim + earlier]
-            mean_square = room.squares[self.square(at, view)] / (at.link.n_numbers + _FIRST_SQUARE)
-            room.units[at.link.first_feature] = log(mean_square)
-            run_network(on, room, stage)
+            run_network(self.on, self.room, stage)
         return stage
 
     def fitted(self, view: Whole, own: View, n_links: Whole) -> Double:
@@ -133,9 +148,12 @@ class Walk:
                     middle.set(target := own.gain * arcsinh(error, log=on.log))
                     slope = own.gain * own.own * select(view.equals(SCORE_VIEW), cell.slope, 1.0)
                     logs.set(on.log(slope) - 0.5 * on.log(1.0 + error * error))
-                room.firsts[slot] = first = select(cell.is_gap, 0.0, single(target))
+                room.units[own.feature] = first = select(cell.is_gap, 0.0, single(target))
                 square.set(first * first)
         room.squares[self.square(at, view) + 1] = room.squares[self.square(at, view)] + square
+        self.report("targets", 2 * slot, single(middle))
+        self.report("targets", 2 * slot + 1, single(half))
+        self.report("log_slopes", slot, logs)
         return on.variable("float32", single(middle)), on.variable("float32", single(half)), logs
 
     def octaves(self, at: Place) -> Iterator[tuple[Whole, Single]]:
@@ -147,6 +165,8 @@ class Walk:
     def _write_features(self, at: Place, cell: Cell) -> None:
         on, units, (_, link, column) = self.on, self.room.units, at
         self.room.levels[at.index] = cell.level
+        self.report("states", at.index, single(cell.state))
+        self.report("levels", at.index, cell.level)
         with on.when(column.has_number):
             turn, size = on.variable("float32"), on.variable("float32")
             for is_line in on.either(link.is_line):
@@ -191,15 +211,17 @@ class Walk:
             room.totals.add(expert, last)
         return after - before
 
-    def _run_stages(self, at: Place, cell: Cell, view: Whole, own: View, encoded: tuple[Any, ...], total: Any) -> None:
-        """Write the network's entry in `logs`, and add the state's log-probability to `total`."""
+    def _run_stages(self, at: Place, cell: Cell, view: Whole, own: View, encoded: tuple[Any, ...], sums: Any) -> None:
+        """Write the network's entry in `logs`. Add to `sums` the log-probabilities of the state and of no gap."""
         on, room, (x, half, logs) = self.on, self.room, encoded
         for index in on.loop(own.n_stages):
-            stage = self.stage(at, view, own, index)
+            stage = self.stage(own, index)
             if self.keeps:
                 room.targets[stage.number] = x
             with on.when(stage.n_states > 0):
-                total.add(double(States(on, room, stage).log_probability(cell.state)))
+                states = States(on, room, stage)
+                sums[0].add(double(states.log_probability(cell.state)))
+                sums[1].add(select(at.column.has_gaps, double(states.log_of_all_but_the_last()), 0.0))
             with on.when(stage.n_gaussians > 0):
                 logs.add(double(Gaussians(on, room, stage).advance(x, half, at.column.has_cells, own.n_stages > 1)))
             with on.when(stage.is_round):
@@ -209,37 +231,60 @@ class Walk:
     def take(self, at: Place, x: Double, is_scored: Flag) -> Double:
         """Take in the link's value. If it `is_scored`, return its log-probability, and let the gate remember it."""
         on, room, cell = self.on, self.room, cell_of(self.on, at.column, x)
-        total = on.variable("float64", cell.log_share)
+        total, present = on.variable("float64", cell.log_share), on.variable("float64")
         for expert in on.loop(self.n_experts):
             room.logs[expert] = _ABSENT
         for view, own in self.views(at):
+            self.write_spread(at, view, own)
             encoded = self._encode(at, cell, view, own)
             with on.when(is_scored & own.has_network):
-                self._run_stages(at, cell, view, own, encoded, total)
+                self._run_stages(at, cell, view, own, encoded, (total, present))
         for mixture in self.mixtures():
             with on.when(is_scored & (at.index < mixture.mixture.dim)):
                 room.logs[N_VIEWS + mixture.number] = mixture.advance(at.index, at.column, cell)
                 if self.keeps:
                     room.marginals[mixture.number * self.header.dim + at.index] = mixture.marginal()
+        for expert in on.loop(self.n_experts):
+            self.report("experts", self.n_experts * at.index + expert, room.logs[expert])
         for is_blended in on.either(is_scored & at.link.is_blended):
             total.add(self._blend(at) if is_blended else room.logs[SCORE_VIEW])
         self._write_features(at, cell)
+        total.set(select(is_scored, total, 0.0))
+        for part, value in enumerate((total, present)):
+            self.report("cells", (2 * self.number + part) * self.header.dim + at.link.column, value)
         return total.get()
 
 
-def score(on: Target, room: Any, header: Header, x: Any, then: Callable[[Walk], None] | None = None) -> Double:
-    """The row's log-probability. `x` is made safe in place, and `then` may go back through each order's walk."""
+def score(
+    on: Target,
+    room: Any,
+    header: Header,
+    x: Any,
+    then: Callable[[Walk], None] | None = None,
+    varied: Whole = -1,
+    report: Report = _ignore,
+) -> Double:
+    """The row's log-probability. `x` is made safe in place, and `then` may go back through each order's walk.
+
+    If only the column `varied` matters, the links that do not depend on it count as 0.
+    """
     is_bad, is_outside, average = on.variable("bool"), on.variable("bool"), on.variable("float64", _ABSENT)
     for column in on.loop(header.dim):
         x[column], *faults = checked(on, read(on, Column, header.columns, column), x[column])
         is_bad.set(is_bad | faults[0])
         is_outside.set(is_outside | faults[1])
     for number in on.loop(header.n_orders):
-        walk = Walk(on, room, header, number, keeps=then is not None)
+        walk = Walk(on, room, header, number, then is not None, report)
+        first = on.cast(on.records[walk.order.places + varied + 1], "int")
         total = on.variable("float64", walk.order.log_weight)
         for index in on.loop(header.dim):
             at = walk.place(index)
-            total.add(walk.take(at, x[at.link.column], on.constant(True, "bool")))
+            total.add(
+                walk.take(
+                    at, x[at.link.column], (index >= first) | (at.link.is_blended & (first <= walk.order.last_blended))
+                )
+            )
+        report("orders", number, total)
         average.set(maximum(average, total) + double(log(1.0 + _ratio(-abs(average - total)))))
         if then:
             then(walk)

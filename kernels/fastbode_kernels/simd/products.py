@@ -2,28 +2,24 @@
 
 from collections.abc import Callable, Iterator
 
-from ..simd import (
+from .ir_flow import Variable, cases, loop, loop_at_least_once, repeat
+from .ir_memory import Array
+from .ir_values import (
     F32,
     I32,
     I64,
     LANES,
     REGISTER,
     WIDE,
-    Array,
     Operand,
     Value,
-    Variable,
-    cases,
     constant,
     lane_numbers,
-    loop,
-    loop_at_least_once,
     minimum,
-    repeat,
     select,
     sum_each,
     transpose,
-)
+)  # fmt: skip
 
 _TALLEST = 6  # sums of WIDE lanes that leave registers for the operands
 
@@ -36,19 +32,20 @@ def product(
     finish: Callable[[list[Value], Value, list[Value]], None],
     *,
     biased: bool,
-    tallest: int = _TALLEST,
+    tallest: int | None = None,
+    width: int = WIDE,
 ) -> None:
     """For `shape` = (inputs, outputs), compute sum_i weight(i, output) * source[i] for each output.
 
-    Blocks of outputs are summed in registers, WIDE rows at a time, and handed to `finish(outputs, at, sums)`.
+    Blocks of outputs are summed in registers, `width` rows at a time, and handed to `finish(outputs, at, sums)`.
     """
     n_in, n_out = shape
-    for first, height in _even_blocks(n_out, tallest):
+    for first, height in _even_blocks(n_out, tallest or (_TALLEST if width == WIDE else 8)):
         outputs = [first + j for j in range(height)]
-        for at in loop_at_least_once(count, step=WIDE):
-            sums = [Variable(weight(n_in, j).spread(WIDE) if biased else constant(0, F32, WIDE)) for j in outputs]
+        for at in loop_at_least_once(count, step=width):
+            sums = [Variable(weight(n_in, j).spread(width) if biased else constant(0, F32, width)) for j in outputs]
             for i in loop_at_least_once(n_in):
-                x = source.lanes(i, at, width=WIDE)
+                x = source.lanes(i, at, width=width)
                 for j, total in zip(outputs, sums, strict=True):
                     total.add(x * weight(i, j))
             finish(outputs, at, [total.get() for total in sums])

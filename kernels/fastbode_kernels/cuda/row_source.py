@@ -1,0 +1,63 @@
+"""The table model's routines as CUDA C++. Printed as Python, they would take Numba minutes to compile."""
+
+import importlib.resources
+from typing import Any
+
+from ..formulas.routine_printing import TYPES, Routine
+from ..row import draws
+from ..row.layout import Header, make_room, read
+from ..row.slopes import score_and_slopes
+from ..row.walk import score
+
+WARP = 32
+
+
+class _Thread(Routine):
+    """Its sizes are read as it runs, so that one kernel serves every model."""
+
+    def __init__(self, keeps: bool) -> None:
+        super().__init__(is_tile=False)
+        self.write("int used = 0;")
+        header = read(self, Header, 0)
+        self.header, self.walk, self.x = header, (make_room(self, header, keeps), header), self.argument("x", "float64")
+
+    def scratch(self, dtype: str, size: Any, name: str) -> Any:
+        self.write(f"const auto {name} = take<{TYPES[dtype]}>(scratch, lane, used, {getattr(size, 'name', size)});")
+        return self.argument(name, dtype)
+
+    def finish(self, name: str, parameters: str, result: Any) -> str:
+        self.write(f"return {result.name};")
+        shared = "const double *records, const float *weights, char *scratch, long long lane, double *x"
+        prelude = (importlib.resources.files(__package__) / "row.cu").read_text(encoding="ascii")
+        function = self.as_c(f'extern "C" __device__ double {name}({shared}, {parameters})')
+        return f"#define WARP {WARP}\n{prelude}\n{function}\n"
+
+
+def score_row() -> str:
+    """`orders` and `cells` are the row's places in a `links.Trace`, or null."""
+    on = _Thread(keeps=False)
+
+    def report(name: str, place: Any, value: Any) -> None:
+        if name in ("orders", "cells"):
+            on.write(f"if ({name}) {name}[{place.name} * stride] = {value.name};")
+
+    value = score(on, *on.walk, on.x, varied=on.define("(int)varied", "int"), report=report)
+    return on.finish("score_row", "long long varied, double *orders, double *cells, long long stride", value)
+
+
+def differentiate_row() -> str:
+    on = _Thread(keeps=True)
+    value = score_and_slopes(on, *on.walk, on.x, on.argument("slopes", "float64"), on.constant(True, "bool"))
+    return on.finish("differentiate_row", "double *slopes", value)
+
+
+def draw_row() -> str:
+    """The arguments are those of a `links.Request`. It returns whether the row got a negative amount."""
+    on = _Thread(keeps=False)
+    key, reflects, is_shown = on.define("key", "key"), *(on.define(name, "bool") for name in ("reflects", "is_shown"))
+    order = draws.choose_order(on, on.header, key, on.define("evenness", "float64"))
+    is_negative = draws.draw(
+        on, *on.walk, order, key, reflects, on.x, draws.Asked(on.argument("wanted", "int"), is_shown)
+    )
+    parameters = "uint64_t key, const signed char *wanted, double evenness, long long reflects, long long is_shown"
+    return on.finish("draw_row", parameters, is_negative)

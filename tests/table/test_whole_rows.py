@@ -1,0 +1,62 @@
+"""Whole rows of default fits against the NumPy reference, on each target. `tests/cuda` has the GPU's."""
+
+import functools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastbode import embed
+from fastbode._table.density import parts_of
+
+from ..embed.test_c import batch, library
+from ..embed.test_table import scores
+from .whole_rows import TABLES, check_gradients, check_scores, fitted, some_rows
+
+
+@functools.cache
+def in_c(name):
+    return library(fitted(name), "-O0")
+
+
+def scorer(name, target):
+    density = fitted(name)
+    return {
+        "tiles": lambda rows: density._device.score(parts_of(density).model.packed, rows),
+        "njit": lambda rows: scores(embed.pack(density), rows),
+        "C": lambda rows: [in_c(name).model_logpdf(row) for row in rows],
+        "C tiles": lambda rows: batch(in_c(name), rows),
+    }[target]
+
+
+@pytest.mark.parametrize("target", ["tiles", "njit", "C", "C tiles"])
+@pytest.mark.parametrize("name", TABLES)
+@settings(max_examples=3)
+@given(n_rows=st.integers(30, 150), seed=st.integers(1, 10**6))
+def test_scores(name, target, n_rows, seed):
+    check_scores(name, scorer(name, target), some_rows(name, n_rows, seed))
+
+
+@pytest.mark.parametrize("target", ["tiles", "njit", "C"])
+def test_gradients(target):
+    def one_by_one(rows):
+        function = in_c("real").model_grad_logpdf if target == "C" else functools.partial(embed.grad_logpdf, packed)
+        for row in (out := rows.copy()):
+            function(row, row)
+        return out
+
+    packed = embed.pack(fitted("real"))
+    check_gradients("real", fitted("real").grad_logpdf if target == "tiles" else one_by_one, some_rows("real", 100, 1))
+
+
+def test_the_fits_have_every_part():
+    models = [parts_of(fitted(name)).model for name in TABLES]
+    margins, orders = [own for each in models for own in each.margins], [own for each in models for own in each.orders]
+    experts = [expert for links in orders for expert in links.networks]
+    assert any(len(model.orders) > 1 for model in models)
+    assert any(own.heaps.size for own in margins) and any(np.isfinite(own.floor) for own in margins)
+    assert any(own.state_scores is not None for own in margins) and any(own.withheld_state >= 0 for own in margins)
+    assert any(own.n_rounds for own in experts) and any(stage.gathers for own in experts for stage in own.stages)
+    assert {own.view for own in experts} == {own.view for links in orders for own in links.mixtures} == {0, 1}
+    assert any(links.encoder.margins[own.dim - 1].has_cells for links in orders for own in links.mixtures)
