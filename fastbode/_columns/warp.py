@@ -39,7 +39,7 @@ def _fit_column(values: Doubles) -> tuple[float, float, float]:
     centres = np.r_[values[0] - unit * _MARGINS, np.quantile(values, _CENTRE_RANKS), values[-1] + unit * _MARGINS]
     z = (values - centres[:, None, None]) / (unit * _SCALES[:, None])
     with np.errstate(divide="ignore", invalid="ignore"):
-        costs = np.log(np.arcsinh(z).std(axis=2) * unit * _SCALES) + np.log(np.hypot(z, 1)).mean(axis=2)
+        costs = np.log(np.arcsinh(z).std(axis=2) * unit * _SCALES) + np.log1p(z * z).mean(axis=2) / 2
         costs[~np.isfinite(costs)] = np.inf
         i, j = np.unravel_index(costs.argmin(), costs.shape)
         return centres[i], unit * _SCALES[j], np.log(values.std()) - costs[i, j]

@@ -18,7 +18,7 @@ from . import em, seeding
 from .mixture import Mixture
 from .scoring import log_base
 
-_ITERATIONS, _POLISHING_ITERATIONS = 30, 8
+_ITERATIONS, _POLISHING_ITERATIONS = 30, 5
 # In a first pass over a large table, old sums fade so that the components can travel. In a second they settle.
 MEMORIES = 0.5, 1.0
 _SPLIT_STEPS, _MOST_SPLITS = 8, 3

@@ -28,7 +28,7 @@ _PUPIL_SIZE, _PUPIL_SHARE = 64, 0.6
 _SEARCH_ROWS = 40_000  # more rows than these only polish the result
 _LEAST_GAIN = 0.002  # nats
 _SIGNIFICANCE = 1.0  # standard errors by which the best of several sizes must beat one component
-_PRICE = 2e-6  # nats that a member must gain for each multiply-add that it adds to scoring a row
+_PRICE = 1e-6  # nats that a member must gain for each multiply-add that it adds to scoring a row
 # One mixture is rougher than an average, and leaves the rounds less to find. Twice the size lost 0.06 nats in all.
 _LEAST_GROWTH, _GROWTH, _ROWS_PER_COMPONENT = 3, 4, 2000
 _CLEAR_LEAD = 1.0  # nats, from which the smaller members are not worth their passes over the table
@@ -46,7 +46,7 @@ def _stack(groups: Sequence[Sequence[Member]], row_weights: Doubles) -> tuple[Do
     sizes = np.array([len(group) for group in groups], float)
     scores = np.stack([np.logaddexp.reduce([member.scores for member in group]) for group in groups])
     likelihoods, weights = np.exp(scores - scores.max(axis=0)) / sizes[:, None], sizes / sizes.sum()
-    for _ in range(15):
+    for _ in range(10):
         totals = np.einsum("g,gn->n", weights, likelihoods)
         weights = weights * np.einsum("gn,n->g", likelihoods, row_weights / totals) + sizes / 2
         weights /= weights.sum()

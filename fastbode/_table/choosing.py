@@ -80,7 +80,8 @@ def choose(networks: Sequence[Boosted], mixtures: Sequence[Conditionals], held_o
 
     chosen = []
     for expert in networks:
-        price = _WEIGHT_PRICE * sum(len(stage.network.weights) for stage in expert.stages) / effort
+        size = sum(len(stage.network.weights) for stage in expert.stages)
+        price = _WEIGHT_PRICE * size / effort + _NETWORK_LUCK / weights.sum()
         if expert.view == RAW_VIEW and losses[RAW_VIEW, place := links.index(expert.link)] < price:
             logs[RAW_VIEW, place] = -np.inf
         else:

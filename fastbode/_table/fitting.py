@@ -26,7 +26,7 @@ from .margins import RAW_VIEW, SCORE_VIEW, Margin
 from .networks import Networks
 from .training import Tick
 
-_TOLERANCE = 0.008  # of EM, which is loose since the networks make up for it
+_TOLERANCE = 0.012  # of EM, which is loose since the networks make up for it
 _HOPELESS = 0.25  # nats a column behind the networks, from which a first mixture is not refined
 
 

@@ -21,6 +21,7 @@ from .selection import Selection
 
 # The held-out rows check a network after this many steps, and then ever less often. Some overfit within 100.
 _FIRST_CHECK, _CHECK_GROWTH, _FEWEST_CHECKS = 20, 0.25, 12
+_LATER = 0.5  # standard errors by which a check may trail the best and still replace it, since it has learnt more
 _PATIENCE = 2  # checks
 _PLATEAU = 200  # steps before which no Gaussians stop, since a narrow peak takes that long to show
 _MEMORY = 0.2  # of the steps so far, that the weights' running average spans
@@ -156,7 +157,9 @@ class Learner:
             numbers = np.where(is_number, found[0], 0.0)[:size].astype(np.float64)
             logs = numbers + found[3, :size]
             # One wild row must not choose the weights.
-            if (merit := dot(held_out.shares, np.maximum(logs, -30))) > self.merit:
+            if (merit := dot(held_out.shares, np.maximum(logs, -30))) > self.merit - _LATER * self._error(
+                logs, held_out
+            ):
                 self.best = Stage(_scaled(trial.network, alpha), self.head, self.selection.gathers)
                 self.best_step = self.n_steps
                 self.logs, self.number_logs, self.alpha, self.merit = logs, numbers, alpha, merit
@@ -167,6 +170,13 @@ class Learner:
         has_stalled = may_stop and max(recent) <= max(earlier)
         self.is_spent = self.is_cooling if self._recipe.cools else has_stalled
         self.is_cooling = has_stalled
+
+    def _error(self, logs: Doubles, held_out: Batch) -> float:
+        """Of the difference from the best check's merit."""
+        if not len(self.logs):
+            return 0.0
+        errors = held_out.shares * (np.maximum(logs, -30) - np.maximum(self.logs, -30))
+        return math.sqrt(dot(errors, errors))
 
     def rewind(self, device: LinkDevice, everything: Batch) -> Course:
         """Go back to before the best check, to take those steps again with the held-out rows too."""
