@@ -24,7 +24,7 @@ def find_bulk(rows: Doubles, most: int = 20_000) -> Bulk:
     z = (sample - centre) / spread
     z /= np.maximum(1.0, np.abs(z).max(axis=1, keepdims=True) / 10)
     shift = z.mean(axis=0)
-    covariance = np.einsum("ni,nj->ij", z - shift, z - shift) / len(z)
+    covariance = np.einsum("ni,nj->ij", z := z - shift, z) / len(z)
     covariance += np.diag(1e-10 * np.diag(covariance) + 1e-12)
     covariance *= np.outer(spread, spread)
     return Bulk(centre + shift * spread, np.sqrt(np.diag(covariance)), covariance)

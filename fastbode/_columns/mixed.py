@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastbode_kernels.cpu.threads import spread
 from fastbode_kernels.layout import Doubles
 
 from .._core import checks
@@ -92,9 +93,9 @@ def _restored(
     rows = kept.recoded(np.where(sample.rows == fills, np.nan, sample.rows))
     for values, column, recording in zip(rows.T, schema.columns, recordings, strict=True):
         if recording.blur:
-            spread = dequantise(Schema((column.but(step=recording.blur),)), values[:, None], rng)[:, 0]
+            blurred = dequantise(Schema((column.but(step=recording.blur),)), values[:, None], rng)[:, 0]
             is_mass = np.isclose(values[:, None], recording.masses, 2e-7, 0).any(axis=1)
-            values[:] = np.where(is_mass, values, spread)
+            values[:] = np.where(is_mass, values, blurred)
     return sample._replace(rows=schema.wrapped(rows))
 
 
@@ -238,7 +239,7 @@ def prepare_table(
     validation = None if validation_rows is None else _filled(_validation_table(validation_rows, schema, census), fills)
     table, sampled = data.gather(_filled(given, fills), 0 not in widths, rng)
     survey = _Survey(learnt, schema, widths, fills, Codes(sampled.values))
-    roles = _roles(learnt, found := [*map(survey.step, range(schema.dim))], census)
+    roles = _roles(learnt, found := spread(survey.step, range(schema.dim)), census)
     check_shape((len(sampled.values), max(len(roles.real), 1)))
     _check_real_columns(sampled.values, schema, found, fills)
     grouping = find_grouping(sampled, survey.codes, has_groups, roles)

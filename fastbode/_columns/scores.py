@@ -1,5 +1,6 @@
 """A smooth, increasing map from a column to roughly normal scores."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ class Scores(NamedTuple):
 
     @classmethod
     def through(cls, knots: Doubles, slopes: Doubles, first: float) -> "Scores":
-        return cls(knots, slopes, first + np.r_[0, np.cumsum(np.diff(knots) * (slopes[1:] + slopes[:-1]) / 2)])
+        return cls(knots, slopes, first + np.append(0, np.cumsum(np.diff(knots) * (slopes[1:] + slopes[:-1]) / 2)))
 
     def apply(self, x: Doubles) -> tuple[Doubles, Doubles, Doubles]:
         """The scores, and their first two derivatives."""
@@ -43,18 +44,27 @@ def count_edges(edges: Doubles, x: Doubles) -> Integers:
     return out.reshape(x.shape)
 
 
-def _through_quantiles(values: Doubles, count: int) -> Scores | None:
-    """`values` are sorted. Half the knots are even in rank, and half in score, which serves the tails."""
+@functools.lru_cache(64)
+def _knot_shares(n_values: int, count: int) -> Doubles:
+    """Half the knots are even in rank, and half in score, which serves the tails."""
     from scipy.special import ndtr, ndtri
 
-    reach, span = -ndtri(min(_TAIL_ROWS / len(values), 0.2)), values[-1] - values[0]
-    grid = np.linspace(-reach, reach, 2000)
-    shares = ndtr(np.interp(np.linspace(0, 1, count + 1), np.linspace(0, 0.5, 2000) + _unit(ndtr(grid)) / 2, grid))
-    knots, first = np.unique(np.interp(shares * (len(values) - 1), np.arange(len(values)), values), return_index=True)
+    grid = np.linspace(-1, 1, 500) * -ndtri(min(_TAIL_ROWS / n_values, 0.2))
+    return ndtr(np.interp(np.linspace(0, 2, count + 1), _unit(grid) + _unit(ndtr(grid)), grid))
+
+
+def _through_quantiles(values: Doubles, count: int) -> Scores | None:
+    """`values` are sorted."""
+    from scipy.special import ndtri
+
+    shares, span = _knot_shares(len(values), count), values[-1] - values[0]
+    parts, places = np.modf(shares * (len(values) - 1))
+    below, above = values[places.astype(int)], values[places.astype(int) + 1]
+    knots, first = np.unique(below + parts * (above - below), return_index=True)
     if len(knots) < 2 or np.diff(knots).min() < 1e-14 * np.abs(knots).max():
         return None
     runs = np.diff(knots) / np.diff(ndtri(shares[first]))
-    slopes = 2 / (np.r_[runs[0], runs] + np.r_[runs, runs[-1]])
+    slopes = 2 / (np.append(runs[0], runs) + np.append(runs, runs[-1]))
     outer = np.array([values[0], values[-1]]) + span * np.array([[-0.5, 0.5], [-0.05, 0.05]])
     # A long tail, or the space beside a spike, would otherwise keep the slope of its start and reach absurd scores.
     gaps = outer[1] - knots[[0, -1]]
@@ -62,10 +72,11 @@ def _through_quantiles(values: Doubles, count: int) -> Scores | None:
         np.minimum(slopes[[0, -1]], 3 / np.abs(gaps)),
         knots[[0, -1]] + gaps / (2 + abs(gaps) * slopes[[0, -1]]),
     )
-    knots = np.r_[outer[:, 0], near[0], knots, near[1], outer[::-1, 1]]
-    raw = Scores.through(knots, np.r_[tails[[0, 0, 0]], slopes, tails[[1, 1, 1]]], 0.0)
-    scores = raw.apply(values[len(values) // 50 : len(values) - len(values) // 50])[0]
-    slopes, scaled = raw.slopes * (0.9 / scores.std()), (raw.values - scores.mean()) * (0.9 / scores.std())
+    knots = np.concatenate([outer[:, 0], near[:1], knots, near[1:], outer[::-1, 1]])
+    raw = Scores.through(knots, np.concatenate([tails[[0, 0, 0]], slopes, tails[[1, 1, 1]]]), 0.0)
+    scores = raw.apply(values[len(values) // 50 : len(values) - len(values) // 50 : 1 + len(values) // 1000])[0]
+    gain = 0.9 / (scores.std() or 1.0)
+    slopes, scaled = raw.slopes * gain, (raw.values - scores.mean()) * gain
     slopes[[0, -1]] = np.maximum(slopes[[0, -1]], _TAIL_SLOPE * np.maximum(np.abs(scaled[[1, -2]]), 3) / span)
     return Scores.through(knots, slopes, scaled[1] - (knots[1] - knots[0]) * slopes[:2].mean())
 

@@ -40,6 +40,11 @@ def generator(random_state: RandomState) -> "np.random.Generator":
     raise ValueError(f"random_state must be an integer from 0, a Generator or a RandomState, not {random_state!r}")
 
 
+def forks(rng: "np.random.Generator", count: int) -> "list[np.random.Generator]":
+    """For jobs that run side by side."""
+    return [np.random.default_rng(new_seed(rng)) for _ in range(count)]
+
+
 def new_seed(rng: "np.random.Generator") -> int:
     return int(rng.integers(2**63))
 

@@ -1,22 +1,29 @@
 """Choose a device."""
 
+import operator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from fastbode_kernels.cpu.device import Cpu
-from fastbode_kernels.cpu.threads import MAX_THREADS, available_cores
+from fastbode_kernels.cpu.threads import MAX_THREADS, available_cores, sharing
 from fastbode_kernels.links import LinkDevice
 from fastbode_kernels.seam import Device
 
 from . import checks
 
 
-def open_device(name: str = "cpu", n_jobs: int | None = None) -> Device:
+def _count(n_jobs: int | None) -> int | None:
     """Negative `n_jobs` counts back from all cores, as in scikit-learn."""
-    if n_jobs is not None:
-        n_jobs = checks.integer("n_jobs", n_jobs, -MAX_THREADS, MAX_THREADS)
-        if n_jobs == 0:
-            raise ValueError("n_jobs cannot be 0; use None for all cores")
-        n_jobs = n_jobs if n_jobs > 0 else max(1, available_cores() + 1 + n_jobs)
+    if n_jobs is None:
+        return None
+    if (n_jobs := checks.integer("n_jobs", n_jobs, -MAX_THREADS, MAX_THREADS)) == 0:
+        raise ValueError("n_jobs cannot be 0; use None for all cores")
+    return n_jobs if n_jobs > 0 else max(1, available_cores() + 1 + n_jobs)
+
+
+def open_device(name: str = "cpu", n_jobs: int | None = None) -> Device:
+    n_jobs = _count(n_jobs)
     if checks.choice("device", name, ("cpu", "cuda")) == "cpu":
         return Cpu(n_jobs)
     from fastbode_kernels.cuda import open_gpu
@@ -32,6 +39,15 @@ def open_link_device(name: str = "cpu", n_jobs: int | None = None) -> LinkDevice
     from fastbode_kernels.cuda.link_device import GpuLinks
 
     return GpuLinks()
+
+
+def host_threads(n_jobs: int | None) -> AbstractContextManager[None]:
+    """Within it, a fit's work on the host may `spread`."""
+    return sharing(_count(n_jobs) or available_cores())
+
+
+def side_by_side(device: Device, *jobs: Callable[[], Any]) -> list[Any]:
+    return device.map(operator.call, jobs)
 
 
 def on_host(values: Any, device: Device) -> Any:

@@ -11,7 +11,7 @@ from .._columns.alignment import aligned, index_of
 from .._columns.schema import Bounds, Key, Schema, read_table
 from .._columns.tables import Table, checked_tables
 from .._core import checks
-from .._core.devices import on_host, open_device
+from .._core.devices import host_threads, on_host, open_device
 from .._mixture.mixture import Mixture
 from . import fitting
 from .density import Density, restore
@@ -98,11 +98,12 @@ def fit_table(estimator: Booster, table: Table, schema: Schema, held_out: Table 
     """Fit to rows that have been checked against `schema`, wherever they are kept."""
     options = check_options(estimator, schema.dim)
     device, rng = open_device(estimator.device, estimator.n_jobs), checks.generator(estimator.random_state)
-    prepared = data.prepare(
-        table, held_out,
-        schema=schema, resolution=estimator.resolution, validation_fraction=estimator.validation_fraction, rng=rng,
-    )  # fmt: skip
-    saved, estimator.history_ = fitting.fit(options, prepared, device, rng)
+    with host_threads(estimator.n_jobs):
+        prepared = data.prepare(
+            table, held_out,
+            schema=schema, resolution=estimator.resolution, validation_fraction=estimator.validation_fraction, rng=rng,
+        )  # fmt: skip
+        saved, estimator.history_ = fitting.fit(options, prepared, device, rng)
     estimator.density_ = restore(saved, estimator.device, estimator.n_jobs)
     estimator.resolution_ = schema.keyed(column.step for column in prepared.schema.columns)
     estimator.off_resolution_, estimator.n_features_in_ = schema.keyed(prepared.off_lattice), schema.dim

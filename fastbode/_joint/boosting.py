@@ -1,6 +1,5 @@
 """The boosting loop. The paper's method and the default recipe are both settings of it."""
 
-import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from fastbode_kernels.seam import Buffer, Device
 from .._columns.data import Data
 from .._columns.sample import Sample, endless
 from .._columns.workers import Pool
+from .._core.devices import side_by_side
 from .learner import MLP, Classes, fit_input_map, train_network
 from .network import InputMap, Network
 from .plan import Plan
@@ -89,11 +89,8 @@ def boost(
     population = sampler.draw(model)
     for learner in _schedule(plan, rounds):
         # The step is judged on fresh draws, since the negatives would overstate its gain.
-        jobs: list[Callable[[], Any]] = [
-            partial(trainer.train, learner, population, plan.thrift.checks),
-            partial(sampler.draw, model),
-        ]
-        network, population = trainer.device.map(operator.call, jobs)
+        training = partial(trainer.train, learner, population, plan.thrift.checks)
+        network, population = side_by_side(trainer.device, training, partial(sampler.draw, model))
         on_draws = outputs(network, trainer.device, population.draws.points)
         trial = trainer.trial(network, model, on_draws, population)
         step = choose_step(plan.step_size, len(rounds) + 1, trial, plan.thrift.least_gain)

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ from fastbode_kernels.seam import Device
 from .._columns.data import Data
 from .._columns.workers import Pool
 from .._core import checks
+from .._core.devices import side_by_side
 from .._mixture.base import fit_base
 from .._mixture.mixture import Mixture
 from . import importance
@@ -106,8 +106,7 @@ def fit(
             for each in rounds:
                 progress(each)
         else:
-            jobs: list[Callable[[], Any]] = [partial(run_rounds, progress), refit]
-            (model, rounds), base = device.map(operator.call, jobs)
+            (model, rounds), base = side_by_side(device, partial(run_rounds, progress), refit)
         if options.ceiling is None:
             cap = best_ceiling(model, base, data.held_out, plan.n_draws, plan.stays_on_base, device, rng)
             model = model.but(ceiling=cap)

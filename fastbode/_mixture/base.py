@@ -1,10 +1,8 @@
 """Fit the base density: one Gaussian, or an average of Student-t mixtures."""
 
 import dataclasses
-import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from .._columns.data import Data
 from .._columns.sample import Sample
 from .._columns.warp import Warp, fit_warp
 from .._core import checks
+from .._core.devices import side_by_side
 from .._core.limits import inside, no_limits
 from .mixture import Mixture
 from .scoring import draw_base
@@ -33,12 +32,12 @@ def fit_base(
         return kind, None
     if kind == "gaussian":
         return _fit_gaussian(data.training), partial(_fit_gaussian, data.everything) if data.everything else None
-    for_plain, for_warped = (np.random.default_rng(checks.new_seed(rng)) for _ in range(2))
-    jobs: list[Callable[[], Any]] = [
+    for_plain, for_warped = checks.forks(rng, 2)
+    search, teacher = side_by_side(
+        device,
         partial(MixtureSearch, data.training, data.held_out, data.schema.limits, device, for_plain, data.workers),
         partial(_find_teacher, data, device, for_warped),
-    ]
-    search, teacher = device.map(operator.call, jobs)
+    )
     if teacher and teacher.search.merit + teacher.warp.log_slope(data.held_out) < search.merit:
         teacher = None
     if teacher:

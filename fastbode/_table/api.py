@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from .._columns.schema import Bounds
 from .._columns.validation import beside
 from .._columns.withholding import MIN_COUNT, without_far_rows
 from .._core import checks
-from .._core.devices import open_device, open_link_device
+from .._core.blas import serial_blas
+from .._core.devices import host_threads, open_device, open_link_device, side_by_side
 from . import settings
 from .averaging import fit_model
-from .calibration import calibrate
 from .density import TableDensity
 from .files import HISTORY, Saved
 from .guide import fit_guide
@@ -76,8 +77,9 @@ def fit(
     """
     effort, rng = check_options(effort, min_count, device, n_jobs), checks.generator(random_state)
     table, sample_weight, groups = beside(table, sample_weight, groups)
-    learnt = learn(table, kinds, resolution is None, min_count, sample_weight)
-    data = prepare(learnt, bounds, resolution, periods, validation, sample_weight, groups, rng)
+    with host_threads(n_jobs):
+        learnt = learn(table, kinds, resolution is None, min_count, sample_weight)
+        data = prepare(learnt, bounds, resolution, periods, validation, sample_weight, groups, rng)
     return fit_prepared(announced(data), effort, device, n_jobs, rng, bool(verbose))
 
 
@@ -111,13 +113,19 @@ def announced(data: mixed.Mixed) -> mixed.Mixed:
     return data
 
 
+@serial_blas()
 def fit_prepared(
     data: mixed.Mixed, effort: float, device: str, n_jobs: int | None, rng: "np.random.Generator", verbose: bool
 ) -> TableDensity:
     devices = open_link_device(device, n_jobs), open_device(device, n_jobs)
-    judged, model, reports = fit_model(data, fit_margins(data, rng), effort, devices, rng, verbose)
-    guide = fit_guide(model.margins, without_far_rows(data.recordings, data.training), devices[1], rng)
-    model = dataclasses.replace(model, guide=guide)
+    with host_threads(n_jobs):
+        margins, for_guide = fit_margins(data, rng), checks.forks(rng, 1)[0]
+        (model, calibration, reports), guide = side_by_side(
+            devices[1],
+            partial(fit_model, data, margins, effort, devices, rng, verbose),
+            partial(fit_guide, margins, without_far_rows(data.recordings, data.training), devices[1], for_guide),
+        )
     history = {name: np.array([report[name] for report in reports], kind) for name, kind in HISTORY.items()}
-    calibration = calibrate(judged, devices[0], data.held_out, data.training)
-    return TableDensity(Saved(model, data.codec, calibration, history), device, n_jobs)
+    return TableDensity(
+        Saved(dataclasses.replace(model, guide=guide), data.codec, calibration, history), device, n_jobs
+    )

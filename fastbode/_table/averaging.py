@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from fastbode_kernels.seam import Device
 
 from .._columns.mixed import Mixed
 from .._core import checks
-from .._core.blas import serial_blas
+from .._core.devices import side_by_side
 from .._core.weights import dot
+from .calibration import Calibration, calibrate
 from .conditionals import count_mixed
 from .fitting import Contender, finish_order
 from .margins import Margin
@@ -63,17 +65,26 @@ def _weigh(logs: Doubles, row_weights: Doubles, price: float) -> tuple[list[int]
 
 
 def _race(
-    start: Callable[[list[int]], Contender], orders: Sequence[list[int]], margins: Sequence[Margin], recipe: Recipe
+    start: Callable[[int], Contender],
+    orders: Sequence[list[int]],
+    margins: Sequence[Margin],
+    recipe: Recipe,
+    device: Device,
 ) -> list[Contender]:
     """The orders whose smallest networks show that they are worth finishing."""
-    if len(orders) == 1:
-        return [start(orders[0])]
-    raced, logs = list[Contender](), list[Doubles]()
     hopes = [_MIXTURE_HOPE * max(count_mixed(margins[i] for i in order) - 1, 0) for order in orders]
-    for index, order in enumerate(orders):
-        raced.append(own := start(order))
+
+    def run(index: int) -> Contender:
         # Mixtures can find ties between columns that small networks miss, so the best order for them tries some.
-        lead = max([0.0, *(each.lead() for each in own.mixtures)]) if index == np.argmax(hopes) else 0.0
+        return start(index).run(with_mixtures=index == np.argmax(hopes))
+
+    started = device.map(run, range(min(max(recipe.fewest_orders, 1), len(orders))))
+    if len(orders) == 1:
+        return started
+    raced, logs = list[Contender](), list[Doubles]()
+    for index in range(len(orders)):
+        raced.append(own := started[index] if index < len(started) else run(index))
+        lead = max([0.0, *(each.lead() for each in own.mixtures)])
         logs.append(own.networks.row_logs() + hopes[index] + lead)
         held_out, promise = own.networks.held_out, max(each.networks.promise() for each in raced)
         merits = np.einsum("kn,n->k", np.maximum(logs, np.max(logs, axis=0) - 10), held_out.shares)
@@ -83,7 +94,6 @@ def _race(
     return [raced[index] for index in _weigh(np.array(logs), held_out.weights, _RACE_PRICE / recipe.effort)[0]]
 
 
-@serial_blas()
 def fit_model(
     data: Mixed,
     margins: Sequence[Margin],
@@ -91,22 +101,25 @@ def fit_model(
     devices: tuple[LinkDevice, Device],
     rng: "np.random.Generator",
     verbose: bool,
-) -> tuple[Model, Model, list[dict[str, Any]]]:
-    """The model as the held-out rows may judge it, the final one, and a report of each round tried."""
+) -> tuple[Model, Calibration, list[dict[str, Any]]]:
+    """The model, its calibration from before it learnt the held-out rows, and a report of each round tried."""
     (orders, recipe), weights = plan(margins, data.n_rows, effort, rng), np.ones(1)
+    rngs, device = checks.forks(rng, len(orders)), devices[1]
     with _progress(verbose) as tick:
 
-        def start(order: list[int]) -> Contender:
-            own, share = np.random.default_rng(checks.new_seed(rng)), part(tick, 0.3 / len(orders))
-            return Contender(Networks(data, margins, order, recipe, devices[0], own, share), devices[1])
+        def start(index: int) -> Contender:
+            share = part(tick, 0.3 / len(orders))
+            return Contender(Networks(data, margins, orders[index], recipe, devices[0], rngs[index]), device, share)
 
-        winners = _race(start, orders, margins, recipe)
-        fits = [finish_order(own, part(tick, 0.6 / len(winners))) for own in winners]
+        winners = _race(start, orders, margins, recipe, device)
+        fits = device.map(lambda own: finish_order(own, part(tick, 0.6 / len(winners))), winners)
     if len(fits) > 1:
         every = Model(tuple(margins), tuple(fit.judged for fit in fits), np.ones(len(fits)))
         held_out = data.held_out.take(slice(_MOST_ROWS))
         kept, weights = _weigh(every.by_order(devices[0], held_out.rows), held_out.weights, _SCORE_PRICE / effort)
         fits = [fits[index] for index in kept]
     judged = Model(tuple(margins), tuple(fit.judged for fit in fits), weights)
-    final = Model(tuple(margins), tuple(fit.final() for fit in fits), weights)
-    return judged, final, [report | {"order": place} for place, fit in enumerate(fits) for report in fit.reports]
+    calibrated = partial(calibrate, judged, devices[0], data.held_out, data.training)
+    *links, calibration = side_by_side(device, *(fit.final for fit in fits), calibrated)
+    reports = [report | {"order": place} for place, fit in enumerate(fits) for report in fit.reports]
+    return Model(tuple(margins), tuple(links), weights), calibration, reports

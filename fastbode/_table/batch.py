@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fastbode_kernels.cpu import threads
 from fastbode_kernels.layout import Floats
 from fastbode_kernels.links import Inputs, Lessons, LinkDevice, Trace, Trial, new_trace
 
@@ -44,7 +45,7 @@ class Batch:
         gate = Gate(np.zeros((len(VIEWS) + len(mixtures), n_blended)), np.zeros((2, n_blended)))
         links = Links([*range(len(margins))], self.encoder, tuple(networks), tuple(mixtures), gate)
         trace = new_trace(size := len(self._rows), **sizes)
-        open_link_device(n_jobs=1).score(pack(margins, [links], [1.0]), self._rows, trace)
+        open_link_device(n_jobs=threads.n_shared()).score(pack(margins, [links], [1.0]), self._rows, trace)
         for array in trace:
             array[:, size:] = 0
         return trace
@@ -75,3 +76,10 @@ class Batch:
     def shuffled(self) -> NDArray[np.int32]:
         """A few passes, which all the networks go round, each from its own place."""
         return self.picks(len(self.weights) * max(_SHUFFLED_ROWS // len(self.weights), 2), np.random.default_rng(0))
+
+    def stretch(self, start: int, size: int) -> NDArray[np.int32]:
+        """Of `shuffled`, taken round and round."""
+        start, passes = start % len(self.shuffled), self.shuffled
+        if start + size > len(passes):
+            passes = np.tile(passes, 1 + (start + size) // len(passes))
+        return passes[start : start + size]

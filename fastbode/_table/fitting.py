@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.seam import Device
+from fastbode_kernels.seam import Device, Result
 
 from .._columns.recording import Recording
 from .._columns.sample import Sample
 from .._columns.withholding import without_far_rows
 from .._columns.workers import Convert
-from .._core.lazy import lazy
+from .._core import checks
+from .._core.devices import side_by_side
 from .._core.limits import no_limits
 from .._core.weights import dot
 from .._mixture.search import MixtureSearch
@@ -104,19 +105,27 @@ class _Mixtures:
 class Contender:
     """An order in the race."""
 
-    def __init__(self, networks: Networks, device: Device) -> None:
-        self.networks, self.device = networks, device
+    def __init__(self, networks: Networks, device: Device, tick: Tick) -> None:
+        views = networks.recipe.mixture_views if count_mixed(networks.margins) > 1 else ()
+        self.networks, self.device, self._tick, self.mixtures = networks, device, tick, list[_Mixtures]()
+        pairs = zip(views, checks.forks(networks.rng, len(views)), strict=True)
+        self._searches = [partial(_Mixtures, networks, device, *pair) for pair in pairs]
 
-    @lazy
-    def mixtures(self) -> list[_Mixtures]:
-        views = self.networks.recipe.mixture_views if count_mixed(self.networks.margins) > 1 else ()
-        jobs = [(view, self.networks.new_rng()) for view in views]
-        return self.device.map(lambda job: _Mixtures(self.networks, self.device, *job), jobs)
+    def beside_mixtures(self, job: Callable[[], Result]) -> Result:
+        """Run a job while the first mixtures are found, unless they have been."""
+        result, *found = side_by_side(self.device, job, *self._searches)
+        self.mixtures, self._searches = self.mixtures + found, []
+        return result  # type: ignore[no-any-return]
+
+    def run(self, with_mixtures: bool) -> "Contender":
+        start = partial(self.networks.start, self._tick)
+        self.beside_mixtures(start) if with_mixtures else start()
+        return self
 
 
 def finish_order(contender: Contender, tick: Tick) -> Fitted:
     order, device = contender.networks, contender.device
-    networks, reports = order.grow(tick)
+    networks, reports = contender.beside_mixtures(partial(order.grow, tick))
     bags = [bag for bag in device.map(_Mixtures.bag, contender.mixtures) if bag]
     mixtures = [(bag, index) for bag in bags for index in range(len(bag.experts))]
     chosen, kept, gate = choose(
@@ -129,8 +138,9 @@ def finish_order(contender: Contender, tick: Tick) -> Fitted:
         report["kept"] &= (report.pop("view"), report["column"]) in places
 
     def final() -> Links:
-        after = itertools.chain(*device.map(lambda job: job[0].finish(job[1]), wanted))
-        return _with_used_views(Links(order.order, order.encoder, order.finished(chosen), tuple(after), gate))
+        jobs = [partial(bag.finish, indices) for bag, indices in wanted]
+        finished, *after = side_by_side(device, partial(order.finished, chosen), *jobs)
+        return _with_used_views(Links(order.order, order.encoder, finished, (*itertools.chain(*after),), gate))
 
     return Fitted(_with_used_views(Links(order.order, order.encoder, chosen, tuple(before), gate)), final, reports)
 

@@ -4,16 +4,16 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Ensemble, Floats
 from fastbode_kernels.links import KNOTS, N_KNOTS, PADDING, Course, Head, Inputs, Lessons, LinkDevice, Trial
 from fastbode_kernels.seam import Adam
 
 from .._core import checks
-from .._core.weights import dot
 from .batch import Batch
 from .experts import Boosted, Stage, link_network
 from .recipe import Recipe, Size
@@ -69,12 +69,14 @@ class Learner:
             rng,
         )
         self._widths = len(selection.sources), *size.hidden, head.n_outputs
+        self._outer_layers = _layers(self._widths)[:: len(size.hidden)]
         self._basis = _basis(is_circular) if head.kind == KNOTS else head.basis
         self._state = np.zeros((4, len(weights := self._first_weights())), np.float32)
-        self._state[0], self._network = weights, link_network(self._widths, weights)
+        self._state[0], self._network = weights, link_network(self._widths, weights, selection.sources)
         self._place, self._kept = int(rng.integers(2**31)), dict[str, tuple[Batch, Inputs, Lessons]]()
         self.best, self.logs, self.alpha, self.merit = Stage(self._network, head), np.zeros(0), 1.0, -math.inf
-        self.number_logs = self.logs  # the part of `logs` that is not the states'
+        self.number_logs: NDArray[Any] = self.logs  # the part of `logs` that is not the states'
+        self._tamed = np.zeros(1)
         self.merits: list[float] = []  # at each check
         self.n_steps = self.best_step = 0
         self._least_steps = max(recipe.least_steps, _PLATEAU if head.kind != KNOTS and head.n_gaussians else 0)
@@ -103,14 +105,15 @@ class Learner:
     def averaged(self) -> Stage:
         """Weights from before the learning rate has fallen are noisy, and their running average is not."""
         weights, whitener = self._state[3].copy(), self.selection.whitener
-        first, *_, last = _layers(weights, self._widths)
+        first, last = (weights[span].reshape(-1, width) for span, width in self._outer_layers)
         if whitener is not None:
             first[:-1] = whitener @ first[:-1]
         if self.head.kind == KNOTS:
             last[:] = last @ self._basis
         elif not self.expert.link:  # with nothing to go by, no step can better the states' own shares
             last[:, 3 * self.head.n_gaussians :] = 0
-        return Stage(link_network(self._widths, weights, self.selection.sources), self.head, self.selection.gathers)
+        weights.flags.writeable = False
+        return Stage(self._network._replace(weights=weights), self.head, self.selection.gathers)
 
     def _read(self, device: LinkDevice, batch: Batch, use: str) -> tuple[Inputs, Lessons]:
         if self._kept.get(use, [None])[0] is not batch:
@@ -131,10 +134,7 @@ class Learner:
         """The next steps."""
         recipe, first, (inputs, lessons) = self._recipe, self.n_steps, self._read(device, batch, "training")
         self.n_steps += len(rates)
-        places = np.arange(first * recipe.batch_size, self.n_steps * recipe.batch_size) + self._place % len(
-            batch.shuffled
-        )
-        picks = batch.shuffled[places % len(batch.shuffled)].reshape(len(rates), -1)
+        picks = batch.stretch(self._place + first * recipe.batch_size, len(rates) * recipe.batch_size)
         if self.head.kind == KNOTS and len(lessons.targets) > 1:
             middles, halves = lessons.targets
             spread = middles + halves * self._rng.uniform(-1, 1, len(halves))
@@ -144,7 +144,18 @@ class Learner:
             recipe.lasso / (1 + first / _LASSO_STEPS),
         )
         head = self.head._replace(basis=self._basis)
-        return Course(self._network, self._state, head, inputs, lessons, picks, adam, lasso, rates, _MEMORY)
+        return Course(
+            self._network,
+            self._state,
+            head,
+            inputs,
+            lessons,
+            picks.reshape(len(rates), -1),
+            adam,
+            lasso,
+            rates,
+            _MEMORY,
+        )
 
     def trial(self, device: LinkDevice, held_out: Batch) -> Trial:
         alphas = _ALPHAS if self.head.kind == KNOTS else (1.0,)
@@ -152,16 +163,15 @@ class Learner:
 
     def check(self, trial: Trial, marks: Floats, held_out: Batch) -> None:
         """Keep the weights if the held-out rows like them best so far."""
-        size, is_number = len(held_out.weights), trial.lessons.states == 0
-        for alpha, found in zip(trial.gains, marks, strict=True):
-            numbers = np.where(is_number, found[0], 0.0)[:size].astype(np.float64)
-            logs = numbers + found[3, :size]
-            # One wild row must not choose the weights.
-            if (merit := dot(held_out.shares, np.maximum(logs, -30))) > self.merit - _LATER * self._error(
-                logs, held_out
-            ):
+        size = len(held_out.weights)
+        for alpha, found in zip(trial.gains, marks[:, :, :size], strict=True):
+            numbers = np.where(trial.lessons.states[:size], 0, found[0])
+            logs = np.add(numbers, found[3], dtype=np.float64)
+            merit = float(held_out.shares @ (tamed := np.maximum(logs, -30)))  # one wild row must not choose
+            errors = held_out.shares * (tamed - self._tamed)
+            if merit > self.merit or self.merit - merit < _LATER * math.sqrt(errors @ errors):
                 self.best = Stage(_scaled(trial.network, alpha), self.head, self.selection.gathers)
-                self.best_step = self.n_steps
+                self.best_step, self._tamed = self.n_steps, tamed
                 self.logs, self.number_logs, self.alpha, self.merit = logs, numbers, alpha, merit
         self.merits.append(merit)
         self._past.append(_Snapshot(self.n_steps, self._state.copy()))
@@ -171,13 +181,6 @@ class Learner:
         self.is_spent = self.is_cooling if self._recipe.cools else has_stalled
         self.is_cooling = has_stalled
 
-    def _error(self, logs: Doubles, held_out: Batch) -> float:
-        """Of the difference from the best check's merit."""
-        if not len(self.logs):
-            return 0.0
-        errors = held_out.shares * (np.maximum(logs, -30) - np.maximum(self.logs, -30))
-        return math.sqrt(dot(errors, errors))
-
     def rewind(self, device: LinkDevice, everything: Batch) -> Course:
         """Go back to before the best check, to take those steps again with the held-out rows too."""
         latest = max(_REWIND * self.best_step, self.best_step - _MOST_REWOUND)
@@ -186,16 +189,16 @@ class Learner:
         return self.course(device, everything, rates[self.n_steps : int(_OVERRUN * self.best_step)])
 
 
-def _layers(weights: Floats, widths: Sequence[int]) -> list[Floats]:
-    """Views of each layer's matrix, whose last row is the bias."""
+def _layers(widths: Sequence[int]) -> list[tuple[slice, int]]:
+    """The place and the width of each layer's matrix, whose last row is the bias."""
     ends = [0, *itertools.accumulate((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths))]
-    return [weights[a:b].reshape(-1, width) for (a, b), width in zip(itertools.pairwise(ends), widths[1:], strict=True)]
+    return [(slice(*pair), width) for pair, width in zip(itertools.pairwise(ends), widths[1:], strict=True)]
 
 
 def _scaled(network: Ensemble, alpha: float) -> Ensemble:
     if alpha == 1:
         return network
-    _layers(weights := network.weights.copy(), network.widths.tolist())[-1][:] *= alpha
+    (weights := network.weights.copy())[_layers(network.widths.tolist())[-1][0]] *= alpha
     return network._replace(weights=checks.frozen(weights, np.float32))
 
 

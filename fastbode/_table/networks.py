@@ -36,7 +36,7 @@ def in_order(order: list[int], sample: Sample, _: Any = None) -> Sample:
 
 
 class Networks:
-    """Making it trains the smallest size, after which `row_logs` tell whether the order is worth `grow`."""
+    """`start` trains the smallest size, after which `row_logs` tell whether the order is worth `grow`."""
 
     def __init__(
         self,
@@ -46,7 +46,6 @@ class Networks:
         recipe: Recipe,
         device: LinkDevice,
         rng: "np.random.Generator",
-        tick: Tick,
     ) -> None:
         self.data, self.order, self.recipe, self.device, self.rng = data, order, recipe, device, rng
         self._ordered, self.margins = partial(in_order, order), [margins[column] for column in order]
@@ -64,10 +63,10 @@ class Networks:
         raw = [
             link for link in links if self.margins[link].has_raw_view and self._raw_lead(few, link) > -recipe.raw_reach
         ]
-        self._try([(SCORE_VIEW, link) for link in links] + [(RAW_VIEW, link) for link in raw], recipe.sizes[0], tick)
+        self._places = [(SCORE_VIEW, link) for link in links] + [(RAW_VIEW, link) for link in raw]
 
-    def new_rng(self) -> "np.random.Generator":
-        return np.random.default_rng(checks.new_seed(self.rng))
+    def start(self, tick: Tick) -> None:
+        self._try(self._places, self.recipe.sizes[0], tick)
 
     def _raw_lead(self, batch: Batch, link: int) -> float:
         """Over the view of the scores, if what each one's linear fit leaves were normal."""
@@ -86,7 +85,7 @@ class Networks:
     def _learner(self, expert: Boosted, head: Head, size: Size) -> Learner:
         selection = self._selector.select(expert.view, expert.link, size.n_inputs)
         is_circular = self.margins[expert.link].column.is_circular
-        return Learner(expert, head, selection, size, self.recipe, is_circular, self.new_rng())
+        return Learner(expert, head, selection, size, self.recipe, is_circular, checks.forks(self.rng, 1)[0])
 
     def _train(self, learners: list[Learner], tick: Tick) -> list[Learner]:
         if learners and self.data.workers:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastbode_kernels.cpu import threads
 from fastbode_kernels.layout import Doubles
 
 from .._columns.mixed import Mixed
@@ -14,6 +15,7 @@ from .._columns.sample import Sample
 from .._columns.schema import Column
 from .._columns.scores import fit_scores
 from .._columns.withholding import coarsened
+from .._core.checks import forks
 from .margins import UNHEARD_OF, Listed, Margin
 
 MOST_STATES, MOST_HEAPS = 1024, 4096  # in a column
@@ -148,29 +150,30 @@ def spread(margin: Margin, x: Doubles, rng: "np.random.Generator") -> Doubles:
 
 
 def fit_margins(mixed: Mixed, rng: "np.random.Generator") -> tuple[Margin, ...]:
-    margins, census, schema, codec = [], mixed.census, mixed.schema, mixed.codec
+    census, codec, held_out = mixed.census, mixed.codec, mixed.held_out.evened(rng)
     every = mixed.training.followed_by(mixed.held_out) if mixed.stream else mixed.everything or mixed.training
-    held_out = mixed.held_out.evened(rng)
-    n_rows = mixed.n_rows * every.weights.sum() / mixed.training.weights.sum()
-    for index, (column, recording) in enumerate(zip(schema.columns, mixed.recordings, strict=True)):
-        column, gap_share = column.but(step=recording.step), float(census.gaps[index])
+    n_rows, rngs = mixed.n_rows * every.weights.sum() / mixed.training.weights.sum(), forks(rng, codec.dim)
+
+    def fit(index: int) -> Margin:
+        recording, gap_share = mixed.recordings[index], float(census.gaps[index])
+        column = mixed.schema.columns[index].but(step=recording.step)
         if codec.kinds[index] == "category":
             listed = _levels(census.levels[index], mixed.withheld[index], n_rows)
             margin = Margin(column, 0.0, True, listed, 0.0, gap_share, None, _NO_HEAPS, -math.inf, -math.inf)
             is_crowded = margin.n_states >= MOST_STATES - 1
-            margins.append(dataclasses.replace(margin, least_common=_RARE / n_rows) if is_crowded else margin)
-            continue
+            return dataclasses.replace(margin, least_common=_RARE / n_rows) if is_crowded else margin
         x, weights = every.rows[:, index], every.weights
         least = census.lowest[index] if codec.has_true_zero(index) else -math.inf
         margin = _without_scores(column, recording, x[x == x], weights[x == x], gap_share, least)
-        if margin.has_number:
-            training, checks = mixed.training.rows[:, index], held_out[:, index]
-            is_number, checks = margin.is_number(training), checks[margin.is_number(checks)]
-            numbers, weights = training[is_number], mixed.training.weights[is_number]
-            if len(np.unique(numbers)) < 3:
-                numbers = np.r_[x[margin.is_number(x)], checks]
-                numbers = numbers if len(np.unique(numbers)) > 1 else x[x == x]
-                weights = np.ones(len(numbers))
-            margin = _with_number(margin, recording, numbers, checks if len(checks) else numbers, weights, rng)
-        margins.append(margin)
-    return tuple(margins)
+        if not margin.has_number:
+            return margin
+        training, checks = mixed.training.rows[:, index], held_out[:, index]
+        is_number, checks = margin.is_number(training), checks[margin.is_number(checks)]
+        numbers, weights = training[is_number], mixed.training.weights[is_number]
+        if len(np.unique(numbers)) < 3:
+            numbers = np.r_[x[margin.is_number(x)], checks]
+            numbers = numbers if len(np.unique(numbers)) > 1 else x[x == x]
+            weights = np.ones(len(numbers))
+        return _with_number(margin, recording, numbers, checks if len(checks) else numbers, weights, rngs[index])
+
+    return tuple(threads.spread(fit, range(codec.dim)))

@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbode_kernels.cpu.selecting import select_forward
 from fastbode_kernels.layout import Floats, Integers
+from fastbode_kernels.links import PADDING
 
 from .batch import Batch
 from .margins import SCORE_VIEW
@@ -14,8 +16,7 @@ _MOST_STATES = 48  # of a target
 _WAVE_FAVOUR = 0.5  # a wave must explain twice as much as another feature, since it generalises less
 _MOST_TIMES = 2  # the count asked for, while more features still tell
 _MANY_TELLING = 12
-_SIGNIFICANCE, _LEAST_LEFT = 2.0, 0.01
-_RIDGE, _WHITENING_RIDGE = 0.02, 0.1
+_SIGNIFICANCE, _WHITENING_RIDGE = 2.0, 0.1
 _DOUBTED_ROWS = 200  # the correlations of so few are largely chance, which a new row will not follow
 
 
@@ -62,7 +63,8 @@ class Selector:
         encoder, self._rows, self._n_rows, self._whitens = rows.encoder, rows, n_rows, whitens
         features = rows.features[: encoder.starts[-1], :n_rows]
         self._features = features - features.mean(axis=1, keepdims=True)
-        self._gram, self._favours = self._features @ self._features.T, np.ones(len(features), np.float32)
+        self._gram = np.pad(self._features @ self._features.T, (0, -len(features) % PADDING))
+        self._favours = np.ones(len(features), np.float32)
         self._columns = np.repeat(np.arange(len(encoder.starts) - 1), np.diff(encoder.starts))
         self._choices = dict[tuple[int, int], tuple[Integers, tuple[int, ...]]]()
         self._groups = {
@@ -78,26 +80,14 @@ class Selector:
         """At least `count` features, and those of them that explain more than chance would."""
         if (size := self._rows.encoder.starts[link]) <= count:
             return np.arange(size), np.arange(0)
-        cross = self._features[:size] @ targets.T
-        left, favours = np.diag(self._gram)[:size].copy(), self._favours[:size].copy()
-        ridges, factors = _RIDGE * left + 1, np.empty((min(_MOST_TIMES * count, size), size), np.float32)
+        cross = np.zeros((len(targets), len(self._gram)), np.float32)
+        cross[:, :size] = targets @ self._features[:size].T
         # What a feature would explain by chance is a chi-square, as a share of what is left.
-        dof, unexplained, chosen, telling = cross.shape[1], 1.0, list[int](), list[int]()
-        chance = (dof + _SIGNIFICANCE * (2 * dof) ** 0.5 + _SIGNIFICANCE**2) / self._n_rows
-        for step in range(len(factors)):
-            gains = (np.einsum("ij,ij->i", cross, cross) + 1e-9) / (left + ridges)
-            best = int((gains * favours).argmax())
-            if gains[best] * favours[best] > chance * max(unexplained, _LEAST_LEFT):
-                telling.append(best)
-            elif step >= count:
-                break
-            chosen.append(best)
-            unexplained -= gains[best] / dof
-            root = np.sqrt(left[best] + ridges[best])
-            factors[step] = own = (self._gram[best, :size] - factors[:step, best] @ factors[:step]) / root
-            cross -= own[:, None] * (cross[best] / root)
-            left, favours[best] = np.maximum(left - own * own, 0), -1
-        return np.array(chosen), np.array(telling, int)
+        chance = (len(cross) + _SIGNIFICANCE * (2 * len(cross)) ** 0.5 + _SIGNIFICANCE**2) / self._n_rows
+        found = np.full((2, min(_MOST_TIMES * count, size)), -1)
+        select_forward(self._gram, cross, self._favours[:size], count, chance, found)
+        chosen, is_telling = found[:, found[0] >= 0]
+        return chosen, chosen[is_telling > 0]
 
     def _inputs(self, link: int, count: int) -> tuple[Integers, tuple[int, ...]]:
         """A column with many telling levels is gathered whole, since the rest may matter in other ways than linear."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbode_kernels.cpu.threads import spread
 from fastbode_kernels.layout import Doubles, Integers
 
 from ..rounding import TIED, lattice_width
@@ -96,7 +97,7 @@ class Codes:
     """A table as the codes of its columns' ties. A set of columns is compared through one hash for each row."""
 
     def __init__(self, rows: Doubles) -> None:
-        self.rows, self.ties = rows, [find_ties(column) for column in np.ascontiguousarray(rows.T)]
+        self.rows, self.ties = rows, spread(find_ties, [*np.ascontiguousarray(rows.T)])
         self.rng = np.random.default_rng(0)
         self.tied = [column for column, own in enumerate(self.ties) if len(own.values) < (1 - TIED) * len(rows)]
         self._is_derived: dict[int, bool] = {}

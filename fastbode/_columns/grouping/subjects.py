@@ -4,10 +4,13 @@ Under any density, the number of a row's neighbours grows as a power of the radi
 stalls, once the radius holds a subject's own rows and has yet to reach the next subject's.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from fastbode_kernels.cpu.threads import spread
 from fastbode_kernels.layout import Doubles, Integers
 
 from ..recording import FEW_VALUES
@@ -16,6 +19,7 @@ from .copies import Codes, Repeat
 _FEWEST_ROWS, _FEWEST_SUBJECTS = 60, 25
 _MOST_VISITS = 8, 20  # neighbours at the stall, in a plane and in more columns. A larger clump is a mode.
 _PROBES, _CLOSER_LOOK = 200, 5  # times as many, before subjects are believed
+_SCOUTS = 16
 _PASSES = 4  # over the probes, to learn the distance
 _BLOCK_VALUES = 1 << 17
 _FEWEST_PAIRS, _MOST_NEIGHBOURS = 32, 256
@@ -34,21 +38,24 @@ def _normal_scores(codes: Codes, columns: Sequence[int]) -> Doubles:
     return np.asarray(ndtri((np.stack(ranks, axis=1) + 0.5) / (len(codes.rows) + 1)))
 
 
-def _squared_distances(points: Doubles, probes: Integers) -> Iterator[Doubles]:
-    """From a few of the probes at a time to every other point."""
+def _by_distances(points: Doubles, probes: Integers, function: Callable[[Doubles], Any]) -> list[Any]:
+    """A function of the squared distances from a few of the probes at a time to every other point."""
     squares = np.einsum("nj,nj->n", points, points)
     right, left = np.c_[points, squares, np.ones(len(points))].T, np.c_[-2 * points, np.ones(len(points)), squares]
-    for some in np.array_split(probes, min(-(-len(probes) * len(points) // _BLOCK_VALUES), len(probes) // 8)):
+
+    def apply(some: Integers) -> Any:
         block = left[some] @ right
         block[np.arange(len(some)), some] = np.inf
-        yield block
+        return function(block)
+
+    return spread(apply, np.array_split(probes, min(-(-len(probes) * len(points) // _BLOCK_VALUES), len(probes) // 8)))
 
 
 def _learn_weights(scores: Doubles, probes: Integers) -> Doubles:
     """Each column counts by how much better nearest neighbours agree in it than two rows at random."""
     weights = np.ones(scores.shape[1])
     for _ in range(_PASSES):
-        nearest = np.concatenate([block.argmin(axis=1) for block in _squared_distances(scores * weights, probes)])
+        nearest = np.concatenate(_by_distances(scores * weights, probes, partial(np.argmin, axis=1)))
         # A geometric mean, which the few true pairs among the first neighbours can move. A normal's is 0.53.
         spreads = np.exp(np.log(np.abs(scores[probes] - scores[nearest]) + 1e-6).mean(axis=0)) / 0.53
         weights = np.sqrt(np.maximum(spreads**-2 - 0.5, 0))
@@ -60,10 +67,15 @@ def _find_stall(points: Doubles, probes: Integers, doubt: float) -> tuple[float,
     n_rows = len(points)
     most = int(len(probes) * min(max(n_rows / 6, 20), _MOST_NEIGHBOURS))
     pairs = (_FEWEST_PAIRS * 2 ** np.arange(0, np.log2(most / _FEWEST_PAIRS), 0.5)).astype(int)
-    nearest = np.empty(0)
-    for block in _squared_distances(points, probes):
-        nearest = np.r_[nearest, block[block < nearest[-1]] if len(nearest) > most else block.ravel()]
-        nearest = np.partition(nearest, min(most, len(nearest) - 1))[: most + 1]
+
+    def up_to(reach: float, some: Integers) -> Doubles:
+        return np.concatenate(_by_distances(points, some, lambda block: block[block <= reach]))
+
+    # A few probes show about how far the nearest pairs reach, which spares a search among all the others.
+    few = up_to(np.inf, probes[:_SCOUTS])
+    rank = min(2 * most * _SCOUTS // len(probes), len(few) - 1)
+    if len(nearest := up_to(np.partition(few, rank)[rank], probes)) <= most:
+        nearest = up_to(np.partition(few, rank := min(most, len(few) - 1))[rank], probes)
     radii, counts = np.sqrt(np.maximum(np.sort(nearest)[pairs], 1e-12)), pairs[:-2] / len(probes)
     # How far the radius must grow to double the count. Two probes may count one pair twice.
     growths, errors = np.log(radii[2:] / radii[:-2]), doubt * np.sqrt((1 + len(probes) / n_rows) / pairs[:-2])
