@@ -26,6 +26,7 @@ from .training import Tick, part
 
 _RACE_PRICE, _SCORE_PRICE = 0.1, 0.04  # nats that an order must add at an effort of 1, to be finished and to be kept
 _CLOSE = 0.8  # nats at stake between two orders, within which the order matters too little to try a third
+_USUAL_WIDTH = 20  # columns. In a wider table, a third order costs as much more as there is at stake.
 _MIXTURE_HOPE = 0.04  # nats that blending in mixtures is expected to add, for each link that they serve
 _DOUBT = 4.0  # nats in all that an order is given, since few held-out rows lack the odd ones that it would save
 _PRIOR_ROWS = 2.0  # for each order, which keeps a weight off 0
@@ -89,7 +90,7 @@ def _race(
         held_out, promise = own.networks.held_out, max(each.networks.promise() for each in raced)
         merits = np.einsum("kn,n->k", np.maximum(logs, np.max(logs, axis=0) - 10), held_out.shares)
         stakes = np.ptp(merits) + promise / 2 + 2 * (max(hopes) - max(hopes[: index + 1]))
-        if len(raced) >= recipe.fewest_orders and stakes < _CLOSE * index**2:
+        if len(raced) >= recipe.fewest_orders and stakes < _CLOSE * max(len(margins) / _USUAL_WIDTH, 1) * index**2:
             break
     return [raced[index] for index in _weigh(np.array(logs), held_out.weights, _RACE_PRICE / recipe.effort)[0]]
 
