@@ -26,10 +26,6 @@ bench: $(VENV)/.bench
 
 accuracy: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
-ifndef ARGS
-	$(BIN)/python -m benchmarks.mixed
-	$(BIN)/python -m benchmarks.table curved all-flights --flow
-endif
 
 mixed: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.mixed $(ARGS)

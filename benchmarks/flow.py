@@ -70,7 +70,7 @@ class Flow:
         start, spent = time.process_time(), 0.0
         while not self.members or seconds - spent > 0.7 * spent / len(self.members):
             self.members.append(self._fit(rows, seconds - spent, rng))
-            spent = time.process_time() - start
+            spent = self.seconds = time.process_time() - start
 
     def _soften(self, rows: np.ndarray) -> np.ndarray:
         return _SOFTNESS * np.arcsinh((rows - self.centre) / self.scale / _SOFTNESS)
@@ -121,9 +121,9 @@ class Flow:
         return total - np.log(len(self.members)) + logs
 
 
-def tuned_flow(rows: np.ndarray, seconds: float) -> Flow:
-    """The best of the designs in a shorter trial, which is not counted against its time."""
+def best_design(rows: np.ndarray, seconds: float) -> Design:
+    """For a flow of so many seconds, by shorter trials that are not counted against its time."""
     held, used = np.split(np.random.default_rng(1).permutation(rows), [min(_MOST_HELD, len(rows) // 10)])
     merits = [Flow(used, _TRIAL_SHARE * seconds, design).logpdf(held).clip(-1e3).mean() for design in DESIGNS]
     print("The flow's designs score", np.round(merits, 3), flush=True)
-    return Flow(rows, seconds, DESIGNS[np.nanargmax(merits)])
+    return DESIGNS[np.nanargmax(merits)]

@@ -42,9 +42,9 @@ def compare(name: str, effort: float, has_flow: bool) -> list[str]:
     table, table_time = timed(lambda: fastbode.fit(train, effort=effort, random_state=0))
     models, many = [joint, table], np.resize(test, (N_TIMED, test.shape[1]))
     if has_flow:
-        from .flow import tuned_flow
+        from .flow import Flow, best_design
 
-        models.append(tuned_flow(train, 10 * table_time))
+        models.append(Flow(train, 10 * table_time, best_design(train, 10 * table_time)))
     scores = [f"{model.logpdf(test).mean():.3f}" for model in models] + [""] * (not has_flow)
     times = race([lambda: joint.logpdf(many)], [lambda: table.logpdf(many)], [lambda: table.sample(N_TIMED)], rounds=2)
     draws, low, high = table.sample(N_DRAWS, random_state=0), train.min(axis=0), train.max(axis=0)

@@ -1,8 +1,9 @@
 """The table model beside LightGBM on mixed tables.
 
-    python -m benchmarks.mixed [TABLE ...] [--likelihood] [--draws] [--imputation] [--pvalues] [--intervals]
+    python -m benchmarks.mixed [TABLE ...] [--likelihood] [--draws] [--imputation] [--pvalues] [--intervals] [--nrgboost]
 
-With no flag, every part runs. Intervals are always those of diamonds. Times are CPU times, on one core.
+With no flag, every part runs. Intervals are always those of diamonds, and NRGBoost's table is nmes.
+Times are CPU times, on one core.
 """
 
 from ..timing import pin_to_one_core
@@ -11,7 +12,7 @@ pin_to_one_core()
 
 import argparse
 
-from . import draws, imputation, intervals, likelihood, pvalues, tables
+from . import draws, imputation, intervals, likelihood, nrgboost_peer, pvalues, tables
 from .case import Case
 
 PARTS = {
@@ -20,6 +21,7 @@ PARTS = {
     "imputation": imputation.report,
     "pvalues": pvalues.report,
     "intervals": lambda _: intervals.report(),
+    "nrgboost": lambda _: nrgboost_peer.report(),
 }
 
 
