@@ -1,6 +1,7 @@
 """The table model beside LightGBM on mixed tables.
 
-    python -m benchmarks.mixed [TABLE ...] [--likelihood] [--draws] [--imputation] [--pvalues] [--intervals] [--nrgboost]
+    python -m benchmarks.mixed [TABLE ...] [--likelihood] [--draws] [--imputation] [--pvalues] [--intervals]
+                               [--nrgboost]
 
 With no flag, every part runs. Intervals are always those of diamonds, and NRGBoost's table is nmes.
 Times are CPU times, on one core.

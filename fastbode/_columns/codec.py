@@ -205,6 +205,12 @@ class Codec:
 
     def encode(self, table: Any, name: str = "table", partial: bool = False) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The matrix, and which of its columns the table has. A numeric array may come back as it is, in its dtype."""
+        if self.names and (row := frames.lone_row(table)) and {*map(type, row)} == {str}:
+            numbers = [
+                field.plain_number(row.get(key, ())) for field, key in zip(self._fields, self.names, strict=True)
+            ]
+            if None not in numbers:
+                return np.array([numbers], np.float64), np.ones(self.dim, bool)
         found, places = self._open(table, name, partial)
         present = np.array([place is not None for place in places])
         array = found.array

@@ -20,6 +20,7 @@ from .text.numbers import is_missing, write_numbers
 from .text.times import write_times
 
 UNSEEN = -1
+_PLAIN = {float, int, bool, str, type(None), np.float64, np.int64}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -103,6 +104,14 @@ class Field:
         else:
             keys = self.levels.tolist()
         return {str(key): code for code, key in enumerate(keys)} | {key: code for code, key in enumerate(keys)}
+
+    def plain_number(self, cell: Any) -> float | None:
+        """What `encode` makes of a known level or an ordinary number, in a hundredth of its time; or else None."""
+        if self.dtype.is_time or type(cell) not in _PLAIN:
+            return None
+        if self.kind == "category":
+            return np.nan if cell is None or cell != cell else self._codes.get(cell)
+        return None if isinstance(cell, str) else np.nan if cell is None else float(cell)
 
     def encode(self, cells: Cells, where: str) -> NDArray[Any]:
         if self.kind != "category" and not self.dtype.is_time:

@@ -39,6 +39,22 @@ def _labels(table: Any) -> list[Any] | None:
     return None
 
 
+def lone_row(table: Any) -> Mapping[Any, Any]:
+    """The cells of a dict, or of a pandas or Polars table of one row, by their labels. Anything else has none."""
+    if type(table) is dict:
+        return table
+    library, shape = type(table).__module__.partition(".")[0], list(getattr(table, "shape", ()))
+    if library == "pandas" and len(shape) == 1 and shape[0] <= checks.MAX_COLUMNS:
+        labels, cells = table.index.tolist(), table.tolist()
+    elif library == "pandas" and len(shape) == 2 and shape[0] == 1:
+        labels, cells = table.columns.tolist(), table.to_numpy(object)[0]
+    elif library == "polars" and len(shape) == 2 and shape[0] == 1:
+        labels, cells = table.columns, table.row(0)
+    else:
+        return {}
+    return row if len(row := dict(zip(labels, cells, strict=True))) == len(labels) else {}
+
+
 def names_of(table: Any) -> Names:
     """The column names of a table that a model is to be made of."""
     return from_labels(_labels(table) or [])

@@ -61,7 +61,7 @@ class Conditionals:
             (
                 units[link, 0],
                 layout.Term(height, is_student / df, *rest, base.whiteners[:, link, -1]),  # type: ignore[call-arg]
-                base.whiteners[:, link, : link + 1].ravel(),
+                base.whiteners[:, link, : link + 1].T,
             )
             for link, (height, *rest) in enumerate(fields)
         ]

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -51,13 +52,24 @@ def _stage(out: Writer, stage: Stage, number: int, encoder: Encoder) -> layout.S
     )  # fmt: skip
 
 
+def _stride(expert: Conditionals) -> int:
+    return -(len(expert.mixture.weights) // -layout.COMPONENT_BLOCK) * layout.COMPONENT_BLOCK
+
+
 def _mixtures(out: Writer, experts: Sequence[Conditionals]) -> Iterable[layout.Mixture]:
     first = 0
     for expert in experts:
-        steps = [layout.Step(unit, out.table(terms), out.values(rows)) for unit, terms, rows in expert.steps]
-        logs = np.log(expert.mixture.weights)
-        yield layout.Mixture(expert.view, expert.dim, len(logs), first, out.values(logs), out.rows(*steps))
-        first += len(logs)
+        size, stride = len(expert.mixture.weights), _stride(expert)
+
+        def padded(rows: Any, first_fill: float = 0.0, stride: int = stride) -> int:
+            (table := np.zeros((len(rows), stride)))[0] = first_fill
+            table[:, : len(rows[0])] = rows
+            return out.values(table.ravel())
+
+        steps = [layout.Step(unit, padded(terms, _NO_FLOOR), padded(rows)) for unit, terms, rows in expert.steps]
+        weights = padded([expert.mixture.weights])
+        yield layout.Mixture(expert.view, expert.dim, size, stride, first, weights, out.rows(*steps))
+        first += stride
 
 
 def _links(out: Writer, links: Links) -> Iterable[layout.Link]:
@@ -105,7 +117,7 @@ def pack(margins: Sequence[Margin], orders: Sequence[Links], weights: Sequence[f
         n_features=n_features,
         n_units=n_features + max((int(stage.network.widths.sum()) for own in stages for stage in own), default=0),
         n_mixtures=max(len(links.mixtures) for links in orders),
-        n_components=max(sum(len(expert.mixture.weights) for expert in links.mixtures) for links in orders),
+        n_components=max(sum(map(_stride, links.mixtures)) for links in orders),
         n_stages=max(map(len, stages)),
         n_states=max(margin.n_states for margin in margins),
     )  # fmt: skip

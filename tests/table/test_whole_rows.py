@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -60,3 +61,13 @@ def test_the_fits_have_every_part():
     assert any(own.n_rounds for own in experts) and any(stage.gathers for own in experts for stage in own.stages)
     assert {own.view for own in experts} == {own.view for links in orders for own in links.mixtures} == {0, 1}
     assert any(links.encoder.margins[own.dim - 1].has_cells for links in orders for own in links.mixtures)
+
+
+@pytest.mark.parametrize("name", ["credit", "customers", "odd"])
+def test_a_lone_row_in_any_form_scores_as_in_its_table(name):
+    density, table = fitted(name), TABLES[name][0](25, 1)
+    for place, wanted in enumerate(density.logpdf(table)):
+        frame = table[place : place + 1]
+        forms = frame, frame[frame.columns[::-1]].assign(spare="x"), pl.from_pandas(frame), table.iloc[place]
+        for row in (*forms, table.iloc[place].to_dict()):
+            assert density.logpdf(row) == pytest.approx(wanted, abs=2e-4)

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from ..layout import Doubles, Floats
 from ..links import Course, Request, Trace, Trial, average_shares, new_trace
+from ..point import table_entries
 from ..point.packing import PackedTable, table_sections
 from ..seam import Item, Result
 from . import link_networks
 from . import rows as kernels
 from .device import Cpu, contiguous, training_stretches
 
-_NO_TRACE = new_trace(0)
+_NO_TRACE, _NO_GRADIENT = new_trace(0), np.empty(0)
 
 
 class CpuLinks:
@@ -30,6 +31,8 @@ class CpuLinks:
         self.map(work, self._device.chunks(n_rows, 4 * len(model.memory)))
 
     def score(self, model: PackedTable, rows: NDArray[Any], trace: Trace | None = None, varied: int = -1) -> Doubles:
+        if len(rows) == 1 and trace is None:
+            return np.array([table_entries.evaluate()(model.memory, contiguous(rows)[0], _NO_GRADIENT, False)])
         sections, out = table_sections(model), np.empty(len(rows))
 
         def work(chunk: slice) -> None:

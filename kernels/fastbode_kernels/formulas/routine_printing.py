@@ -14,6 +14,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ..row.layout import OneAtATime
 from . import language
 from .language import maximum, select
 from .printing import _C_TYPES, _operator, _Spelling, _Symbol
@@ -95,7 +96,7 @@ class _Array(NamedTuple):
         self._element(index).add(value)
 
 
-class Routine:
+class Routine(OneAtATime):
     """The body of one C function, which reads the arrays `records` and `weights`."""
 
     log = staticmethod(language.log)

@@ -17,7 +17,7 @@ from ..layout import Doubles, Ensemble, Floats, Integers, Model
 WIDTH = 8  # lanes in a vector. Fixed, so that a pickled buffer suits any processor.
 OVERRUN = 64  # how far, in float32 values, a load or a store may pass the end of a row
 FORMAT = 0x66_62_6F_64_65_01  # a caller's cached machine code can outlive the layout that it was built for
-TABLE_FORMAT = 0x66_62_74_62_6C_03
+TABLE_FORMAT = 0x66_62_74_62_6C_04
 
 # Words of the header. From LEVELS to TABLES, each is where a section starts.
 (

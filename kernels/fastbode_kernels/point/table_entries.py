@@ -1,6 +1,7 @@
 """The table model's routines as machine code, and the compiled functions that other code calls."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,21 @@ from .packing import OVERRUN, RECORDS, SCRATCH, TABLE_FORMAT, WEIGHTS, WIDEST, W
 _IS_SMOOTH = Header._fields.index("is_smooth")
 
 
+class _Widened:
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __getitem__(self, index: Value) -> Value:
+        return self._array.lanes(index, width=WIDTH)
+
+    def __setitem__(self, index: Value, values: Value) -> None:
+        self._array[index] = values
+
+
 class _Point(Machine):
-    """A `row.layout.Target` for one row. A layer's outputs go across the lanes, and all else is scalar."""
+    """A `row.layout.Target` for one row. A layer's outputs and a mixture's components go across the lanes."""
+
+    n_across, widened, total = WIDTH, _Widened, staticmethod(sum_lanes)
 
     def __init__(self, memory: Memory, scratch: Memory) -> None:
         self.records, self.weights = memory.section(RECORDS, F64, 0), memory.section(WEIGHTS, F32, 0)
@@ -45,6 +59,15 @@ class _Point(Machine):
 
     def scratch(self, dtype: str, size: Any, name: str) -> Array:
         return self._scratch.take(TYPES[dtype], constant(OVERRUN, I64) + size)
+
+    def across(self, size: Value, times: int = 1) -> Iterator[Value]:
+        return loop(size, step=times * WIDTH)
+
+    def accumulator(self, initial: float) -> Variable:
+        return Variable(constant(initial, F32, WIDTH))
+
+    def largest(self, accumulator: Value) -> Value:
+        return functools.reduce(maximum, map(accumulator.lane, range(WIDTH)))
 
     def dense(self, units: Array, layer: Layer) -> None:
         inputs, out = Units(units.skip(layer.source), self._listed), units.skip(layer.target)

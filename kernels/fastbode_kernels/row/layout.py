@@ -23,6 +23,7 @@ Edges: TypeAlias = Whole  # where a depth starts, and then 2^depth ascending val
 
 FAR = {"float32": 1e30, "float64": 1e300}  # -ffast-math would not respect an infinity
 RAW_VIEW, SCORE_VIEW = range(2)
+COMPONENT_BLOCK = 16  # a mixture is padded to a multiple of so many components, with ones of no weight
 N_VIEWS = 2  # the experts are the views' networks, and then the mixtures
 
 
@@ -191,8 +192,9 @@ class Mixture(NamedTuple):
     view: Whole
     dim: Whole
     size: Whole
-    first: Whole  # its first component's number within the order
-    log_weights: At
+    stride: Whole  # the size with the padding
+    first: Whole  # its first component's place within the order
+    weights: At
     steps: At
 
 
@@ -200,8 +202,8 @@ class Step(NamedTuple):
     """A mixture at one link."""
 
     unit: Double
-    terms: At
-    whiteners: At  # [component, link + 1]
+    terms: At  # [field, component]
+    whiteners: At  # [link + 1, component]
 
 
 class Term(NamedTuple):
@@ -227,6 +229,7 @@ class Target(Protocol):
     """
 
     records: Any
+    n_across: int
 
     def scratch(self, dtype: str, size: Any, name: str) -> Any: ...
     def variable(self, dtype: str, initial: Any = 0) -> Any: ...
@@ -243,6 +246,17 @@ class Target(Protocol):
     def either(self, flag: Flag) -> Iterator[bool]:
         """An if-else on a value of the model."""
 
+    def across(self, size: Whole, times: int = 1) -> Iterator[Whole]:
+        """A loop over components, in steps of `times * n_across`.
+
+        A target for one row may put `n_across` of them in the lanes of each value that it reads from a `widened` array,
+        and of an `accumulator`, which `total` and `largest` reduce.
+        """
+
+    def widened(self, array: Any) -> Any: ...
+    def accumulator(self, initial: float) -> Any: ...
+    def total(self, accumulator: Any) -> Single: ...
+    def largest(self, accumulator: Any) -> Single: ...
     def dense(self, units: Any, layer: Layer) -> None: ...
 
     def add_weights(self, units: Any, layer: Layer, start: Whole) -> None:
@@ -250,6 +264,26 @@ class Target(Protocol):
 
     def dot(self, row: Whole, values: Any, first: Whole, size: Whole) -> Single:
         """Of `weights` from `row` and `values` from `first`."""
+
+
+class OneAtATime:
+    """The components' loop of a `Target` whose lanes, if it has any, hold rows."""
+
+    n_across = 1
+
+    def across(self: Any, size: Whole, times: int = 1) -> Iterator[Whole]:
+        return (times * index for index in self.loop((size + times - 1) >> (times - 1).bit_length()))
+
+    def widened(self, array: Any) -> Any:
+        return array
+
+    def accumulator(self: Any, initial: float) -> Any:
+        return self.variable("float32", initial)
+
+    def total(self, accumulator: Any) -> Single:
+        return accumulator.get()
+
+    largest = total
 
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
@@ -260,9 +294,12 @@ def dtypes(kind: type) -> list[str]:
 
 
 def read(on: Target, kind: type[Record], at: Any, index: Any = 0) -> Record:
+    return read_fields(on, kind, on.records, at + index * len(dtypes(kind)), 1)
+
+
+def read_fields(on: Target, kind: type[Record], records: Any, first: Any, stride: Any) -> Record:
     """Fields that go unused cost nothing."""
-    first = at + index * len(dtypes(kind))
-    stored = [(on.records[first + place], dtype) for place, dtype in enumerate(dtypes(kind))]
+    stored = [(records[first + place * stride], dtype) for place, dtype in enumerate(dtypes(kind))]
     return kind(
         *(x > 0.0 if dtype == "bool" else x if dtype == "float64" else on.cast(x, dtype) for x, dtype in stored)
     )
@@ -287,7 +324,7 @@ def scratch_sizes(header: Header, keeps: bool) -> dict[str, tuple[str, Any]]:
     dim, by_view, n_experts = header.dim, N_VIEWS * header.dim, N_VIEWS + header.n_mixtures
     singles = {"units": header.n_units, "squares": by_view + N_VIEWS, "heights": N_KNOTS, "chances": header.n_states}
     singles |= dict.fromkeys(("shares", "means", "inverses", "peaks", "ratios", "pulls", "stretches"), MOST_GAUSSIANS)
-    singles |= dict.fromkeys(("distances", "terms"), header.n_components)
+    singles |= dict.fromkeys(("distances", "parts", "deviations"), header.n_components)
     singles |= dict.fromkeys(("tops", "sums"), header.n_mixtures)
     singles |= dict.fromkeys(("priors", "posteriors", "merits"), n_experts * dim if keeps else n_experts)
     doubles = {"centred": by_view} | dict.fromkeys(("logs", "totals", "lasts"), n_experts)

@@ -25,7 +25,7 @@ from ..simd import (
 )  # fmt: skip
 from ..simd.maths import precise_log
 from ..simd.products import product
-from .layout import Layer
+from .layout import Layer, OneAtATime
 
 TYPES = {"float32": F32, "float64": F64, "int": I64, "key": I64, "bool": BOOL}
 
@@ -95,7 +95,7 @@ class _Records:
         return found.lanes(0)
 
 
-class Tile(Machine):
+class Tile(Machine, OneAtATime):
     width = LANES
 
     def __init__(self, records: Array, weights: Array) -> None:

@@ -1,17 +1,17 @@
 """A mixture as an expert in each of its links, for one row.
 
-`terms` holds each component's log-density of the columns so far, and `distances` its squared distance.
+`parts` holds each component's density of the columns so far, over the largest, and `distances` its squared distance.
 """
 
 import math
 from typing import Any
 
-from ..formulas.language import Double, Single, double, exp, log, maximum, minimum, select, single
+from ..formulas.language import Double, Single, double, exp_of_gap, log, maximum, minimum, select, single
 from ..formulas.links import NO_MASS, component_cell, conditional_scale
 from ..formulas.mixture import log_term, pull, term_ratio
 from ..formulas.table import clamped, logistic_place, student_variate
 from .cells import Cell
-from .layout import FAR, SCORE_VIEW, Column, Header, Mixture, Order, Step, Target, Term, Whole, read
+from .layout import FAR, SCORE_VIEW, Column, Header, Mixture, Order, Step, Target, Term, Whole, read, read_fields
 
 _NO_END, _LEAST_LOG_WEIGHT = -1e12, -60 * math.log(2)
 _FAR = FAR["float32"]
@@ -25,86 +25,94 @@ class Conditionals:
     def _step(self, link: Whole) -> Step:
         return read(self.on, Step, self.mixture.steps, link)
 
-    def _entry(self, link: Whole, component: Whole, column: Whole) -> Double:
-        return self.on.records[self._step(link).whiteners + component * (link + 1) + column]
+    def _term(self, records: Any, step: Step, component: Whole) -> Term:
+        return read_fields(self.on, Term, records, step.terms + component, self.mixture.stride)
 
-    def _whitened(self, link: Whole, component: Whole, n_columns: Whole) -> tuple[Term, Double]:
-        term = read(self.on, Term, self._step(link).terms, component)
-        total = self.on.variable("float64", term.offset)
+    def _entry(self, records: Any, step: Step, component: Whole, column: Whole) -> Double:
+        return records[step.whiteners + column * self.mixture.stride + component]
+
+    def _whitened(self, records: Any, step: Step, components: list[Whole], n_columns: Whole) -> list[Double]:
+        totals = [self.on.variable("float64", self._term(records, step, each).offset) for each in components]
         for column in self.on.loop(n_columns):
-            total.add(self._entry(link, component, column) * self.room.centred[self._first_centred + column])
-        return term, total.get()
+            x = self.room.centred[self._first_centred + column]
+            for total, each in zip(totals, components, strict=True):
+                total.add(self._entry(records, step, each, column) * x)
+        return [total.get() for total in totals]
 
     def _log_term(self, term: Term, distance: Single) -> Single:
-        found = self.on.variable("float32")
-        for is_student in self.on.either(term.inverse_df > 0.0):
-            found.set(log_term(distance, *term[:3], is_student=is_student, log1p=lambda x: log(x + 1.0)))
-        return found.get()
+        return log_term(distance, *term[:3], log1p=lambda x: log(x + 1.0))
 
-    def _weight(self, component: Whole) -> Single:
-        gap = self.room.terms[self.mixture.first + component] - self.room.tops[self.number]
-        return exp(maximum(gap, _LEAST_LOG_WEIGHT))
-
-    def _sum(self) -> None:
-        room, top, total = self.room, self.on.variable("float32", -_FAR), self.on.variable("float32")
-        for component in self.on.loop(self.mixture.size):
-            top.set(maximum(room.terms[self.mixture.first + component], top))
-        room.tops[self.number] = top
-        for component in self.on.loop(self.mixture.size):
-            total.add(self._weight(component))
-        room.sums[self.number] = total
+    def _weigh(self, top: Single) -> None:
+        """From the logs in `parts`."""
+        on, weights, total = self.on, self.on.widened(self.room.parts), self.on.accumulator(0)
+        for at in on.across(self.mixture.size):
+            place = self.mixture.first + at
+            weights[place] = weight = exp_of_gap(maximum(weights[place] - top, _LEAST_LOG_WEIGHT))
+            total.add(weight)
+        self.room.tops[self.number], self.room.sums[self.number] = top, on.total(total)
 
     def marginal(self) -> Double:
         """The log-density of the columns so far."""
         return double(self.room.tops[self.number]) + double(log(self.room.sums[self.number]))
 
     def start(self) -> None:
-        for component in self.on.loop(self.mixture.size):
+        for component in self.on.loop(self.mixture.stride):
             self.room.distances[self.mixture.first + component] = 0.0
-            log_weight = self.on.records[self.mixture.log_weights + component]
-            self.room.terms[self.mixture.first + component] = single(log_weight)
-        self._sum()
+            self.room.parts[self.mixture.first + component] = single(self.on.records[self.mixture.weights + component])
+        self.room.tops[self.number], self.room.sums[self.number] = 0.0, 1.0
 
     def advance(self, link: Whole, column: Column, cell: Cell) -> Double:
         """Take in a column, and return its log-density, or its cell's log-probability."""
-        on, room, mixture, unit = self.on, self.room, self.mixture, self._step(link).unit
-        before, total, mass = self.marginal(), room.sums[self.number], on.variable("float32")
-        above = single(minimum(cell.reach(mixture.view, column) / unit, 1e20))
-        below = select(cell.is_floor, _NO_END, -above)
-        for component in on.loop(mixture.size):
-            (term, white), place = self._whitened(link, component, link + 1), mixture.first + component
-            z, distance = single(clamped(white, -1e15, 1e15)), room.distances[place]
-            with on.when(column.has_cells):
+        on, room, mixture, step = self.on, self.room, self.mixture, self._step(link)
+        records, weights, distances, zs = map(on.widened, (on.records, room.parts, room.distances, room.deviations))
+        before, total, mass, top = self.marginal(), room.sums[self.number], on.accumulator(0), on.accumulator(-_FAR)
+        for at in on.across(mixture.size, 2):  # two at a time share their loads, and hide each other's latency
+            pair = [at, at + on.n_across]
+            for each, white in zip(pair, self._whitened(records, step, pair, link + 1), strict=True):
+                zs[each] = single(white)
+        with on.when(column.has_cells):
+            above = single(minimum(cell.reach(mixture.view, column) / step.unit, 1e20))
+            below = select(cell.is_floor, _NO_END, -above)
+            for at in on.across(mixture.size):
+                term, place, z = self._term(records, step, at), mixture.first + at, clamped(zs[at], -1e15, 1e15)
                 shape = term.deviations, term.slope, term.bend
-                own = component_cell(z, distance, term.inverse_df, single(link), below, above, *shape)
-                mass.add(self._weight(component) * own)
-            room.distances[place] = minimum(distance + z * z, _FAR)
-            room.terms[place] = self._log_term(term, room.distances[place])
-        self._sum()
+                own = component_cell(z, distances[place], term.inverse_df, single(link), below, above, *shape)
+                mass.add(weights[place] * own)
+        for at in on.across(mixture.size):
+            place = mixture.first + at
+            distances[place] = distance = minimum(distances[place] + zs[at] * zs[at], _FAR)
+            weights[place] = logs = self._log_term(self._term(records, step, at), distance)
+            top.set(maximum(logs, top))
+        self._weigh(on.largest(top))
+        mass = on.total(mass)
         of_cell = double(select(mass > 1e-16, log(maximum(mass, 1e-16) / total), NO_MASS))
-        stretch = on.log(select(mixture.view.equals(SCORE_VIEW), cell.slope, 1.0) / unit)
+        stretch = on.log(select(mixture.view.equals(SCORE_VIEW), cell.slope, 1.0) / step.unit)
         return select(column.has_cells, of_cell, self.marginal() - before + stretch)
 
     def draw(self, link: Whole, column: Column, picking: Double, uniform: Double, angle: Double) -> Double:
         """The centred value in the mixture's view, from three uniforms."""
-        on, room, first = self.on, self.room, self.mixture.first
+        on, room, first, step = self.on, self.room, self.mixture.first, self._step(link)
         wanted, passed = single(picking) * room.sums[self.number], on.variable("float32")
-        pick, distance, z = on.variable("int"), on.variable("float32", room.distances[first]), on.variable("float64")
+        count, distance, z = (
+            on.variable("float32"),
+            on.variable("float32", room.distances[first]),
+            on.variable("float64"),
+        )
         for component in on.loop(self.mixture.size - 1):
-            passed.add(self._weight(component))
-            pick.set(select(passed < wanted, component + 1, pick))
+            passed.add(room.parts[first + component])
+            count.set(select(passed < wanted, count + 1.0, count))
             distance.set(select(passed < wanted, room.distances[first + component + 1], distance))
-        term, earlier = self._whitened(link, pick, link)
+        pick = on.cast(count, "int")
+        term, (earlier,) = self._term(on.records, step, pick), self._whitened(on.records, step, [pick], link)
         for has_cells in on.either(column.has_cells):
             if has_cells:
-                z.set(
-                    logistic_place(on.log(uniform / (1.0 - uniform)), double(term.slope), double(term.bend), log=on.log)
-                )
+                odds = on.log(uniform / (1.0 - uniform))
+                z.set(logistic_place(odds, double(term.slope), double(term.bend), log=on.log))
             else:
                 inverse_df = double(term.inverse_df / (1.0 + single(link) * term.inverse_df))
                 z.set(student_variate(uniform, angle, inverse_df, log=on.log))
         scale = double(conditional_scale(distance, single(link), term.inverse_df))
-        return (z / scale - earlier) / self._entry(link, pick, link)
+        return (z / scale - earlier) / self._entry(on.records, step, pick, link)
 
     def add_slopes(self, marginals: Whole, by_marginal: Any) -> None:
         """Add to `by_centred`. `marginals` is where they were kept, and `by_marginal(link)` the derivative in each."""
@@ -112,7 +120,8 @@ class Conditionals:
         for component in on.loop(self.mixture.size):
             distance, force = on.variable("float32"), on.variable("float64")
             for link in on.loop(dim):
-                term, white = self._whitened(link, component, link + 1)
+                term = self._term(on.records, step := self._step(link), component)
+                (white,) = self._whitened(on.records, step, [component], link + 1)
                 room.whites[link], z = white, single(clamped(white, -1e15, 1e15))
                 distance.set(minimum(distance + z * z, _FAR))
                 gap = double(self._log_term(term, distance)) - room.marginals[marginals + link]
@@ -121,6 +130,7 @@ class Conditionals:
             for done in on.loop(dim):
                 link = dim - 1 - done
                 force.add(room.forces[link])
+                step, pulled = self._step(link), -force * room.whites[link]
                 for column in on.loop(link + 1):
-                    slope = -force * room.whites[link] * self._entry(link, component, column)
+                    slope = pulled * self._entry(on.records, step, component, column)
                     room.by_centred.add(self._first_centred + column, slope)

@@ -81,6 +81,12 @@ def exp2_below(x: Value, top: Value) -> Value:
     return power * _polynomial(x - (rounded - shift), _EXP2)
 
 
+def exp_of_gap(x: Value) -> Value:
+    rounded = x * (1 / math.log(2)) + (_ROUNDER + 127)
+    reduced = x * (1 / math.log(2)) - (rounded - (_ROUNDER + 127))
+    return (rounded.view(I32) << 23).view(F32) * _polynomial(reduced, _EXP2)
+
+
 def log2(x: Value) -> Value:
     """For a positive, normal float32. Infinity gives 128."""
     exponent = (x.view(I32) - 0x3F3504F3) & -(1 << 23)  # from the bits of sqrt(1/2)
@@ -112,7 +118,7 @@ def sincos(turns: Value) -> tuple[Value, Value]:
 
 
 # What the operations of a formula mean for a Value.
-for _function in (select, sqrt, tanh, exp, expm1, log, sincos):
+for _function in (select, sqrt, tanh, exp, exp_of_gap, expm1, log, sincos):
     getattr(language, _function.__name__).register(Value, _function)
 language.log1p.register(Value, lambda x: log1p(x).to(x.dtype))
 language.single.register(Value, lambda x: x.to(F32))
