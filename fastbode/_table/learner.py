@@ -26,6 +26,7 @@ _PATIENCE = 2  # checks
 _PLATEAU = 200  # steps before which no Gaussians stop, since a narrow peak takes that long to show
 _MEMORY = 0.2  # of the steps so far, that the weights' running average spans
 _REWIND, _OVERRUN, _MOST_REWOUND = 0.6, 1.15, 150  # for learning from all rows: shares of the best steps, and a number
+_PASSES, _MOST_FOR_PASSES = 4, 400  # over the rows, and steps: the average of a shorter training is noisy
 _LASSO_STEPS = 100  # after which the lasso is half as strong, so that inputs come in as they prove useful
 _WARM_UP_STEPS = 20
 _ALPHAS = (1.0, 0.6)  # the steps that a round tries
@@ -185,8 +186,9 @@ class Learner:
         """Go back to before the best check, to take those steps again with the held-out rows too."""
         latest = max(_REWIND * self.best_step, self.best_step - _MOST_REWOUND)
         self.n_steps, self._state = [past for past in self._past if past.n_steps <= latest][-1]
-        rates = rates_of(self.size)[0]
-        return self.course(device, everything, rates[self.n_steps : int(_OVERRUN * self.best_step)])
+        least = min(_PASSES * len(everything.weights) // self._recipe.batch_size, _MOST_FOR_PASSES)
+        rates = rates_of(self.size)[0][self.n_steps : max(int(_OVERRUN * self.best_step), least)]
+        return self.course(device, everything, rates)
 
 
 def _layers(widths: Sequence[int]) -> list[tuple[slice, int]]:
