@@ -60,9 +60,9 @@ class Networks:
         self._selector = Selector(few, min(len(few.weights), MOST_ROWS), recipe.whitens)
         self._best, self._promises = dict[tuple[int, int], Learner](), dict[tuple[int, int], float]()
         links = [link for link in range(len(order)) if first_head(self.encoder, SCORE_VIEW, link, 1).n_outputs]
-        raw = [
-            link for link in links if self.margins[link].has_raw_view and self._raw_lead(few, link) > -recipe.raw_reach
-        ]
+        # Beside a bound, the raw view's Gaussians sag.
+        raw = [link for link in links if self.margins[link].has_raw_view and self.margins[link].column.is_free]
+        raw = [link for link in raw if self._raw_lead(few, link) > -recipe.raw_reach]
         self._places = [(SCORE_VIEW, link) for link in links] + [(RAW_VIEW, link) for link in raw]
 
     def start(self, tick: Tick) -> None:
