@@ -124,7 +124,8 @@ class Learner:
                 (sources, whitener, *_), n_rows = self.selection, len(states)
                 table = np.zeros((n_rows + PADDING, len(sources)), np.float32)
                 if whitener is None:
-                    table[:n_rows] = inputs.features[sources].T
+                    for rows in (slice(first, first + 512) for first in range(0, n_rows, 512)):  # within the cache
+                        table[:n_rows][rows] = inputs.features[sources, rows].T
                 else:
                     np.matmul(inputs.features[sources].T, whitener, out=table[:n_rows])
                 inputs = inputs._replace(features=table)

@@ -18,6 +18,7 @@ from .copies import Codes, Repeat
 
 _FEWEST_ROWS, _FEWEST_SUBJECTS = 60, 25
 _MOST_VISITS = 8, 20  # neighbours at the stall, in a plane and in more columns. A larger clump is a mode.
+_CROWD = 60  # neighbours
 _PROBES, _CLOSER_LOOK = 200, 5  # times as many, before subjects are believed
 _SCOUTS = 16
 _PASSES = 4  # over the probes, to learn the distance
@@ -87,6 +88,12 @@ def _find_stall(points: Doubles, probes: Integers, doubt: float) -> tuple[float,
     return (float(np.sqrt(radii[best] * radii[best + 2])), counts[best] * 2**0.5) if is_stall.any() else (0.0, 0.0)
 
 
+def _is_one_crowd(points: Doubles, probes: Integers, radius: float) -> bool:
+    """Whether most near pairs lie in a few large clumps, such as a narrow mode, whose rows are no subject's."""
+    counts = np.concatenate(_by_distances(points, probes, lambda block: (block <= radius**2).sum(axis=1)))
+    return bool(counts[counts > _CROWD].sum() > counts.sum() / 2)
+
+
 def _gather(points: Doubles, radius: float, count: float, rng: "np.random.Generator") -> Integers:
     """Each row follows the most central row within the radius. Joining all of them would chain subjects together."""
     from scipy.spatial import KDTree
@@ -110,7 +117,7 @@ def find_subjects(codes: Codes, columns: Sequence[int]) -> Repeat | None:
     if not weights.any() or not _find_stall(points, probes[:_PROBES], 0)[0]:
         return None
     radius, count = _find_stall(points, probes, 1.5)
-    if not radius:
+    if not radius or _is_one_crowd(points, probes, radius):
         return None
     leaders, places = _gather(points, radius, count, codes.rng), np.array(columns)[weights > 0]
     gaps = np.abs(codes.rows - codes.rows[leaders])[leaders != np.arange(n_rows)][:, places]
