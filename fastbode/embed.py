@@ -29,15 +29,13 @@ from fastbode_kernels.point.ir_calls import on_stack
 from fastbode_kernels.point.packing import Packed, PackedTable
 
 from ._core import checks
-from ._export import interface
-from ._export.joint import joint_source
-from ._joint.density import Density, parts
+from ._density.base import checked
+from ._joint.density import Density
 
 if TYPE_CHECKING:
     from scipy import LowLevelCallable
 
     from ._table.density import TableDensity
-    from ._table.files import Saved
 
 __all__ = ["codes", "grad_logpdf", "logpdf", "low_level_callable", "metropolis", "pack", "rvs", "to_c"]
 
@@ -57,9 +55,7 @@ def pack(density: "Density | TableDensity") -> Packed | PackedTable:
     >>> pack(Density(Mixture([1], [[0, 0]], [np.eye(2)]), [], [])).dim
     2
     """
-    if table := _table_parts(density):
-        return table.model.packed
-    return parts(density).for_points
+    return checked(density)._for_points()
 
 
 def codes(density: "Density | TableDensity") -> dict[Any, Any]:
@@ -72,11 +68,7 @@ def codes(density: "Density | TableDensity") -> dict[Any, Any]:
     >>> codes(fastbode.fit({"size": ["small", "large"] * 50}, effort=0.1))
     {'size': ['large', 'small']}
     """
-    if table := _table_parts(density):
-        from ._export.codes import codes_of
-
-        return codes_of(table.codec)
-    return {}
+    return checked(density)._codes()
 
 
 def logpdf(packed: Packed | PackedTable, x: ArrayLike) -> float:
@@ -191,30 +183,7 @@ def to_c(density: "Density | TableDensity", name: str = "density", *, part: str 
     >>> "double prior_logpdf(const double *x)" in to_c(Density(Mixture([1], [[0]], [[[1]]]), [], []), "prior")
     True
     """
-    table = _table_parts(density)
-    interface.check_name(name)
-    if part not in ("source", "header", "fortran"):
-        raise ValueError(f"part must be 'source', 'header' or 'fortran', not {part!r}")
-    if table:
-        from ._export.codes import table_notes
-        from ._export.table import table_source
-
-    notes = table_notes(table.codec, table.model.is_smooth) if table else interface.joint_notes(density.columns)
-    if part == "source":
-        return table_source(table, name, notes) if table else joint_source(parts(density), name, notes)
-    return (interface.header if part == "header" else interface.fortran_module)(name, notes)
-
-
-def _table_parts(density: Any) -> "Saved | None":
-    """None for a joint model, whose program need not import any of the table model."""
-    if isinstance(density, Density):
-        return None
-    from ._table.density import TableDensity, parts_of
-
-    if not isinstance(density, TableDensity):
-        hint = "; pass its density_" if hasattr(density, "density_") else ""
-        raise TypeError(f"density must be a Density or a TableDensity, not {type(density).__name__}{hint}")
-    return parts_of(density)
+    return checked(density).to_c(name, part=part)
 
 
 def _entries(kind: type) -> Any:

@@ -52,16 +52,29 @@ void NAME_logpdf_batch(size_t n, const double *x, double *out) {
     }
 }
 
-/* Rejection from the base. MOST_MISSES is 0 where that is hopeless. */
+APART void propose_tile(uint64_t seed, uint64_t item, WideLanes *RESTRICT x, float *log_uniform, double *tilt) {
+    draw_base(TILE, seed, item, x, log_uniform);
+    tile_tilt(x, TILE, tilt);
+}
+
+APART void propose_one(uint64_t seed, uint64_t item, WideLanes *RESTRICT x, float *log_uniform, double *tilt) {
+    double point[DIM], total = 0;
+    draw_base(1, seed, item, x, log_uniform);
+    for (int j = 0; j < DIM; j++) point[j] = x[j][0];
+    for (long index = 0; index < N_NETWORKS; index++) total += network_part(index, point, NULL);
+    *tilt = total < CEILING ? total : CEILING;
+}
+
+/* Rejection from the base. MOST_MISSES is 0 where that is hopeless, and up to FEW_DRAWS need no whole tile. */
 int NAME_rvs(uint64_t seed, size_t n, double *out) {
+    const int size = n <= FEW_DRAWS ? 1 : TILE;
     size_t filled = 0;
     long misses = 0;
-    for (uint64_t item = 0; filled < n && misses < MOST_MISSES; item += TILE) {
+    for (uint64_t item = 0; filled < n && misses < MOST_MISSES; item += (uint64_t)size) {
         WideLanes points[DIM], tilt;
         Lanes log_uniform;
-        draw_base(seed, item, points, log_uniform);
-        tile_tilt(points, TILE, tilt);
-        for (int lane = 0; lane < TILE && filled < n; lane++) {
+        (size == 1 ? propose_one : propose_tile)(seed, item, points, log_uniform, tilt);
+        for (int lane = 0; lane < size && filled < n; lane++) {
             misses++;
             if (!(log_uniform[lane] + ENVELOPE <= tilt[lane])) continue;
             double *const row = out + filled * DIM;

@@ -8,8 +8,6 @@ import numpy as np
 from fastbode_kernels import layout
 from fastbode_kernels.formulas import features, mixture, network
 
-from .._joint import sampling
-from .._joint.files import Saved
 from . import joint_singles, source
 from .interface import Notes
 
@@ -32,6 +30,7 @@ _TEMPLATES = ("joint_base.c", "joint_singles.c", "point.c", "joint_point.c", "jo
 _BLOCK = 32  # components side by side, for the reason that maths.c gives for TILE
 _FIRST_WHITENER = 3  # after LOG_PEAK, INVERSE_DF and POWER
 _MOST_TILE_UNITS = 512  # 64 kB of stack, which is half of the least that a thread commonly gets (musl's)
+_FEW_PROPOSALS = 5  # which cost less one at a time than as a tile
 _PATIENCE = 100.0  # in mean waits; a true model misses for this long with probability exp(-100)
 
 
@@ -72,14 +71,12 @@ def _networks(ensemble: layout.Ensemble) -> list[str]:
     return [source.integers(sizes), *itertools.starmap(source.array, arrays.items())]
 
 
-def joint_source(saved: Saved, name: str, notes: Notes) -> str:
-    model = saved.packed
-    acceptance = sampling.acceptance(saved.model, model.log_z)
-    most_misses = math.ceil(_PATIENCE / acceptance) if acceptance >= sampling.MIN_ACCEPTANCE else 0
-    levels = {"CEILING": model.ceiling, "LOG_Z": model.log_z, "ENVELOPE": saved.model.envelope}
+def joint_source(model: layout.Model, envelope: float, acceptance: float, name: str, notes: Notes) -> str:
+    most_misses = math.ceil(_PATIENCE / acceptance) if acceptance else 0
+    levels = {"CEILING": model.ceiling, "LOG_Z": model.log_z, "ENVELOPE": envelope}
     parts = [
         "\n".join(source.integers({each: getattr(layout, each) for each in line.split()}) for line in _ENUMERATED),
-        source.integers({"MOST_MISSES": most_misses}),
+        source.integers({"MOST_MISSES": most_misses, "FEW_DRAWS": int(_FEW_PROPOSALS * acceptance)}),
         source.doubles(levels | {"DISTANCE_LIMIT": layout.DISTANCE_LIMIT, "Z_LIMIT": layout.Z_LIMIT}),
         source.array("limits", model.limits),
         *_base(model.base),

@@ -115,21 +115,21 @@ APART void wide_log_base(WideLanes *RESTRICT x, double *RESTRICT out) {
     EACH_LANE out[lane] = top[lane] + vector_log(mass[lane]);
 }
 
-/* Draw a tile of points, and for each a log-uniform to accept it by. */
-APART void draw_base(uint64_t seed, uint64_t first_item, WideLanes *RESTRICT x, float *RESTRICT log_uniform) {
+/* Draw `n` points, and for each a log-uniform to accept it by. */
+INLINE void draw_base(int n, uint64_t seed, uint64_t first_item, WideLanes *RESTRICT x, float *RESTRICT log_uniform) {
     uint32_t spare[2][TILE];
     Lanes normals[DIM + 1], inverse_df, stretch;
     const double *chosen[TILE];
-    draw_noise(seed, first_item, DIM, normals, spare);
-    EACH_LANE log_uniform[lane] = vector_log(uniform(spare[0][lane]));
-    EACH_LANE {
+    draw_noise(n, seed, first_item, DIM, normals, spare);
+    EACH_ITEM log_uniform[lane] = vector_log(uniform(spare[0][lane]));
+    EACH_ITEM {
         chosen[lane] = component_at(places[pick(spare[1][lane], cumulative_weights, N_COMPONENTS)]);
         inverse_df[lane] = (float)chosen[lane][INVERSE_DF * BLOCK];
     }
-    draw_stretch(seed, first_item, inverse_df, stretch);
+    draw_stretch(n, seed, first_item, inverse_df, stretch);
     /* Solving for the point that whitens to the noise saves a table of factors as large as `blocks`. */
     for (int i = 0; i < DIM; i++) {
-        EACH_LANE {
+        EACH_ITEM {
             const double *row = whitener_row(chosen[lane], i);
             const double noise = dither(spare[1][lane] & DITHER_MASK) * stretch[lane] * normals[i][lane];
             double rest = noise - row[(i + 1) * BLOCK];

@@ -21,7 +21,10 @@ typedef struct {
 /* out = units @ matrix + bias, for a matrix of [n_in + 1][n_out] whose last row is the bias. */
 static void multiply(const Unit *units, int count, const float *matrix, long n_in, long n_out, float *out) {
     long at = 0;
+    if (WIDEST >= 64) MULTIPLY(64)
+    if (WIDEST >= 32) MULTIPLY(32)
     if (WIDEST >= 16) MULTIPLY(16)
+    if (WIDEST >= 8) MULTIPLY(8)
     if (WIDEST >= 4) MULTIPLY(4)
     MULTIPLY(1)
 }

@@ -1,6 +1,7 @@
 /* The public functions. */
 
 #define BATCH 4096 /* rows that are drawn together, so that each order's tiles are nearly all full */
+#define FEW_DRAWS 3 /* which cost less one at a time than as a tile */
 
 int NAME_dim(void) { return DIM; }
 
@@ -51,7 +52,14 @@ static void draw_order(uint64_t seed, size_t first, int size, int attempt, int o
 
 /* A row is drawn again if it is negative in a column that never was. */
 int NAME_rvs(uint64_t seed, size_t n, double *out) {
-    for (size_t first = 0; first < n; first += BATCH) {
+    for (size_t row = 0; n <= FEW_DRAWS && row < n; row++) {
+        int order, is_open[1] = {1};
+        for (uint64_t key[1], attempt = 0; *is_open && attempt < ATTEMPTS; attempt++) {
+            choose(seed, row * ATTEMPTS + attempt, key, &order);
+            draw_lane(order, &key, attempt == ATTEMPTS - 1, (double(*)[1])(out + row * DIM), &is_open);
+        }
+    }
+    for (size_t first = 0; n > FEW_DRAWS && first < n; first += BATCH) {
         const int size = n - first < BATCH ? (int)(n - first) : BATCH;
         char attempts[BATCH] = {0};
         for (int attempt = 0; attempt < ATTEMPTS; attempt++)

@@ -1,13 +1,12 @@
 """The table model as C: its arrays, its routines, and the template `table.c`, which calls them."""
 
 from fastbode_kernels.formulas.routine_printing import Routine
-from fastbode_kernels.point.packing import table_sections
+from fastbode_kernels.point.packing import PackedTable, table_sections
 from fastbode_kernels.row import draws
 from fastbode_kernels.row.layout import Header, header_of, make_room, scratch_bytes
 from fastbode_kernels.row.slopes import score_and_slopes
 from fastbode_kernels.row.walk import score
 
-from .._table.files import Saved
 from . import source
 from .interface import Notes
 
@@ -46,18 +45,20 @@ def _choose(header: Header) -> str:
 
 
 def _draw_tile(header: Header) -> str:
+    """And the same for one row, which then gets the very values that it would in a tile."""
     on = Routine(is_tile=True)
     given = on.define("order", "int"), on.argument("keys", "key")[0], on.define("reflects", "bool")
     found = draws.draw(on, make_room(on, header, False), header, *given, on.argument("x", "float64"))
     on.argument("is_negative", "bool")[0] = found
-    return on.as_c(
-        "APART void draw_tile(int order, uint64_t (*RESTRICT keys)[TILE], int reflects, WideLanes *RESTRICT x,\n"
+    text = on.as_c(
+        "APART void draw_tile(int order, uint64_t (*RESTRICT keys)[TILE], int reflects, double (*RESTRICT x)[TILE],\n"
         "                     int (*RESTRICT is_negative)[TILE])"
     )
+    return text + "\n\n" + text.replace("TILE", "1").replace("EACH_LANE", "ONE_LANE").replace("_tile(", "_lane(")
 
 
-def table_source(saved: Saved, name: str, notes: Notes) -> str:
-    records, weights = table_sections(saved.model.packed)
+def table_source(packed: PackedTable, name: str, notes: Notes) -> str:
+    records, weights = table_sections(packed)
     header = header_of(records)
     sizes = {"DIM": header.dim, "N_ORDERS": header.n_orders, "IS_SMOOTH": header.is_smooth, "WIDEST": header.n_units}
     parts = [

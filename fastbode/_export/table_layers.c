@@ -11,4 +11,6 @@ APART void layer_of_row(const float *in, int n_in, const float *matrix, int n_ou
     multiply(units, count, matrix, n_in, n_out, out);
 }
 
+#define ONE_LANE for (int lane = 0; lane < 1; lane++)
+#define layer_of_lane(in, n_in, matrix, n_out, out) layer_of_row((float *)(in), n_in, matrix, n_out, (float *)(out))
 #define layer_of_tile(in, n_in, matrix, n_out, out) dense((Lanes *)(in), n_in, matrix, n_out, (Lanes *)(out))

@@ -14,7 +14,7 @@ from .._core import checks
 from .._core.devices import host_threads, on_host, open_device
 from .._mixture.mixture import Mixture
 from . import fitting
-from .density import Density, restore
+from .density import Density
 from .learner import MLP
 from .plan import check_options
 from .steps import StepSize
@@ -104,7 +104,7 @@ def fit_table(estimator: Booster, table: Table, schema: Schema, held_out: Table 
             schema=schema, resolution=estimator.resolution, validation_fraction=estimator.validation_fraction, rng=rng,
         )  # fmt: skip
         saved, estimator.history_ = fitting.fit(options, prepared, device, rng)
-    estimator.density_ = restore(saved, estimator.device, estimator.n_jobs)
+    estimator.density_ = Density._of(saved, estimator.device, estimator.n_jobs)
     estimator.resolution_ = schema.keyed(column.step for column in prepared.schema.columns)
     estimator.off_resolution_, estimator.n_features_in_ = schema.keyed(prepared.off_lattice), schema.dim
     if schema.names and all(type(name) is str for name in schema.names):  # scikit-learn keeps no other labels

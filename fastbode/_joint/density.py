@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.point import entries
+from fastbode_kernels.point.packing import Packed
 from fastbode_kernels.seam import DENSITY, LOG_DENSITY, Buffer
 
 from .. import theory
@@ -22,6 +23,9 @@ from .._core.devices import open_device
 from .._core.lazy import lazy
 from .._core.limits import inside
 from .._core.weights import normalised
+from .._density.base import Distribution
+from .._export import interface
+from .._files.sections import Sections
 from .._mixture.conditionals import Slicer
 from .._mixture.mixture import Mixture
 from .._mixture.scoring import draw_base
@@ -33,7 +37,7 @@ from .network import Network
 from .tilted import Tilted, check_ceiling
 
 
-class Density:
+class Density(Distribution):
     """A normalised density. Immutable, and safe to share between threads.
 
         log q(x) = log q0(x) + min(sum_t alphas[t] * networks[t](x), ceiling) - log_z
@@ -60,6 +64,9 @@ class Density:
     >>> round(shifted.log_z, 1), shifted.grad_logpdf([0.0, 1.0, 2.0])
     (0.5, array([ 1.,  0., -1.]))
     """
+
+    _KIND = files.KIND
+    _saved: files.Saved
 
     def __init__(
         self,
@@ -93,8 +100,19 @@ class Density:
         self._model, self._schema, self._dim = saved.model, saved.schema, saved.schema.dim
         self._packed = saved.packed
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._saved, *self._placement)
+    def _sections(self) -> Sections:
+        return files.to_sections(self._saved)
+
+    def _for_points(self) -> Packed:
+        return self._saved.for_points
+
+    def _c_notes(self) -> interface.Notes:
+        return interface.joint_notes(self._schema.names)
+
+    def _c_source(self, name: str, notes: interface.Notes) -> str:
+        from .._export.joint import joint_source
+
+        return joint_source(self._packed, self._model.envelope, self._saved.acceptance, name, notes)
 
     @property
     def dim(self) -> int:
@@ -207,6 +225,14 @@ class Density:
         draws = self._draw(size, rng)
         return draws if on_device else self._device.download(draws)
 
+    def sample(self, n: int = 1, *, given: Mapping[Any, float] | None = None, random_state: RandomState = None) -> Any:
+        """As `rvs`, with the columns of `given`, which is {column name or index: value}, held at those values."""
+        rng = checks.generator(random_state)
+        free = (self if given is None else self.conditional(given, rng)).rvs(checks.integer("n", n, 0), rng)
+        fixed, rows = self._schema.indices(given or {}), np.empty((n, self._dim))
+        rows[:, fixed], rows[:, np.delete(np.arange(self._dim), fixed)] = [*(given or {}).values()], free
+        return rows
+
     def _draw(self, size: int, rng: "np.random.Generator") -> Buffer:
         if size == 0:
             return self._device.upload(np.empty((0, self._dim)))
@@ -293,7 +319,7 @@ class Density:
         slicer = Slicer(self.base, fixed)
         model = conditioning.conditioned(self._model, slicer, values)
         normalisers = importance.estimate_normalisers(model, importance.default_size(self._dim), self._device, rng)
-        return restore(files.Saved(model, normalisers, self._schema.select(slicer.free)), *self._placement)
+        return self._of(files.Saved(model, normalisers, self._schema.select(slicer.free)), *self._placement)
 
     def marginal_logpdf(self, x: ArrayLike, columns: Key | Sequence[Key], random_state: RandomState = None) -> Estimate:
         """The log-density of `columns` alone, at points of shape (..., len(columns)).
@@ -347,35 +373,10 @@ class Density:
         return theory.certified_gain(np.clip(on_rows, low, high), np.clip(on_draws, low, high), low, high, delta)
 
     def truncate(self, n_rounds: int) -> "Density":
-        """The density after its first `n_rounds` networks, under the same ceiling, with its stored log Z."""
-        count = checks.integer("n_rounds", n_rounds, 0, len(self.networks))
+        """The density after at most `n_rounds` of its networks, under the same ceiling, with its stored log Z."""
+        count = min(checks.integer("n_rounds", n_rounds, 0), len(self.networks))
         normalisers = importance.Normalisers(*(column[: count + 1] for column in self._saved.normalisers))
-        return restore(files.Saved(self._model.prefix(count), normalisers, self._schema), *self._placement)
-
-    def to(self, device: str | None = None, n_jobs: int | None = None) -> "Density":
-        """The same density on "cpu" or "cuda", or on `n_jobs` threads (-1 for all). None keeps a setting."""
-        old_device, old_n_jobs = self._placement
-        return restore(self._saved, old_device if device is None else device, old_n_jobs if n_jobs is None else n_jobs)
-
-    def save(self, path: files.PathLike) -> None:
-        """Write a model file for `fastbode.load`. An existing file is replaced only by a complete one."""
-        files.write(path, self._saved)
-
-
-def restore(saved: files.Saved, device: str = "cpu", n_jobs: int | None = None) -> Density:
-    """A density whose log Z is already known."""
-    density = Density.__new__(Density)
-    density._assign(saved, device, n_jobs)
-    return density
-
-
-def _unpickle(saved: files.Saved, device: str, n_jobs: int | None) -> Density:
-    try:
-        open_device(device, n_jobs)
-    except RuntimeError as error:
-        checks.warn(f"this density was pickled on {device!r}, and opens on the CPU instead: {error}")
-        device = "cpu"
-    return restore(saved, device, n_jobs)
+        return self._of(files.Saved(self._model.prefix(count), normalisers, self._schema), *self._placement)
 
 
 def parts(density: Any) -> files.Saved:

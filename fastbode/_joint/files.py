@@ -7,8 +7,6 @@ from fastbode_kernels.point import packing
 
 from .._columns import saved as saved_columns
 from .._columns.schema import Schema
-from .._files import archive
-from .._files.atomic import PathLike
 from .._files.sections import Sections, require
 from .._mixture import saved as saved_base
 from . import sampling, saved_networks, saved_tilt
@@ -28,10 +26,14 @@ class Saved(NamedTuple):
         return self.model.packed._replace(log_z=float(self.normalisers.values[-1]))
 
     @property
+    def acceptance(self) -> float:
+        """Of rejection, or 0 where that is hopeless."""
+        share = sampling.acceptance(self.model, self.packed.log_z)
+        return share if share >= sampling.MIN_ACCEPTANCE else 0.0
+
+    @property
     def for_points(self) -> packing.Packed:
-        packed = self.packed
-        acceptance = sampling.acceptance(self.model, packed.log_z)
-        return packing.pack(packed, self.model.envelope, acceptance if acceptance >= sampling.MIN_ACCEPTANCE else 0.0)
+        return packing.pack(self.packed, self.model.envelope, self.acceptance)
 
 
 def to_sections(saved: Saved) -> Sections:
@@ -57,7 +59,3 @@ def from_sections(sections: Sections) -> Saved:
     model = Tilted(base, schema.limits, networks, alphas, ceiling)
     model.check_normalisable()
     return Saved(model, normalisers, schema)
-
-
-def write(path: PathLike, saved: Saved) -> None:
-    archive.write(path, KIND, to_sections(saved))

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.links import ANY_BUT_THE_LAST
+from fastbode_kernels.point.packing import PackedTable
 
 from .._columns.alignment import index_of
 from .._columns.chains import Chains, check_settings, check_start, warn_if_poorly_mixed
@@ -16,29 +17,51 @@ from .._columns.schema import Key
 from .._core import checks
 from .._core.checks import RandomState
 from .._core.devices import open_link_device
-from .._files import archive
-from .._files.atomic import PathLike
+from .._density.base import Distribution
+from .._export import codes
+from .._export.interface import Notes
+from .._files.sections import Sections
 from . import asking, files
 from .chains import run_chains
 from .predictive import Predictive
 from .questions import Asker
 
 
-class TableDensity:
+class TableDensity(Distribution):
     """A distribution of rows that is a product of each column's conditional, and so is normalised exactly.
 
     `fastbode.fit` and `fastbode.load` make one. It is immutable, and safe to share between threads. If the training
     table had names, a frame's columns are picked by name.
     """
 
+    _KIND = files.KIND
+    _saved: files.Saved
+
     def __init__(self, saved: files.Saved, device: str = "cpu", n_jobs: int | None = None) -> None:
         if not isinstance(saved, files.Saved):
             raise TypeError("a TableDensity comes from fastbode.fit or fastbode.load")
+        self._assign(saved, device, n_jobs)
+
+    def _assign(self, saved: files.Saved, device: str, n_jobs: int | None) -> None:
         self._saved, self._placement, self._device = saved, (device, n_jobs), open_link_device(device, n_jobs)
         self._model, self._codec = saved.model, saved.codec
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TableDensity, (self._saved, *self._placement)
+    def _sections(self) -> Sections:
+        return files.to_sections(self._saved)
+
+    def _for_points(self) -> PackedTable:
+        return self._model.packed
+
+    def _codes(self) -> dict[Any, Any]:
+        return codes.codes_of(self._codec)
+
+    def _c_notes(self) -> Notes:
+        return codes.table_notes(self._codec, self._model.is_smooth)
+
+    def _c_source(self, name: str, notes: Notes) -> str:
+        from .._export.table import table_source
+
+        return table_source(self._model.packed, name, notes)
 
     @property
     def dim(self) -> int:
@@ -64,6 +87,18 @@ class TableDensity:
                 ends = self._codec.cells(column, [0, margin.column.step])
                 found[key] = ends[1] - ends[0] if ends.dtype.kind in "Mm" else margin.column.step
         return found
+
+    @property
+    def bounds(self) -> dict[Key, tuple[Any, Any]]:
+        """(low, high) for each bounded or circular column, with None for an open side."""
+        keys = [key for key, kind in self.kinds.items() if kind != "ignore"]
+        return {
+            keys[index]: tuple(
+                None if end is None else self._codec.answers(index, np.array([end]))[0] for end in own.bounds
+            )
+            for index, own in enumerate(self._model.schema.columns)
+            if not own.is_free
+        }
 
     @property
     def history(self) -> dict[str, NDArray[Any]]:
@@ -101,6 +136,10 @@ class TableDensity:
             with Asker(model, self._device, others) as asker:
                 out[others] = asker.evidence(asking.question(model, rows, np.isnan(rows) & is_summed))
         return out.reshape(shape)[()]
+
+    def pdf(self, table: Any, *, missing: str = "state") -> Any:
+        """The exponential of `logpdf`."""
+        return np.exp(self.logpdf(table, missing=missing))
 
     def pvalues(self, table: Any) -> Any:
         """For each row, the share of ordinary rows that are at least as unusual. Its gaps do not count."""
@@ -155,6 +194,10 @@ class TableDensity:
             draws = asker.draw(question, n)
         is_kept = ~np.isnan(rows)
         return self._codec.decode(np.where(is_kept[:, None], rows[:, None], draws).reshape(-1, self.dim))
+
+    def rvs(self, size: int = 1, random_state: RandomState = None) -> Any:
+        """`sample`, under SciPy's name."""
+        return self.sample(checks.integer("size", size, 0), random_state=random_state)
 
     def predict(self, table: Any, column: Key, random_state: RandomState = None) -> Predictive:
         """The distribution of `column` in each row, given the other columns that the table has."""
@@ -229,23 +272,6 @@ class TableDensity:
         count, history = checks.integer("n_rounds", n_rounds, 0), self._saved.history
         shorter = {name: values[history["round"] <= count] for name, values in history.items()}
         return TableDensity(self._saved._replace(model=self._model.truncate(count), history=shorter), *self._placement)
-
-    def to(self, device: str | None = None, n_jobs: int | None = None) -> "TableDensity":
-        """The same model on "cpu" or "cuda", with `n_jobs` threads (-1 for all). None keeps a setting."""
-        old_device, old_jobs = self._placement
-        return TableDensity(
-            self._saved, old_device if device is None else device, old_jobs if n_jobs is None else n_jobs
-        )
-
-    def to_c(self, name: str = "density", *, part: str = "source") -> str:
-        """The model as C, its header or its Fortran module, as `fastbode.embed.to_c` describes."""
-        from ..embed import to_c
-
-        return to_c(self, name, part=part)
-
-    def save(self, path: PathLike) -> None:
-        """Write a model file for `fastbode.load`. An existing file is replaced only by a complete one."""
-        archive.write(path, files.KIND, files.to_sections(self._saved))
 
 
 def require_smooth(density: TableDensity, purpose: str) -> None:

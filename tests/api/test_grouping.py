@@ -82,6 +82,9 @@ INDEPENDENT = {
     "dozens of modes": lambda rng: pd.DataFrame(
         rng.normal(size=(50, 3))[rng.integers(50, size=3000)] + rng.normal(0, 0.02, (3000, 3))
     ),
+    "a narrow mode among many columns": lambda rng: pd.DataFrame(
+        rng.normal(size=(20_000, 12)) * np.where(rng.random((20_000, 1)) < 0.02, 0.02, 1)
+    ),
     "a grid of modes": lambda rng: pd.DataFrame(rng.integers(7, size=(1000, 2)) + rng.normal(0, 0.05, (1000, 2))),
     "codes of three digits": lambda rng: products(rng, rng.choice(np.arange(100, 999), 60, replace=False)),
     "codes in tens": lambda rng: products(rng, np.arange(10, 600, 10)),

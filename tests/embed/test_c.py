@@ -14,7 +14,7 @@ from scipy import stats
 from fastbode import Density, Mixture, embed
 from fastbode._cli import main
 from fastbode._export import source
-from fastbode._joint.density import parts, restore
+from fastbode._joint.density import parts
 
 from .. import reference
 from ..models import random_mixture, random_network
@@ -176,7 +176,7 @@ def test_draws_out_of_reach_give_a_code_and_nan(kind):
 def test_rejection_gives_up_when_log_z_is_wrong():
     """Bounds that hold none of the base, under the log Z of no bounds."""
     saved = parts(Density(Mixture([1], [[0]], [[[1]]]), [], []))
-    wrong = restore(saved._replace(model=saved.model.but(limits=np.array([[50.0], [60.0]]))))
+    wrong = Density._of(saved._replace(model=saved.model.but(limits=np.array([[50.0], [60.0]]))))
     assert np.isnan(draw(library(wrong, "-O0"), 0, 5, status=2)).all()
 
 

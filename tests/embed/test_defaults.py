@@ -80,3 +80,4 @@ def test_a_saved_model(path):
         x, c = density.rvs(300, 0), library(density, "-O0")
         for found in (scores(embed.pack(density), x), batch(c, x), [c.model_logpdf(row) for row in x]):
             assert_allclose(found, density.logpdf(x), rtol=0, atol=5e-4)
+        assert_allclose(*([draw(c, seed, size)[0] for seed in range(40)] for size in (1, 50)), rtol=1e-4, atol=1e-4)
