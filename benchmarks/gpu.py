@@ -1,7 +1,7 @@
 """Check the CUDA path, then time it against JAX and PyTorch on the same GPU, and against the CPU path.
 
     python -m benchmarks.gpu
-    python -m benchmarks.gpu LINKS TABLE                      # only the table model, which has no peer here
+    python -m benchmarks.gpu TABLE                            # only the table model, which has no peer here
     NUMBA_ENABLE_CUDASIM=1 python -m benchmarks.gpu --tiny    # only exercises the logic
 
 Each contender's result is checked on the run that compiles it, and that run is not timed. A peer that is
@@ -22,11 +22,11 @@ from numpy.testing import assert_allclose
 
 import fastbode
 from fastbode import MLP, BoostedDensity, Density, Mixture, Network
-from fastbode._core.devices import open_device, open_link_device
+from fastbode._core.devices import open_device, open_table_device
 from fastbode._joint.network import assemble
-from fastbode._table.experts import link_network, tilt_head
-from fastbode_kernels.links import GAUSSIANS, PADDING, Course, Inputs, Lessons, Trial
+from fastbode._table.model.experts import relu_network, tilt_head
 from fastbode_kernels.seam import Adam
+from fastbode_kernels.table_seam import GAUSSIANS, PADDING, Course, Inputs, Lessons, Trial
 
 from . import gpu_peers
 from .gpu_peers import random_network
@@ -141,8 +141,8 @@ def default_fit(peers, n_rows, dim):
     return Workload(_our_fits(*_bent_rows(n_rows, dim)), 0.05)
 
 
-def link_training(peers, widths, n_links, n_rows, batch, n_steps):
-    """Many links' networks at once, each with a head of Gaussians. The result is their mean log-density."""
+def table_training(peers, widths, n_links, n_rows, batch, n_steps):
+    """Many conditionals' networks at once, each with a head of Gaussians. The result is their mean log-density."""
     rng, head = np.random.default_rng(0), tilt_head(False)
     head = head._replace(kind=GAUSSIANS, low=-math.inf, high=math.inf, n_gaussians=widths[-1] // 3)
     x = rng.standard_normal((n_rows + PADDING, widths[0]), np.float32)
@@ -151,7 +151,7 @@ def link_training(peers, widths, n_links, n_rows, batch, n_steps):
     starts = [np.concatenate([a for layer in random_network(widths, rng) for a in layer], None) for _ in range(n_links)]
     picks = rng.integers(n_rows, size=(n_links, n_steps, batch), dtype=np.int32)
     network, settings = (
-        link_network(widths, starts[0]),
+        relu_network(widths, starts[0]),
         (Adam(batch, 0.9, 0.99, 0.0, 0, 0), 0.0, np.full(n_steps, RATE), 0.2),
     )
 
@@ -162,10 +162,10 @@ def link_training(peers, widths, n_links, n_rows, batch, n_steps):
         return states[:, 0]
 
     def merits(trained):
-        trials = [Trial(link_network(widths, weights), head, Inputs(columns), lessons) for weights in trained]
-        return [marks[0, 0].mean() for marks in open_link_device().assess(trials)]
+        trials = [Trial(relu_network(widths, weights), head, Inputs(columns), lessons) for weights in trained]
+        return [marks[0, 0].mean() for marks in open_table_device().assess(trials)]
 
-    return Workload({name: ([functools.partial(train, open_link_device(name))], merits) for name in OURS}, 0.02)
+    return Workload({name: ([functools.partial(train, open_table_device(name))], merits) for name in OURS}, 0.02)
 
 
 def mixed_table(n_rows=16_000):
@@ -220,7 +220,7 @@ FULL = {
     "TRAIN-M": (training, (8, 32, 32, 1), 8192, 256, 1000),
     "TRAIN-L": (training, (16, 64, 64, 1), 8192, 256, 400),
     "TRAIN-XL": (training, (16, 64, 64, 1), 1 << 18, 1 << 15, 100),
-    "LINKS": (link_training, (40, 64, 64, 48), 128, 16_384, 128, 400),
+    "TABLE-TRAIN": (table_training, (40, 64, 64, 48), 128, 16_384, 128, 400),
     "TABLE-EVAL": (table_scoring, (16_000, None, 1), 1 << 19),
     "TABLE-DRAW": (table_drawing, (16_000, None, 1), 1 << 19),
     "TABLE-FIT": (table_fit, 16_000, None),
@@ -232,7 +232,7 @@ TINY = {
     "EVAL": (scoring, (2, 3, 1), 2, 8),
     "MH": (sampling, (2, 3, 1), 2, 16, 3),
     "TRAIN": (training, (2, 3, 1), 16, 4, 2),
-    "LINKS": (link_training, (2, 3, 3), 2, 64, 64, 1),
+    "TABLE-TRAIN": (table_training, (2, 3, 3), 2, 64, 64, 1),
     "TABLE-EVAL": (table_scoring, (60, 1, 0.01), 4),
     "TABLE-DRAW": (table_drawing, (60, 1, 0.01), 32),
     "FIT": (plain_fit, (2, 3, 1), 40, 1, 4, 2),

@@ -4,7 +4,7 @@ import numpy as np
 from numba import float32, int64
 
 from fastbode_kernels.cpu.signatures import writes
-from fastbode_kernels.simd import LANES, Array, Value, Variable, kernel, loop
+from fastbode_kernels.language.simd import LANES, Array, Value, Variable, kernel, loop
 
 _CHAINS, _STEPS = 6, 4_000_000
 FLOPS = 2 * LANES * _CHAINS * _STEPS

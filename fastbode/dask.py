@@ -44,7 +44,7 @@ def fit(estimator: Estimator, collection: Any, sample_weight: Any = None) -> Est
         if isinstance(estimator, BoostedDensity):
             fitting.fit_joint(estimator, tasks, meta)
         else:
-            estimator._adopt(fitting.fit_links(estimator, tasks, meta), meta)
+            estimator._adopt(fitting.fit_table_model(estimator, tasks, meta), meta)
     return estimator
 
 

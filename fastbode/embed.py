@@ -23,10 +23,10 @@ from numba.core.errors import TypingError
 from numba.extending import overload
 from numpy.typing import ArrayLike
 
+from fastbode_kernels.language.simd.ir_calls import on_stack
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.point import entries
-from fastbode_kernels.point.ir_calls import on_stack
-from fastbode_kernels.point.packing import Packed, PackedTable
+from fastbode_kernels.models.joint import entries
+from fastbode_kernels.models.packing import Packed, PackedTable
 
 from ._core import checks
 from ._density.base import checked
@@ -192,9 +192,9 @@ def _entries(kind: type) -> Any:
         return entries
     if kind is not PackedTable:
         raise TypeError(f"packed must come from pack(density), not be a {kind.__name__}")
-    from fastbode_kernels.point import table_entries
+    from fastbode_kernels.models.table import point
 
-    return table_entries
+    return point
 
 
 # The arguments of calls from Python.

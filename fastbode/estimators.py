@@ -11,13 +11,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastbode_kernels.layout import Doubles
 
-from ._columns import frames, sheet
-from ._columns.alignment import aligned, index_of
-from ._columns.cells import as_array
-from ._columns.schema import Bounds
-from ._columns.validation import check_weights, computed
-from ._columns.withholding import MIN_COUNT
 from ._core import checks
+from ._data.io import frames, sheet
+from ._data.io.alignment import aligned, index_of
+from ._data.io.cells import as_array
+from ._data.privacy.withholding import MIN_COUNT
+from ._data.rows.validation import check_weights, computed
+from ._data.schema import Bounds
 from ._table import api
 from ._table.crossfit import cross_fit
 from ._table.density import TableDensity

@@ -73,7 +73,9 @@ def _period(text: str) -> tuple[float, float]:
 
 
 def _kind(text: str) -> str:
-    return _KINDS[_KINDS.index(text.strip().lower())]
+    from fastbode._data.kinds.registry import KINDS
+
+    return KINDS[KINDS.index(text.strip().lower())]
 
 
 def _conditions(text: str) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastbode._columns.text.times import iso_text
+from fastbode._data.text.times import iso_text
 
 
 def strings(cells: Iterable[str]) -> pa.Array:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbode._columns.text.numbers import is_number, loose
+from fastbode._data.text.numbers import is_number, loose
 
 from .arrays import from_numpy
-from .blocks import Block, places
-from .converter import Converter
 from .output import note
-from .sources import Table
+from .reading.blocks import Block, places
+from .reading.converter import Converter
+from .reading.sources import Table
 
 _ID_NAME = re.compile(r"(?i:|#|id|index|row|rownames?|unnamed: \d+|__index_level_\d+__|.*[ _.-]id)|.*[a-z]I[dD]")
 

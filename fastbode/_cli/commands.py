@@ -23,7 +23,7 @@ from .columns import (
     stream_numbers,
 )
 from .output import check_output, note, open_output, printable
-from .sources import Table, default_names, open_table, read_options
+from .reading.sources import Table, default_names, open_table, read_options
 from .writer import write_csv
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ def fit(arguments: Namespace) -> None:
     if not table.has_header and names != default_names(len(names)):
         note(f"the model has no names; to score a file like this one, pass --columns {','.join(names)}")
 
-    from fastbode._columns.frames import NamedRows
+    from fastbode._data.io.frames import NamedRows
     from fastbode._joint.booster import Booster
 
     def labelled(rows: _Rows) -> Any:

@@ -44,7 +44,7 @@ def _show_answers(model: "TableDensity", test: np.ndarray) -> None:
 
 def demo(arguments: Namespace) -> None:
     from fastbode import BoostedDensity, fit
-    from fastbode._columns.frames import NamedRows
+    from fastbode._data.io.frames import NamedRows
 
     check_output(arguments.output)
     try:

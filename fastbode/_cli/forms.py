@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from fastbode import TableDensity
-from fastbode._columns.cells import Dtype
-from fastbode._columns.field import Field
-from fastbode._columns.text.form import Form
-from fastbode._columns.writing import to_arrow
+from fastbode._data.io.cells import Dtype
+from fastbode._data.io.writing import to_arrow
+from fastbode._data.kinds.field import Field
+from fastbode._data.text.form import Form
 from fastbode._table.density import parts_of
 
 from .mixed import as_text

@@ -11,16 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from fastbode import TableDensity
-from fastbode._columns.field import Field
-from fastbode._columns.text.numbers import loose
+from fastbode._data.kinds.field import Field
+from fastbode._data.text.numbers import loose
 from fastbode._table.density import parts_of
 
 from .arrays import from_numpy, spelled
-from .blocks import Block
 from .columns import find_named, match_columns, same_names
 from .output import note
-from .sources import Table, default_names, open_table, read_options
-from .values import Values
+from .reading.blocks import Block
+from .reading.sources import Table, default_names, open_table, read_options
+from .reading.values import Values
 
 Source = tuple[Table, np.ndarray]  # A file, and the place in it of each row that the model is given.
 

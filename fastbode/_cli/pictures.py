@@ -10,7 +10,7 @@ import numpy as np
 from .columns import find_columns, find_named, listed, match_columns, read_numbers
 from .commands import column_names, load_model, refuse_table_flags
 from .output import check_output, note, open_output
-from .sources import open_table, read_options
+from .reading.sources import open_table, read_options
 
 if TYPE_CHECKING:
     from fastbode import TableDensity

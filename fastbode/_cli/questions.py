@@ -11,17 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastbode import TableDensity, load
-from fastbode._columns.names import are_near, words_of
+from fastbode._data.io.names import are_near, words_of
 from fastbode._table.density import parts_of
 
 from .arrays import from_numpy
-from .blocks import Block
 from .columns import find_column, listed, new_headings
 from .forms import written
 from .mixed import fields_of, for_arrow, in_file_terms, locate, open_mixed, take
 from .output import check_output, note, open_output
-from .sources import Table
-from .values import Values
+from .reading.blocks import Block
+from .reading.sources import Table
+from .reading.values import Values
 from .writer import write_csv
 
 _QUANTILES = (0.05, 0.5, 0.95)
@@ -46,8 +46,8 @@ class _Rows:
             note(f"{table.label} lacks {listed(absent)}, taken as unknown")
         if len(self.places) > 1:  # The target's own cells are not looked at.
             self.places.pop(target or "", None)
-        margins = dict(zip(fields, parts_of(density).model.margins, strict=True))
-        typical = [margins[name].stand_in for name in self.places]
+        marginals = dict(zip(fields, parts_of(density).model.marginals, strict=True))
+        typical = [marginals[name].stand_in for name in self.places]
         self.values = Values(table, [*self.places.values()], [fields[name] for name in self.places], typical)
         self.counts, self._said = Counter[str](), set[str]()
 

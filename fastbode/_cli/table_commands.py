@@ -12,22 +12,22 @@ import pyarrow.compute as pc
 
 import fastbode
 from fastbode import TableDensity
-from fastbode._columns.cells import read
-from fastbode._columns.field import Field
-from fastbode._columns.kinds import infer
-from fastbode._columns.learning import learn
-from fastbode._columns.withholding import MIN_COUNT
+from fastbode._data.io.cells import read
+from fastbode._data.kinds.field import Field
+from fastbode._data.kinds.inference import infer
+from fastbode._data.learning import learn
+from fastbode._data.privacy.withholding import MIN_COUNT
 from fastbode._table.density import parts_of
 
 from .arrays import strings
-from .blocks import Block
 from .columns import by_position, claim_columns, find_named, listed, read_resolution, same_names
-from .converter import Converter
 from .forms import drawing_text, remembering
 from .mixed import Source, as_text, fields_of, for_arrow, in_file_terms, open_mixed, read_whole, whole
 from .output import note, open_output
-from .sources import ReadOptions, Table
-from .values import Values
+from .reading.blocks import Block
+from .reading.converter import Converter
+from .reading.sources import ReadOptions, Table
+from .reading.values import Values
 from .writer import write_csv
 
 _SAMPLE_CELLS = 1 << 20
@@ -144,22 +144,22 @@ def facts(density: TableDensity) -> list[tuple[str, str]]:
     """A line for each column, then the model's size."""
     saved, fields, steps = parts_of(density), fields_of(density), density.resolution
     keys, lines = [key for key, kind in density.kinds.items() if kind != "ignore"], []
-    for k, ((name, field), margin) in enumerate(zip(fields.items(), saved.model.margins, strict=True)):
+    for k, ((name, field), marginal) in enumerate(zip(fields.items(), saved.model.marginals, strict=True)):
         parts = [field.kind]
-        values, shares = margin.listed.values, margin.listed.shares
-        if margin.is_category:
+        values, shares = marginal.listed.values, marginal.listed.shares
+        if marginal.is_category:
             values, what = np.argsort(-shares[:-1], kind="stable").astype(float), "level(s)"
         else:
-            what = "point mass(es)" if margin.has_number else "value(s)"
+            what = "point mass(es)" if marginal.has_number else "value(s)"
         if len(values):
             shown = ", ".join(map(_shown, saved.codec.cells(k, values[:_SHOWN_VALUES])))
             parts.append(f"{len(values):,} {what}: {shown}" + ", ..." * (len(values) > _SHOWN_VALUES))
         if keys[k] in steps:
             parts.append(f"step {_shown(steps[keys[k]])}")
-        if not margin.is_category and not margin.column.is_free:
-            ends = ("" if end is None else _shown(saved.codec.cells(k, end)[()]) for end in margin.column.bounds)
-            parts.append(("period " if margin.column.is_circular else "bounds ") + ":".join(ends))
-        parts.append(f"{100 * margin.gap_share:.3g}% gaps" if margin.has_gaps else "no gaps")
+        if not marginal.is_category and not marginal.column.is_free:
+            ends = ("" if end is None else _shown(saved.codec.cells(k, end)[()]) for end in marginal.column.bounds)
+            parts.append(("period " if marginal.column.is_circular else "bounds ") + ":".join(ends))
+        parts.append(f"{100 * marginal.gap_share:.3g}% gaps" if marginal.has_gaps else "no gaps")
         lines.append(("column", f"{name}: {'; '.join(parts)}"))
     left_out = [str(key) if density.columns else f"x{key}" for key in density.kinds if key not in keys]
     return [

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from fastbode._columns.text.numbers import is_number
+from fastbode._data.text.numbers import is_number
 
 from .arrays import plain_floats, respelled, spelled, strings
 

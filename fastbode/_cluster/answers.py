@@ -9,7 +9,7 @@ import numpy as np
 
 from fastbode_kernels.layout import Doubles, Integers
 
-from .._columns import frames
+from .._data.io import frames
 from .._joint.density import Density, parts
 from .._table.density import TableDensity, parts_of
 from .collections import columns_of, in_partition, is_frame, module, whole_rows

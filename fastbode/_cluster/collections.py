@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._columns import frames
-from .._columns.names import Names, places_of
+from .._data.io import frames
+from .._data.io.names import Names, places_of
 
 
 def module(name: str) -> Any:

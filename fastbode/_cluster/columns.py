@@ -7,15 +7,16 @@ import numpy as np
 
 from fastbode_kernels.layout import Doubles, Integers
 
-from .._columns import data, frames
-from .._columns.cells import Cells, read
-from .._columns.clock import NANOSECONDS
-from .._columns.field import Field
-from .._columns.kinds import given_kinds
-from .._columns.learning import Learnt, learn
-from .._columns.schema import Schema
-from .._columns.sheet import open_sheet
-from .._columns.validation import check_shape
+from .._data.io import frames
+from .._data.io.cells import Cells, read
+from .._data.io.sheet import open_sheet
+from .._data.kinds.clock import NANOSECONDS
+from .._data.kinds.field import Field
+from .._data.kinds.registry import given_kinds
+from .._data.learning import Learnt, learn
+from .._data.rows import data
+from .._data.rows.validation import check_shape
+from .._data.schema import Schema
 from .collections import join, take
 from .partitions import Counts, Labeller, Picker, weights_of
 from .tasks import Partition, Tasks
@@ -47,7 +48,7 @@ def _cells(block: Any, keys: Schema, place: int) -> Cells:
 def _telling(cells: Cells, sampled: Field, is_given: bool, where: str) -> Integers:
     """The first row of each level; or else the extremes, and the first gap, fraction and time finer than each unit."""
     # A few rows would not show how to read 01/02/2024 or 1,234.
-    field = Field.of(cells, kind := sampled.kind, is_given, where, known=sampled.form)
+    field = sampled.of(cells, kind := sampled.kind, is_given, where, tuple, sampled.form)
     x = field.encode(cells, where)
     if kind == "category":
         return np.unique(x, return_index=True)[1]

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._columns import frames, mixed
-from .._columns.alignment import aligned
-from .._columns.census import Census, take_census
-from .._columns.schema import Schema
-from .._columns.validation import check_rows
 from .._core import checks
+from .._data.io import frames
+from .._data.io.alignment import aligned
+from .._data.rows import mixed
+from .._data.rows.census import Census, take_census
+from .._data.rows.validation import check_rows
+from .._data.schema import Schema
 from .._joint.booster import Booster, fit_table
 from .._joint.plan import check_options
-from .._table import api, settings
+from .._table import api
 from .._table.density import TableDensity
+from .._table.fitting import settings
 from .collections import is_frame, matching, module, whole_rows
 from .columns import learn_codec
 from .partitions import Counts, Partitions, Reader, weights_of
@@ -86,7 +88,7 @@ def _merged(parts: Sequence[_Weighed | None]) -> _Weighed | None:
     return functools.reduce(add, found) if (found := [part for part in parts if part]) else None
 
 
-def fit_links(given: Any, tasks: Tasks, meta: Any) -> TableDensity:
+def fit_table_model(given: Any, tasks: Tasks, meta: Any) -> TableDensity:
     """`given` has the settings of `fastbode.fit` as attributes."""
     effort, rng = (
         api.check_options(given.effort, given.min_count, given.device, given.n_jobs),

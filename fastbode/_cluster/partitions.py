@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from fastbode_kernels.layout import Doubles, Integers
 from fastbode_kernels.seam import Item, Result
 
-from .._columns import data, tables
-from .._columns.identifiers import LARGEST_SHARE
-from .._columns.sample import Sample
-from .._columns.schema import Schema
-from .._columns.tables import ArrayTable, Clean, Rows
-from .._columns.validation import check_rows, check_weights
-from .._columns.workers import Convert, Pool
 from .._core import checks
+from .._data.privacy.identifiers import LARGEST_SHARE
+from .._data.rows import data, tables
+from .._data.rows.sample import Sample
+from .._data.rows.tables import ArrayTable, Clean, Rows
+from .._data.rows.validation import check_rows, check_weights
+from .._data.rows.workers import Convert, Pool
+from .._data.schema import Schema
 from .collections import module, take
 from .tasks import Partition, StaysHere, Tasks
 

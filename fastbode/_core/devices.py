@@ -7,8 +7,8 @@ from typing import Any
 
 from fastbode_kernels.cpu.device import Cpu
 from fastbode_kernels.cpu.threads import MAX_THREADS, available_cores, sharing
-from fastbode_kernels.links import LinkDevice
 from fastbode_kernels.seam import Device
+from fastbode_kernels.table_seam import TableDevice
 
 from . import checks
 
@@ -31,14 +31,14 @@ def open_device(name: str = "cpu", n_jobs: int | None = None) -> Device:
     return open_gpu()
 
 
-def open_link_device(name: str = "cpu", n_jobs: int | None = None) -> LinkDevice:
+def open_table_device(name: str = "cpu", n_jobs: int | None = None) -> TableDevice:
     if isinstance(device := open_device(name, n_jobs), Cpu):
-        from fastbode_kernels.cpu.link_device import CpuLinks
+        from fastbode_kernels.cpu.table_device import CpuTables
 
-        return CpuLinks(device)
-    from fastbode_kernels.cuda.link_device import GpuLinks
+        return CpuTables(device)
+    from fastbode_kernels.cuda.table_device import GpuTables
 
-    return GpuLinks()
+    return GpuTables()
 
 
 def host_threads(n_jobs: int | None) -> AbstractContextManager[None]:

@@ -10,7 +10,7 @@ from .._files.atomic import PathLike
 from .._files.sections import Sections
 
 if TYPE_CHECKING:
-    from fastbode_kernels.point.packing import Packed, PackedTable
+    from fastbode_kernels.models.packing import Packed, PackedTable
 
     from .._export.interface import Notes
 

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
-from .._columns.codec import Codec
-from .._columns.field import Field
-from .._columns.schema import Key
+from .._data.codec import Codec
+from .._data.kinds.field import Field
+from .._data.schema import Key
 from .interface import Notes, legend, quoted
 
 _UNITS = {"D": "days", "s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
@@ -21,26 +19,12 @@ _GRADIENTS = (
 )
 
 
-def _origin(field: Field) -> Any:
-    """In the coarsest unit that holds it, since nanoseconds span only a few centuries."""
-    clock, kind = field.clock, np.datetime64 if field.dtype.type.startswith(("timestamp", "date")) else np.timedelta64
-    unit, size = next(pair for pair in (("s", 10**9), ("us", 10**3), ("ns", 1)) if not clock.nanoseconds % pair[1])
-    return kind((clock.seconds * 10**9 + clock.nanoseconds) // size, unit)  # type: ignore[call-overload]
-
-
 def _modelled(codec: Codec) -> list[tuple[Key, Field]]:
     return [(key, field) for key, field in zip(codec.reported, codec.all_fields, strict=True) if field]
 
 
 def codes_of(codec: Codec) -> dict[Key, Any]:
-    found: dict[Key, Any] = {}
-    for column, (key, field) in enumerate(_modelled(codec)):
-        if field.kind == "category":
-            levels = codec.cells(column, np.arange(len(field.levels)))
-            found[key] = list(levels) if levels.dtype.kind in "Mm" else levels.tolist()
-        elif field.kind == "time":
-            found[key] = _origin(field), np.timedelta64(1, field.clock.unit)  # type: ignore[call-overload]
-    return found
+    return {key: meaning for key, field in _modelled(codec) if (meaning := field.meaning()) is not None}
 
 
 def table_notes(codec: Codec, is_smooth: bool) -> Notes:

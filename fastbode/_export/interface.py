@@ -4,7 +4,7 @@ import re
 import urllib.parse
 from typing import NamedTuple
 
-from .._columns.frames import Names
+from .._data.io.frames import Names
 
 
 class _Function(NamedTuple):

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from fastbode_kernels import layout
-from fastbode_kernels.formulas import features, mixture, network
+from fastbode_kernels.language.formulas import features, mixture, network
 
 from . import joint_singles, source
 from .interface import Notes

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastbode_kernels.formulas.language import Single, log
-from fastbode_kernels.formulas.mixture import log_term
-from fastbode_kernels.formulas.printing import as_c
+from fastbode_kernels.language.formulas.mixture import log_term
+from fastbode_kernels.language.operations import Single, log
+from fastbode_kernels.language.printing import as_c
 from fastbode_kernels.layout import CUMULATIVE_WEIGHT, INVERSE_DF, LOG_PEAK, POWER, Base, Doubles, Integers
 
 from . import source

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels import seam
-from fastbode_kernels.formulas import network, random
-from fastbode_kernels.formulas.printing import as_c
+from fastbode_kernels.language.formulas import network, random
+from fastbode_kernels.language.printing import as_c
 
 from . import interface
 

@@ -1,11 +1,11 @@
 """The table model as C: its arrays, its routines, and the template `table.c`, which calls them."""
 
-from fastbode_kernels.formulas.routine_printing import Routine
-from fastbode_kernels.point.packing import PackedTable, table_sections
-from fastbode_kernels.row import draws
-from fastbode_kernels.row.layout import Header, header_of, make_room, scratch_bytes
-from fastbode_kernels.row.slopes import score_and_slopes
-from fastbode_kernels.row.walk import score
+from fastbode_kernels.language.routine_printing import Routine
+from fastbode_kernels.models.packing import PackedTable, table_sections
+from fastbode_kernels.models.table import draws
+from fastbode_kernels.models.table.layout import Header, header_of, make_room, scratch_bytes
+from fastbode_kernels.models.table.slopes import score_and_slopes
+from fastbode_kernels.models.table.walk import score
 
 from . import source
 from .interface import Notes

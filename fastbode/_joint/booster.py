@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._columns import data, validation
-from .._columns.alignment import aligned, index_of
-from .._columns.schema import Bounds, Key, Schema, read_table
-from .._columns.tables import Table, checked_tables
 from .._core import checks
 from .._core.devices import host_threads, on_host, open_device
+from .._data.io.alignment import aligned, index_of
+from .._data.rows import data, validation
+from .._data.rows.tables import Table, checked_tables
+from .._data.schema import Bounds, Key, Schema, read_table
 from .._mixture.mixture import Mixture
 from . import fitting
 from .density import Density

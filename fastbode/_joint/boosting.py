@@ -9,10 +9,10 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Buffer, Device
 
-from .._columns.data import Data
-from .._columns.sample import Sample, endless
-from .._columns.workers import Pool
 from .._core.devices import side_by_side
+from .._data.rows.data import Data
+from .._data.rows.sample import Sample, endless
+from .._data.rows.workers import Pool
 from .learner import MLP, Classes, fit_input_map, train_network
 from .network import InputMap, Network
 from .plan import Plan

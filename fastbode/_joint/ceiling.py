@@ -7,11 +7,11 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Device
 
-from .._columns.sample import Sample
-from .._columns.schema import Schema
 from .._core import checks
 from .._core.roots import last_positive
 from .._core.weights import cap_for_acceptance, dot, log_mean, normalised
+from .._data.rows.sample import Sample
+from .._data.schema import Schema
 from .._mixture.mixture import Mixture
 from . import importance, sampling
 from .coverage import covering

@@ -7,8 +7,8 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import JUMPS_ACCEPTED, JUMPS_PROPOSED, WALKS_ACCEPTED, Buffer, Device, Moves
 
-from .._columns.chains import WINDOWS, Chains, jump_share, rescaling
 from .._core import checks
+from .._density.chains import WINDOWS, Chains, jump_share, rescaling
 from .._mixture.mixture import Mixture, typical_scale
 from .tilted import Tilted
 

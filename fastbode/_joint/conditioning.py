@@ -9,10 +9,10 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Device
 
-from .._columns.schema import Schema
 from .._core import checks
 from .._core.limits import inside, no_limits
 from .._core.weights import dot, effective_size, normalised
+from .._data.schema import Schema
 from .._mixture.conditionals import Slicer
 from .._mixture.scoring import log_base
 from .importance import COLLAPSED, Proposal, covering_draws, default_size, first_proposal

@@ -8,22 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.point import entries
-from fastbode_kernels.point.packing import Packed
+from fastbode_kernels.models.joint import entries
+from fastbode_kernels.models.packing import Packed
 from fastbode_kernels.seam import DENSITY, LOG_DENSITY, Buffer
 
 from .. import theory
-from .._columns.chains import Chains, check_settings, check_start, warn_if_poorly_mixed
-from .._columns.names import labels_of
-from .._columns.points import at_points
-from .._columns.schema import Bounds, Key, Schema
 from .._core import checks
 from .._core.checks import RandomState
 from .._core.devices import open_device
 from .._core.lazy import lazy
 from .._core.limits import inside
 from .._core.weights import normalised
+from .._data.io.names import labels_of
+from .._data.schema import Bounds, Key, Schema
 from .._density.base import Distribution
+from .._density.chains import Chains, check_settings, check_start, warn_if_poorly_mixed
 from .._export import interface
 from .._files.sections import Sections
 from .._mixture.conditionals import Slicer
@@ -34,6 +33,7 @@ from .chains import run_chains
 from .conditioning import Estimate
 from .coverage import covering
 from .network import Network
+from .points import at_points
 from .tilted import Tilted, check_ceiling
 
 

@@ -9,10 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastbode_kernels.layout import Doubles
 
-from .._columns import validation
-from .._columns.alignment import aligned, index_of
 from .._core import checks
 from .._core.devices import on_host
+from .._data.io.alignment import aligned, index_of
+from .._data.rows import validation
 from .booster import Booster
 
 

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from fastbode_kernels.layout import Model
-from fastbode_kernels.point import packing
+from fastbode_kernels.models import packing
 
-from .._columns import saved as saved_columns
-from .._columns.schema import Schema
+from .._data import saved as saved_columns
+from .._data.schema import Schema
 from .._files.sections import Sections, require
 from .._mixture import saved as saved_base
 from . import sampling, saved_networks, saved_tilt

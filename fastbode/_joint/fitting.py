@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Device
 
-from .._columns.data import Data
-from .._columns.workers import Pool
 from .._core import checks
 from .._core.devices import side_by_side
+from .._data.rows.data import Data
+from .._data.rows.workers import Pool
 from .._mixture.base import fit_base
 from .._mixture.mixture import Mixture
 from . import importance

@@ -13,9 +13,9 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Buffer, Device
 
-from .._columns.bulk import find_bulk
 from .._core import checks
 from .._core.weights import effective_size, log_mean, normalised, resample
+from .._data.bulk import find_bulk
 from .._mixture import em, seeding
 from .._mixture.mixture import Mixture, blend, overall
 from .._mixture.scoring import draw_base, log_base

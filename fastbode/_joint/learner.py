@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 from fastbode_kernels.layout import ACTIVATION_NAMES, FEATURE_NAMES, HATS, RAW, Doubles, Floats
 from fastbode_kernels.seam import Adam, Buffer, Device
 
-from .._columns.alignment import aligned, index_of
-from .._columns.bulk import find_bulk
-from .._columns.sample import weighted
-from .._columns.schema import Schema, read_table
-from .._columns.validation import check_weights
 from .._core import checks
 from .._core.devices import open_device
+from .._data.bulk import find_bulk
+from .._data.io.alignment import aligned, index_of
+from .._data.rows.sample import weighted
+from .._data.rows.validation import check_weights
+from .._data.schema import Schema, read_table
 from .network import MAX_WEIGHT, InputMap, Network, assemble, check_bound, check_hidden
 from .tilted import outputs
 

@@ -14,13 +14,13 @@ from fastbode_kernels import layout
 from fastbode_kernels.layout import ACTIVATION_NAMES, FEATURE_NAMES, Doubles, Ensemble, Floats, Model
 from fastbode_kernels.seam import TILT
 
-from .._columns.points import at_points
-from .._columns.schema import Schema
 from .._core import checks
 from .._core.devices import open_device
 from .._core.lazy import lazy
 from .._core.limits import no_limits
+from .._data.schema import Schema
 from .._mixture.mixture import Mixture, packed_base
+from .points import at_points
 
 MAX_KNOTS = 256
 MAX_WEIGHT = 1e30

@@ -6,10 +6,10 @@ import numpy as np
 
 from fastbode_kernels.seam import Buffer, Device
 
-from .._columns.chains import Chains, warn_if_poorly_mixed
-from .._columns.schema import Schema
 from .._core import checks
 from .._core.weights import cap_for_acceptance, log_mean, normalised, resample
+from .._data.schema import Schema
+from .._density.chains import Chains, warn_if_poorly_mixed
 from .._mixture.scoring import draw_base
 from .chains import run_chains
 from .importance import Proposal, WeightedDraws, weighted_draws

@@ -9,10 +9,10 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 
 from .. import theory
-from .._columns.sample import Sample
 from .._core import checks
 from .._core.roots import last_positive
 from .._core.weights import dot, normalised
+from .._data.rows.sample import Sample
 from .population import Population
 
 StepSize: TypeAlias = str | float | Callable[[int], float]

@@ -9,15 +9,15 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Device
 
-from .._columns.data import Data
-from .._columns.sample import Sample
-from .._columns.warp import Warp, fit_warp
 from .._core import checks
 from .._core.devices import side_by_side
 from .._core.limits import inside, no_limits
+from .._data.rows.data import Data
+from .._data.rows.sample import Sample
 from .mixture import Mixture
 from .scoring import draw_base
 from .search import MixtureSearch
+from .warp import Warp, fit_warp
 
 _TAUGHT_ROWS = range(50, 8000)  # fewer cannot judge a teacher, and more teach the mixtures as well as it would
 _LEAST_SKEW = 0.05  # nats

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastbode_kernels.formulas.mixture import log_term
+from fastbode_kernels.language.formulas.mixture import log_term
 from fastbode_kernels.layout import Doubles
 
 from .._core.weights import normalised

@@ -12,7 +12,7 @@ from fastbode_kernels.cpu import maximising
 from fastbode_kernels.layout import CUMULATIVE_WEIGHT, INVERSE_DF, LOG_PEAK, Base, Doubles, Integers
 from fastbode_kernels.seam import RUN, Buffer, Device, Moments, Shortcuts
 
-from .._columns.bulk import Bulk
+from .._data.bulk import Bulk
 from .mixture import Mixture, blend, packed_base
 from .seeding import BACKGROUND_DF
 

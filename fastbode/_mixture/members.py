@@ -11,9 +11,9 @@ import numpy as np
 from fastbode_kernels.layout import Doubles, Integers
 from fastbode_kernels.seam import RUN, Buffer, Device
 
-from .._columns.bulk import Bulk
-from .._columns.sample import Sample, endless
-from .._columns.workers import Pool
+from .._data.bulk import Bulk
+from .._data.rows.sample import Sample, endless
+from .._data.rows.workers import Pool
 from . import em, seeding
 from .mixture import Mixture
 from .scoring import log_base

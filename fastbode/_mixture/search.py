@@ -11,11 +11,11 @@ import numpy as np
 from fastbode_kernels.layout import Doubles, base_cost
 from fastbode_kernels.seam import Device
 
-from .._columns.bulk import find_bulk
-from .._columns.sample import Sample, endless
-from .._columns.workers import Workers
 from .._core import checks
 from .._core.weights import dot
+from .._data.bulk import find_bulk
+from .._data.rows.sample import Sample, endless
+from .._data.rows.workers import Workers
 from . import em
 from .members import MEMORIES, Arranged, Fitter, Member, mirror_depth, mirrored
 from .mixture import Mixture, packed_base

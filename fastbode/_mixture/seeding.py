@@ -5,8 +5,8 @@ import numpy as np
 from fastbode_kernels.cpu import spreading
 from fastbode_kernels.layout import Doubles, Integers
 
-from .._columns.bulk import Bulk
 from .._core.weights import resample
+from .._data.bulk import Bulk
 from .mixture import Mixture, blend
 
 BACKGROUND_DF = 2.0  # heavier than any other component, so that it is the one that explains an outlier

@@ -13,10 +13,10 @@ from fastbode_kernels.cpu.device import Cpu
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import JUMPS_ACCEPTED, WALKS_ACCEPTED
 
-from .._columns.chains import MAX_STEPS
 from .._core import checks
 from .._core.checks import RandomState
 from .._core.devices import open_device
+from .._density.chains import MAX_STEPS
 from .._joint.conditioning import Estimate
 from .diagnostics import diagnose
 from .models import Proposal

@@ -7,7 +7,7 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Device
 
-from .._columns.bulk import find_bulk
+from .._data.bulk import find_bulk
 from .._mixture import em, seeding
 from .._mixture.mixture import Mixture
 from .._mixture.scoring import log_base
@@ -17,7 +17,7 @@ from .splitting import START_DF, split
 _MOST_COMPONENTS = 64
 _ITERATIONS, _TOLERANCE = 20, 3e-3  # of EM, which the next round goes on with
 _SAMPLE_ROWS = 6000  # to split components by
-_TRIAL_FITS, _FAR_BEHIND = 3, 0.15  # after so many fits, a view that is this many nats behind is dropped
+_TRIAL_FITS, _FAR_BEHIND = 3, 0.15  # after so many fits, a transform that is this many nats behind is dropped
 _LEAST_GAIN = 0.01  # nats, for twice the components
 _BACKGROUND = 0.02  # the least share of the broad component, which keeps the importance weights bounded
 _HEAVY_DF, _SAFE_DF = 3.5, 0.7  # near EM's floor; and heavier than a Cauchy
@@ -43,7 +43,7 @@ class Rows(NamedTuple):
     weight: float  # of a training row, in independent draws
 
 
-class _View:
+class _Transformed:
     """The rows in one set of coordinates."""
 
     def __init__(self, marginals: Marginals, rows: Rows, device: Device) -> None:
@@ -101,22 +101,22 @@ def _with_safe_tail(fit: Fit) -> Fit:
 
 
 class Learner:
-    """Keeps each view's last fit, to go on from, until one falls far behind."""
+    """Keeps each transform's last fit, to go on from, until one falls far behind."""
 
     def __init__(self, device: Device, rng: "np.random.Generator") -> None:
         self._device, self._rng, self._n_fits = device, rng, 0
         self._fits: dict[bool, Fit | None] = {False: None, True: None}  # by whether the columns are warped
 
     def fit(self, rows: Rows) -> Fit:
-        views = {False: Marginals(no_warp(rows.training.shape[1]))}
+        transforms = {False: Marginals(no_warp(rows.training.shape[1]))}
         if True in self._fits and (marginals := fit_marginals(rows.training)):
-            views[True] = marginals
-        keys = [key for key in views if key in self._fits] or [False]
+            transforms[True] = marginals
+        keys = [key for key in transforms if key in self._fits] or [False]
         generators = dict(zip(keys, self._rng.spawn(len(keys)), strict=True))
 
         def search(key: bool) -> Fit:
-            view = _View(views[key], rows, self._device)
-            return view.grown(self._fits.get(key)) if self._n_fits else view.seeded(generators[key])
+            transform = _Transformed(transforms[key], rows, self._device)
+            return transform.grown(self._fits.get(key)) if self._n_fits else transform.seeded(generators[key])
 
         fits = self._device.map(search, keys)
         best, self._n_fits = max(fits, key=lambda fit: fit.merit), self._n_fits + 1

@@ -15,7 +15,7 @@ from fastbode_kernels.seam import JUMPS_ACCEPTED, JUMPS_PROPOSED, WALKS_ACCEPTED
 from .._core import checks
 from .._mixture.mixture import Mixture, packed_base
 from .marginals import Marginals
-from .target import Target, new_records
+from .target import UserDensity, new_records
 
 _CYCLE = 16  # steps from one scoring of the states by a fitted model to the next
 _BATCH_CELLS = 1 << 18  # of a fitted model's draws at a time
@@ -64,7 +64,7 @@ class Run(NamedTuple):
 class Walker:
     """A step is `size` times `factor` times a standard normal. The size is one number, or one for each chain."""
 
-    target: Target
+    target: UserDensity
     size: Any
     jumping: float
     factor: Doubles = dataclasses.field(default_factory=lambda: np.empty((0, 0)))

@@ -7,9 +7,9 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import WALKS_ACCEPTED
 
-from .._columns.chains import best_acceptance
+from .._density.chains import best_acceptance
 from .moves import Run, Walker
-from .target import FURTHEST, Target, ran_away
+from .target import FURTHEST, UserDensity, ran_away
 
 _FEWEST_SWEEPS, _MOST_SWEEPS = 32, 130  # the most take a flat column past FURTHEST
 _FIRST_STEP = 1e-3  # small, since a wild step can take careless arithmetic to NaN
@@ -24,7 +24,7 @@ def check_range(states: Doubles) -> None:
         raise ran_away(int(is_near.all(axis=0).argmin()))
 
 
-def _sweep(target: Target, states: Doubles, logs: Doubles, steps: Doubles, rng: "np.random.Generator") -> None:
+def _sweep(target: UserDensity, states: Doubles, logs: Doubles, steps: Doubles, rng: "np.random.Generator") -> None:
     for column in range(states.shape[1]):
         proposals = states.copy()
         proposals[:, column] += steps[:, column] * rng.standard_normal(len(states))
@@ -36,7 +36,7 @@ def _sweep(target: Target, states: Doubles, logs: Doubles, steps: Doubles, rng: 
         states[accepted], logs[accepted] = proposals[accepted], new_logs[accepted]
 
 
-def find_scales(target: Target, states: Doubles, budget: float, rng: "np.random.Generator") -> tuple[Walker, int]:
+def find_scales(target: UserDensity, states: Doubles, budget: float, rng: "np.random.Generator") -> tuple[Walker, int]:
     """Move one column at a time, in place, with a step for each chain and column, until those stop changing.
 
     Returns a walk of that shape, and the steps taken.

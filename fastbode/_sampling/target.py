@@ -39,7 +39,7 @@ def new_records(n_chains: int, dim: int) -> Doubles:
     return records
 
 
-class Target:
+class UserDensity:
     """Work is cut by the clock, which is safe because no result depends on the cut."""
 
     def __init__(self, function: Any, args: tuple[Any, ...], addresses: tuple[int, int], dim: int, device: Cpu) -> None:
@@ -47,8 +47,8 @@ class Target:
         self._near = no_limits(dim)
         self._cost = _LONGEST_CALL  # seconds for one chain's step, as last measured
 
-    def packed(self, warp: Doubles | None = None, lift: Lift = NO_LIFT) -> targets.Target:
-        return targets.Target(
+    def packed(self, warp: Doubles | None = None, lift: Lift = NO_LIFT) -> targets.Callback:
+        return targets.Callback(
             *self._addresses, self._near, no_warp(self.dim) if warp is None else checks.frozen(warp), lift
         )
 
@@ -117,7 +117,7 @@ def ran_away(column: int) -> ValueError:
 
 
 @contextlib.contextmanager
-def compiled(function: Any, args: Any, dim: int, device: Cpu) -> Iterator[Target]:
+def compiled(function: Any, args: Any, dim: int, device: Cpu) -> Iterator[UserDensity]:
     """A plain Python function is given to `numba.njit`."""
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple, such as (data,), not {type(args).__name__}")
@@ -140,4 +140,4 @@ def compiled(function: Any, args: Any, dim: int, device: Cpu) -> Iterator[Target
                 f"log_density does not compile with Numba as log_density(x, *args), for a float64 vector x and "
                 f"{len(args)} further argument(s): {error}"
             ) from None
-        yield Target(function, tuple(args), addresses, dim, device)
+        yield UserDensity(function, tuple(args), addresses, dim, device)

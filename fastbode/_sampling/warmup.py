@@ -13,11 +13,11 @@ from fastbode_kernels.cpu.targets import Lift
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import JUMPS_ACCEPTED
 
-from .._columns.chains import jump_share, rescaling
+from .._density.chains import jump_share, rescaling
 from .learning import Fit, Learner, Rows
 from .moves import MixtureJumper, ModelJumper, Run, Walker
 from .scouting import check_range, find_scales, settle
-from .target import NO_LIFT, Target
+from .target import NO_LIFT, UserDensity
 
 FEWEST_TO_LEARN = 100  # steps
 _FEWEST_CHAINS = 64  # copies of the starts make up the number, since shapes are learnt across chains
@@ -86,13 +86,13 @@ def _shares(budget: int) -> list[int]:
     return np.diff((budget * ends / ends[-1]).round().astype(int), prepend=0).tolist()
 
 
-def _rows(target: Target, training: list[Doubles], held_out: list[Doubles], weight: float) -> Rows:
+def _rows(target: UserDensity, training: list[Doubles], held_out: list[Doubles], weight: float) -> Rows:
     first, second = (np.concatenate([part.reshape(-1, target.dim) for part in parts]) for parts in (training, held_out))
     return Rows(first, target(first), second, weight)
 
 
 def _learn(
-    target: Target, states: Doubles, walked: Doubles, budget: int | None, rng: "np.random.Generator"
+    target: UserDensity, states: Doubles, walked: Doubles, budget: int | None, rng: "np.random.Generator"
 ) -> MixtureJumper:
     (n_chains, dim), cut = states.shape, walked.shape[1] * 3 // 4
     walked = walked[rng.permutation(n_chains)[:_MOST_TEACHERS]]
@@ -123,7 +123,7 @@ def _learn(
 
 
 def warm_up(
-    target: Target, start: Doubles, proposal: Any, warmup: int | None, rng: "np.random.Generator"
+    target: UserDensity, start: Doubles, proposal: Any, warmup: int | None, rng: "np.random.Generator"
 ) -> tuple[Walker, Doubles]:
     """The chains' moves, and their states. `proposal` is "learn", None or a model; `warmup=None` is automatic."""
     n_chains, dim = start.shape

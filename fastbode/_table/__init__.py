@@ -1,1 +1,1 @@
-"""The table model: one link for each column, which is that column's boosted density given the earlier ones."""
+"""The table model: one conditional for each column, which is that column's boosted density given the earlier ones."""

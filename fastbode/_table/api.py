@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._columns import mixed
-from .._columns.learning import Learnt, learn
-from .._columns.schema import Bounds
-from .._columns.validation import beside
-from .._columns.withholding import MIN_COUNT, without_far_rows
 from .._core import checks
 from .._core.blas import serial_blas
-from .._core.devices import host_threads, open_device, open_link_device, side_by_side
-from . import settings
-from .averaging import fit_model
+from .._core.devices import host_threads, open_device, open_table_device, side_by_side
+from .._data.learning import Learnt, learn
+from .._data.privacy.withholding import MIN_COUNT, without_far_rows
+from .._data.rows import mixed
+from .._data.rows.validation import beside
+from .._data.schema import Bounds
 from .density import TableDensity
 from .files import HISTORY, Saved
-from .guide import fit_guide
-from .profiling import fit_margins
+from .fitting import settings
+from .fitting.profiling import fit_marginals
+from .fitting.racing import fit_model
+from .model.proposal import fit_proposal
 
 MAX_EFFORT = 1000
 
@@ -87,7 +87,7 @@ def check_options(effort: Any, min_count: Any, device: str, n_jobs: int | None) 
     """Refuse them before the table is read, and return the effort."""
     effort = checks.number("effort", effort, 0, MAX_EFFORT, ends="(]")
     checks.integer("min_count", min_count, 1)
-    open_link_device(device, n_jobs)
+    open_table_device(device, n_jobs)
     return effort
 
 
@@ -117,15 +117,17 @@ def announced(data: mixed.Mixed) -> mixed.Mixed:
 def fit_prepared(
     data: mixed.Mixed, effort: float, device: str, n_jobs: int | None, rng: "np.random.Generator", verbose: bool
 ) -> TableDensity:
-    devices = open_link_device(device, n_jobs), open_device(device, n_jobs)
+    devices = open_table_device(device, n_jobs), open_device(device, n_jobs)
     with host_threads(n_jobs):
-        margins, for_guide = fit_margins(data, rng), checks.forks(rng, 1)[0]
-        (model, calibration, reports), guide = side_by_side(
+        marginals, for_proposal = fit_marginals(data, rng), checks.forks(rng, 1)[0]
+        (model, calibration, reports), proposal = side_by_side(
             devices[1],
-            partial(fit_model, data, margins, effort, devices, rng, verbose),
-            partial(fit_guide, margins, without_far_rows(data.recordings, data.training), devices[1], for_guide),
+            partial(fit_model, data, marginals, effort, devices, rng, verbose),
+            partial(
+                fit_proposal, marginals, without_far_rows(data.recordings, data.training), devices[1], for_proposal
+            ),
         )
     history = {name: np.array([report[name] for report in reports], kind) for name, kind in HISTORY.items()}
     return TableDensity(
-        Saved(dataclasses.replace(model, guide=guide), data.codec, calibration, history), device, n_jobs
+        Saved(dataclasses.replace(model, proposal=proposal), data.codec, calibration, history), device, n_jobs
     )

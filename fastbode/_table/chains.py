@@ -7,8 +7,8 @@ import numpy as np
 
 from fastbode_kernels.layout import Doubles
 
-from .._columns.chains import WINDOWS, Chains, Settings, rescaling
-from .._columns.schema import Schema
+from .._data.schema import Schema
+from .._density.chains import WINDOWS, Chains, Settings, rescaling
 
 _JUMP_PROBABILITY = 0.5
 _PILOT_DRAWS = 1024

@@ -9,15 +9,17 @@ from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Integers
 
-from .._columns.codec import Codec
-from .._columns.data import Units
-from .._columns.gulfs import FEW_STEPS, range_within_gulfs
-from .._columns.learning import learn
-from .._columns.schema import Schema
-from .._columns.validation import beside, check_weights
 from .._core import checks
-from . import api, asking, noise
+from .._data.codec import Codec
+from .._data.learning import learn
+from .._data.resolution.extremes import FEW_STEPS, inner_range
+from .._data.rows.data import Units
+from .._data.rows.validation import beside, check_weights
+from .._data.schema import Schema
+from . import api
+from .answers import asking
 from .density import TableDensity, parts_of
+from .model import noise
 
 _N_FOLDS, _FEWEST_ROWS = 3, 10
 _FEWEST_SUSPECTS, _MOST_SUSPECT_SHARE = 20, 0.1  # rows that may share one error
@@ -31,12 +33,12 @@ def _keys(rows: NDArray[Any], salt: int) -> noise.Keys:
 
 
 class _Ranges(NamedTuple):
-    """Of each column of numbers, without those beyond a gulf, which a model would take for a point mass or a tail."""
+    """Of each column of numbers, without those beyond a jump, which a model would take for a point mass or a tail."""
 
     columns: list[int]
     lows: Doubles
     highs: Doubles
-    gulfs: Doubles
+    jumps: Doubles
     counts: Doubles
 
     @classmethod
@@ -45,20 +47,20 @@ class _Ranges(NamedTuple):
         for column, (kind, values) in enumerate(zip(kinds, rows.T, strict=True)):
             if kind != "category" and not schema.columns[column].is_circular and np.isfinite(values).any():
                 ordered, unit = np.sort(values[np.isfinite(values)]), FEW_STEPS * (kind != "real")
-                low, high = range_within_gulfs(ordered, most, unit)
+                low, high = inner_range(ordered, most, unit)
                 found[column] = low, high, max((high - low) / 2, unit, 1e-6 * abs(high), 1e-300), len(ordered)
         return cls([*found], *np.reshape([*found.values()], (-1, 4)).T)
 
     def excesses(self, rows: Doubles) -> Doubles:
-        """[row, column]: how many gulfs each cell lies outside its range."""
+        """[row, column]: how many jumps each cell lies outside its range."""
         cells = rows[:, self.columns]
         with np.errstate(over="ignore"):
-            return np.fmax(np.maximum(self.lows - cells, cells - self.highs) / self.gulfs, 0)
+            return np.fmax(np.maximum(self.lows - cells, cells - self.highs) / self.jumps, 0)
 
     def ceilings(self, rows: Doubles) -> Doubles:
         """For the p-values, in whose sum over a wide row one far cell can be lost.
 
-        One value in n + 1 passes all of n others, and a gulf further on that share falls as a tail of index 2 does.
+        One value in n + 1 passes all of n others, and a jump further on that share falls as a tail of index 2 does.
         """
         excesses = self.excesses(rows)
         return np.where(excesses > 1, np.maximum(excesses, 1) ** -2 / (self.counts + 1), 1).min(axis=1, initial=1)

@@ -7,24 +7,25 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.links import ANY_BUT_THE_LAST
-from fastbode_kernels.point.packing import PackedTable
+from fastbode_kernels.models.packing import PackedTable
+from fastbode_kernels.table_seam import ANY_BUT_THE_LAST
 
-from .._columns.alignment import index_of
-from .._columns.chains import Chains, check_settings, check_start, warn_if_poorly_mixed
-from .._columns.names import labels_of
-from .._columns.schema import Key
 from .._core import checks
 from .._core.checks import RandomState
-from .._core.devices import open_link_device
+from .._core.devices import open_table_device
+from .._data.io.alignment import index_of
+from .._data.io.names import labels_of
+from .._data.schema import Key
 from .._density.base import Distribution
+from .._density.chains import Chains, check_settings, check_start, warn_if_poorly_mixed
 from .._export import codes
 from .._export.interface import Notes
 from .._files.sections import Sections
-from . import asking, files
+from . import files
+from .answers import asking
+from .answers.predictive import Predictive
+from .answers.questions import Asker
 from .chains import run_chains
-from .predictive import Predictive
-from .questions import Asker
 
 
 class TableDensity(Distribution):
@@ -43,7 +44,7 @@ class TableDensity(Distribution):
         self._assign(saved, device, n_jobs)
 
     def _assign(self, saved: files.Saved, device: str, n_jobs: int | None) -> None:
-        self._saved, self._placement, self._device = saved, (device, n_jobs), open_link_device(device, n_jobs)
+        self._saved, self._placement, self._device = saved, (device, n_jobs), open_table_device(device, n_jobs)
         self._model, self._codec = saved.model, saved.codec
 
     def _sections(self) -> Sections:
@@ -82,10 +83,10 @@ class TableDensity(Distribution):
     def resolution(self) -> dict[Key, Any]:
         """The step of each column that scores its cell's probability. A time's is a `timedelta64`."""
         keys, found = [key for key, kind in self.kinds.items() if kind != "ignore"], {}
-        for column, (key, margin) in enumerate(zip(keys, self._model.margins, strict=True)):
-            if margin.column.step and not margin.is_category:
-                ends = self._codec.cells(column, [0, margin.column.step])
-                found[key] = ends[1] - ends[0] if ends.dtype.kind in "Mm" else margin.column.step
+        for column, (key, marginal) in enumerate(zip(keys, self._model.marginals, strict=True)):
+            if marginal.column.step and not marginal.is_category:
+                ends = self._codec.cells(column, [0, marginal.column.step])
+                found[key] = ends[1] - ends[0] if ends.dtype.kind in "Mm" else marginal.column.step
         return found
 
     @property
@@ -215,7 +216,7 @@ class TableDensity(Distribution):
                 model.schema, self._codec, np.where(is_own, values[:, None], question.rows), "y"
             )
             asked = question._replace(
-                rows=np.where(is_outside, model.margins[index].stand_in, rows), wanted=question.wanted * ~is_own
+                rows=np.where(is_outside, model.marginals[index].stand_in, rows), wanted=question.wanted * ~is_own
             )
             with Asker(model, self._device) as asker:
                 return np.where(is_outside[:, index], -np.inf, asker.evidence(asked) - evidence)
@@ -275,7 +276,7 @@ class TableDensity(Distribution):
 
 
 def require_smooth(density: TableDensity, purpose: str) -> None:
-    if rough := [column for column, margin in enumerate(density._model.margins) if not margin.is_smooth]:
+    if rough := [column for column, marginal in enumerate(density._model.marginals) if not marginal.is_smooth]:
         raise ValueError(
             f"for {purpose} every column must be real, but {density._codec.label(rough[0])} has levels, steps, point "
             "masses or gaps. A fit with resolution=None keeps every float column real"

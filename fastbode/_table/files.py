@@ -5,14 +5,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._columns import codec as codecs
+from .._data import codec as codecs
 from .._files.sections import Section, Sections, require, take, take_counts, take_parts
 from .._mixture import saved as saved_mixture
-from . import saved_links, saved_margins
-from .calibration import Calibration
-from .guide import Guide, may_guide
-from .margins import VIEWS, Margin
-from .model import Model
+from .answers.calibration import Calibration
+from .model import saved_marginals, saved_orderings
+from .model.average import Model
+from .model.marginals import TRANSFORMS, Marginal
+from .model.proposal import Proposal, may_propose
 
 KIND = "table"
 HISTORY = {
@@ -42,16 +42,16 @@ class Saved(NamedTuple):
 def to_sections(saved: Saved) -> Sections:
     sections = {
         "table": saved.codec.to_section(),
-        "margins": saved_margins.to_section(saved.model.margins),
+        "margins": saved_marginals.to_section(saved.model.marginals),
         "orders": {"weights": np.asarray(saved.model.weights, "<f8")},
         "calibration": {name: np.asarray(array, "<f8").ravel() for name, array in saved.calibration._asdict().items()},
         "history": saved.history,
     }
-    for number, links in enumerate(saved.model.orders):
-        sections |= saved_links.to_sections(links, number)
-    if guide := saved.model.guide:
-        own = {"view": np.array([guide.view], "<i8"), "columns": np.array(guide.columns, "<i8")}
-        sections["guide"] = saved_mixture.to_section(guide.mixture) | own
+    for number, ordering in enumerate(saved.model.orders):
+        sections |= saved_orderings.to_sections(ordering, number)
+    if proposal := saved.model.proposal:
+        own = {"view": np.array([proposal.transform], "<i8"), "columns": np.array(proposal.columns, "<i8")}
+        sections["guide"] = saved_mixture.to_section(proposal.mixture) | own
     return sections
 
 
@@ -60,22 +60,25 @@ def from_sections(sections: Sections) -> Saved:
     for title in ("table", "margins", "orders", "calibration", "history"):
         require(title in sections, f"it has no section {title!r}")
     codec, weights = codecs.from_section(sections["table"]), take(sections["orders"], "weights", "<f8", None)
-    margins = saved_margins.from_section(sections["margins"], codec)
+    marginals = saved_marginals.from_section(sections["margins"], codec)
     is_valid = len(weights) <= _MOST_ORDERS and (weights > 0).all() and abs(weights.sum() - 1) < 1e-9
     require(is_valid, "the weights of its orders are invalid")
-    orders = tuple(saved_links.from_sections(sections, number, margins) for number in range(len(weights)))
-    model = Model(margins, orders, weights, _guide(sections["guide"], margins) if "guide" in sections else None)
+    orders = tuple(saved_orderings.from_sections(sections, number, marginals) for number in range(len(weights)))
+    model = Model(marginals, orders, weights, _proposal(sections["guide"], marginals) if "guide" in sections else None)
     require(len(weights) == 1 or not model.is_smooth, "it has several orders of real columns")
     n_rows = len(take(sections["history"], "round", "<i8", None))
     history = {name: take(sections["history"], name, dtype, n_rows) for name, dtype in HISTORY.items()}
     return Saved(model, codec, _calibration(sections["calibration"], codec.dim), history)
 
 
-def _guide(section: Section, margins: tuple[Margin, ...]) -> Guide:
-    columns = take_counts(section, "columns", None, 0, len(margins) - 1)
-    require(len({*columns}) == len(columns) > 1 and all(may_guide(margins[i]) for i in columns), "its guide is invalid")
-    view = take_counts(section, "view", 1, 0, len(VIEWS) - 1)[0]
-    return Guide(saved_mixture.from_section(section, len(columns)), view, columns, margins)
+def _proposal(section: Section, marginals: tuple[Marginal, ...]) -> Proposal:
+    columns = take_counts(section, "columns", None, 0, len(marginals) - 1)
+    require(
+        len({*columns}) == len(columns) > 1 and all(may_propose(marginals[i]) for i in columns),
+        "its proposal is invalid",
+    )
+    transform = take_counts(section, "view", 1, 0, len(TRANSFORMS) - 1)[0]
+    return Proposal(saved_mixture.from_section(section, len(columns)), transform, columns, marginals)
 
 
 def _calibration(section: Section, dim: int) -> Calibration:

@@ -13,7 +13,7 @@ from .._joint.grids import Surface, bulk_span
 
 _FEWEST = 100  # draws
 _MOST_STAIRS = 100  # steps across an axis. More are smoothed, as a real column is.
-_MASS_AT_AN_END, _MASS_WITHIN = 0.05, 0.2  # of the rows, to be drawn apart. Lesser heaps would leave holes.
+_MASS_AT_AN_END, _MASS_WITHIN = 0.05, 0.2  # of the rows, to be drawn apart. Lesser spikes would leave holes.
 _BLUR = 0.01  # of the axis, over which contours spread a point mass
 _RIDGE = 0.3  # of a column's spread. Points that keep closer to a line get a mesh that is sheared along it.
 

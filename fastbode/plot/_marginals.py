@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._columns.schema import Key
 from .._core import checks
+from .._data.schema import Key
 from ._marks import draw_contours, draw_curve, draw_points, mark
 from ._style import new_figure
 from ._subjects import Data, Model, Subject, subject_of

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastbode_kernels.layout import Doubles
 
-from .._columns.alignment import aligned, index_of
-from .._columns.clock import NANOSECONDS, SECOND
-from .._columns.field import Field
-from .._columns.zones import on_wall
 from .._core import checks
+from .._data.io.alignment import aligned, index_of
+from .._data.io.zones import on_wall
+from .._data.kinds.clock import NANOSECONDS, SECOND
+from .._data.kinds.field import Field
 from .._joint.density import Density, parts
 from .._joint.grids import Grids
 from .._table.density import TableDensity, parts_of
@@ -145,7 +145,7 @@ def _axis(field: Field, extent: float) -> _Axis:
 
 class _Table(Subject):
     def __init__(self, density: TableDensity) -> None:
-        self.density, self._codec, self._margins = density, parts_of(density).codec, parts_of(density).model.margins
+        self.density, self._codec, self._marginals = density, parts_of(density).codec, parts_of(density).model.marginals
         self._fields = [field for field in self._codec.all_fields if field]
         few = self._numbers(500) if "time" in self._codec.kinds else np.zeros((1, density.dim))
         extents = np.quantile(np.abs(np.nan_to_num(few)), 0.99, axis=0)
@@ -190,28 +190,30 @@ class _Table(Subject):
         return float(self._place(column, checks.coordinate(name, value)))
 
     def layout(self, column: int) -> Layout:
-        margin, axis = self._margins[column], self._axes[column]
-        low, high = self._place(column, [margin.column.low, margin.column.high])
-        if not margin.column.step and not margin.column.is_circular:
-            low = max(low, self._place(column, margin.least))
+        marginal, axis = self._marginals[column], self._axes[column]
+        low, high = self._place(column, [marginal.column.low, marginal.column.high])
+        if not marginal.column.step and not marginal.column.is_circular:
+            low = max(low, self._place(column, marginal.least))
         if axis.zone:
             low, high = np.clip([low, high], *_days(_CALENDAR))
-        step = margin.column.step * axis.scale
-        return Layout(low, high, step, self._place(column, margin.origin), self._place(column, margin.listed.values))
+        step = marginal.column.step * axis.scale
+        return Layout(
+            low, high, step, self._place(column, marginal.origin), self._place(column, marginal.listed.values)
+        )
 
     def is_category(self, column: int) -> bool:
-        return self._margins[column].is_category
+        return self._marginals[column].is_category
 
     def is_time(self, column: int) -> bool:
         return self._fields[column].kind == "time"
 
     def why_no_density(self, column: int) -> str:
-        margin = self._margins[column]
-        if margin.is_category:
+        marginal = self._marginals[column]
+        if marginal.is_category:
             return "is a category"
-        if margin.has_number or (margin.column.step and len(margin.listed.values) > 1):
+        if marginal.has_number or (marginal.column.step and len(marginal.listed.values) > 1):
             return ""
-        return ("holds only gaps", "is constant", "has only a few values")[min(len(margin.listed.values), 2)]
+        return ("holds only gaps", "is constant", "has only a few values")[min(len(marginal.listed.values), 2)]
 
     def name(self, column: int, longest: int = 60) -> str:
         name = super().name(column, longest) if self.density.columns else f"x{self.label(column).split()[-1]}"

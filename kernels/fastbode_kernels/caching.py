@@ -23,9 +23,9 @@ _PACKAGE = Path(__file__).parent
 
 
 @functools.cache
-def sources(*folders: str) -> bytes:
-    """A digest of the shared sources, and of those in `folders`."""
-    paths = sorted(path for part in ("", "formulas", *folders) for path in (_PACKAGE / part).glob("*.[pc][yu]"))
+def sources() -> bytes:
+    """A digest of the whole package."""
+    paths = sorted(path for pattern in ("*.py", "*.cu") for path in _PACKAGE.rglob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
 
 

@@ -27,10 +27,10 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def _digest(folder: str) -> str:
-    """Identify the shared sources, those in `folder`, and this processor."""
+def _digest() -> str:
+    """Identify the sources and this processor."""
     processor = repr(registry.cpu_target.target_context.codegen().magic_tuple())
-    return hashlib.sha256(processor.encode() + sources("simd", "row", folder)).hexdigest()[:12]
+    return hashlib.sha256(processor.encode() + sources()).hexdigest()[:12]
 
 
 @functools.cache
@@ -52,15 +52,15 @@ class _MachineCode(DiskCache):
             self.write(signature, serialize.dumps(result._reduce()))
 
 
-def cached_jit(function: Callable[..., Any], folder: str = "cpu", **options: Any) -> Any:
-    """`numba.njit` without the GIL, cached on disk where possible. `folder` holds its callees."""
+def cached_jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`numba.njit` without the GIL, cached on disk where possible."""
     if config.DISABLE_JIT:
         raise RuntimeError(
             "fastbode's kernels have no pure-Python form, and NUMBA_DISABLE_JIT stops Numba from compiling them: "
             "unset it, or set it to 0"
         )
     assert isinstance(function, types.FunctionType)
-    function.__qualname__ += "_" + _digest(folder)
+    function.__qualname__ += "_" + _digest()
     dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
     dispatcher._cache = _MachineCode(f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}")
     return dispatcher

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fastbode import BoostedDensity, Density, Mixture, Network
-from fastbode._columns.sample import weighted
-from fastbode._columns.schema import Schema
+from fastbode._data.rows.sample import weighted
+from fastbode._data.schema import Schema
 from fastbode._joint import ceiling, importance, sampling
 from fastbode._joint.population import Thinning
 from fastbode._joint.tilted import Tilted

@@ -16,7 +16,7 @@ from .test_files import EXPECTED, FIXTURE
 # A kernel that compiles quickly. Its constant lives in another file, which Numba's own cache would not watch.
 TINY = """
 from numba import int64
-from ..simd import kernel
+from ..language.simd import kernel
 from .step import STEP
 
 @kernel(int64)
@@ -96,7 +96,7 @@ def test_stale_and_damaged_entries_are_compiled_again(install):
     assert install.run() == "2 compiled"
     (install.package / "cpu/step.py").write_text("STEP = 10\n")
     assert install.run() == "11 compiled"
-    with (install.package / "formulas/features.py").open("a") as source:
+    with (install.package / "language/formulas/features.py").open("a") as source:
         source.write("# edited\n")
     assert install.run() == "11 compiled"
     for damage in (lambda data: data[:-20], flip):

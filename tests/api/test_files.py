@@ -65,8 +65,8 @@ def test_a_truncated_density_is_the_density_of_its_first_rounds(varied):
         built = fastbode.Density(varied.base, varied.networks[:count], varied.alphas[:count], **options)
         error = np.hypot(built.log_z_error, varied.truncate(count).log_z_error)
         np.testing.assert_allclose(varied.truncate(count).logpdf(POINTS), built.logpdf(POINTS), atol=4 * error)
-    with pytest.raises(ValueError, match="from 0 to 6"):
-        varied.truncate(7)
+    with pytest.raises(ValueError, match="n_rounds"):
+        varied.truncate(-1)
 
 
 def test_a_density_is_immutable(varied):

@@ -22,7 +22,7 @@ def test_a_split_keeps_the_mean_and_the_background(size, expected):
 
 
 def test_a_full_mixture_grows_on_the_rest_of_the_table(monkeypatch):
-    monkeypatch.setattr("fastbode._columns.data._MOST_ROWS", 4000)
+    monkeypatch.setattr("fastbode._data.rows.data._MOST_ROWS", 4000)
     monkeypatch.setattr("fastbode._mixture.search._LARGEST", 4)
     fresh, rows = helix(5000, 1), helix(40_000)
     few, every = (BoostedDensity(0, random_state=0).fit(own).score(fresh) for own in (rows[:4000], rows))

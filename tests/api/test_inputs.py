@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from fastbode import MLP, BoostedDensity, Mixture
-from fastbode._columns.bulk import find_bulk
+from fastbode._data.bulk import find_bulk
 from fastbode._joint.density import Density
 from fastbode._mixture import seeding
 
@@ -247,7 +247,7 @@ def test_many_columns():
 
 @pytest.mark.parametrize("weights", [None, np.resize([1.0, 2.0], 60_000)], ids=["plain", "weighted"])
 def test_the_base_learns_from_all_rows_of_a_table_too_large_to_hold(monkeypatch, weights):
-    monkeypatch.setattr("fastbode._columns.data._MOST_ROWS", 2000)
+    monkeypatch.setattr("fastbode._data.rows.data._MOST_ROWS", 2000)
     rng = np.random.default_rng(0)
     means = rng.normal(0, 4, (12, 8))
     rows, fresh = np.split(means[rng.integers(12, size=70_000)] + rng.normal(size=(70_000, 8)), [60_000])
@@ -257,7 +257,7 @@ def test_the_base_learns_from_all_rows_of_a_table_too_large_to_hold(monkeypatch,
 
 
 def test_a_table_too_large_to_hold_is_sampled_evenly(monkeypatch):
-    monkeypatch.setattr("fastbode._columns.data._MOST_ROWS", 1000)
+    monkeypatch.setattr("fastbode._data.rows.data._MOST_ROWS", 1000)
     rows = np.sort(np.random.default_rng(0).normal(size=(30_000, 1)), axis=0)
     draws = fit(rows, **BOOSTED).sample(10_000, random_state=0)
     np.testing.assert_allclose([draws.mean(), draws.std()], [0, 1], atol=0.1)

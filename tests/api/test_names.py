@@ -12,9 +12,9 @@ from numpy.testing import assert_array_equal
 
 import fastbode
 from fastbode import BoostedDensity
-from fastbode._columns import frames, names
-from fastbode._columns.codec import from_section
-from fastbode._columns.learning import learn
+from fastbode._data.codec import from_section
+from fastbode._data.io import frames, names
+from fastbode._data.learning import learn
 from fastbode.estimators import Imputer, OutlierDetector, TableEstimator
 
 RNG = np.random.default_rng(0)
@@ -197,7 +197,7 @@ def test_other_questions_take_unseen_levels_and_a_known_gap_is_a_condition(bills
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table, dict])
 def test_a_wide_table_is_refused_before_its_columns_are_read(frame, monkeypatch):
     table = frame({f"c{place}": ROWS[:3, 0] for place in range(20_000)})
-    monkeypatch.setattr("fastbode._columns.codec.read", None)
+    monkeypatch.setattr("fastbode._data.codec.read", None)
     monkeypatch.setattr(frames, "real_values", None)
     for estimator in (BoostedDensity(), TableEstimator(), Imputer(), OutlierDetector()):
         with pytest.raises(ValueError, match=r"number of columns.*256"):

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 from fastbode import BoostedDensity
-from fastbode._columns import data
-from fastbode._columns.grouping import copies, find_grouping, holdout
-from fastbode._columns.tables import Rows
+from fastbode._data.grouping import copies, find_grouping, holdout
+from fastbode._data.rows import data
+from fastbode._data.rows.tables import Rows
 
 from .repeated import FORMS, chain, joined, repeated
 

@@ -21,7 +21,7 @@ def test_a_large_table_is_sampled_by_weight():
 
 
 def test_each_sample_of_a_large_table_is_weighted(monkeypatch):
-    monkeypatch.setattr("fastbode._columns.data._MOST_ROWS", 8000)
+    monkeypatch.setattr("fastbode._data.rows.data._MOST_ROWS", 8000)
     rows = np.random.default_rng(0).uniform(-30, 30, (200_000, 1))
     model = BoostedDensity(3, base=Mixture([1], [[0]], [[[1]]]), learner=MLP((), learning_rate=0.01), random_state=0)
     draws = model.fit(rows, sample_weight=stats.norm.pdf(rows[:, 0] - 0.7)).sample(10_000, 0)

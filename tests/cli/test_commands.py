@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastbode
-from fastbode._cli import main, sources
+from fastbode._cli import main
+from fastbode._cli.reading import sources
 
 ROWS = np.random.default_rng(0).normal(size=(300, 3)) @ [[1, 1, 0], [0, 0.5, 0], [0, 0, 2]]
 QUICK = ["--rounds", "0", "--seed", "0"]

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastbode._cli.columns import match_columns, read_numbers
-from fastbode._cli.sources import ReadOptions, open_table
+from fastbode._cli.reading.sources import ReadOptions, open_table
 
 from .test_reader import read
 
@@ -178,7 +178,7 @@ def test_names_in_brackets_are_not_json(tmp_path, names):
 @pytest.mark.skipif(sys.platform != "linux", reason="looks in /proc")
 @pytest.mark.parametrize("kind", ["npy", "parquet"])
 def test_a_temporary_copy_is_closed_after_an_early_exit(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("fastbode._cli.sources.BLOCK_CELLS", 10)
+    monkeypatch.setattr("fastbode._cli.reading.sources.BLOCK_CELLS", 10)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with gzip.open(tmp_path / "a", "wb") as file:
         np.save(file, np.ones(99)) if kind == "npy" else pq.write_table(pa.table({"a": np.ones(99)}), file)

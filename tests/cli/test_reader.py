@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fastbode._cli import sources
 from fastbode._cli.columns import find_columns, match_columns, read_numbers, stream_numbers
-from fastbode._cli.sources import ReadOptions, open_table
-from fastbode._columns.text.numbers import parse_number
+from fastbode._cli.reading import sources
+from fastbode._cli.reading.sources import ReadOptions, open_table
+from fastbode._data.text.numbers import parse_number
 
 HEADER = "lat,depth,mag\n"
 BODY = "-20.42,1562,4.8\n-20.62,650,4.2\n-26.5,42,5.4\n-17.97,2626,4.1\n"

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fastbode._cli import main, sources
+from fastbode._cli import main
 from fastbode._cli.mixed import whole
-from fastbode._cli.sources import ReadOptions, open_table
-from fastbode._cli.values import Values
+from fastbode._cli.reading import sources
+from fastbode._cli.reading.sources import ReadOptions, open_table
+from fastbode._cli.reading.values import Values
 
 RNG = np.random.default_rng(0)
 REGIONS = RNG.choice(["North", "South", "East", "Average"], 400, p=[0.4, 0.3, 0.25, 0.05])

@@ -13,7 +13,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastbode
-from fastbode._cli import main, sources
+from fastbode._cli import main
+from fastbode._cli.reading import sources
 from fastbode.embed import to_c
 
 QUICK = ["--model", "table", "--effort", "0.05", "--seed", "0"]

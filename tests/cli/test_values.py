@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastbode._cli.mixed import whole
-from fastbode._cli.sources import ReadOptions, open_table
-from fastbode._cli.values import Values
+from fastbode._cli.reading.sources import ReadOptions, open_table
+from fastbode._cli.reading.values import Values
 
 DAYS = [datetime.date(2024, 1, 31), datetime.date(2024, 2, 3), None]
 COLUMNS = {

@@ -9,9 +9,9 @@ from scipy import stats
 import fastbode.dask as fd
 from fastbode import MLP, BoostedDensity
 from fastbode._cluster import answers, partitions, tasks
-from fastbode._columns import data
-from fastbode._columns.sample import Sample
-from fastbode._columns.schema import Schema
+from fastbode._data.rows import data
+from fastbode._data.rows.sample import Sample
+from fastbode._data.schema import Schema
 from tests.models import helix, varied_density
 
 dask = pytest.importorskip("dask")

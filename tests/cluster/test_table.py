@@ -8,8 +8,8 @@ import fastbode.dask as fd
 from fastbode._cluster import partitions
 from fastbode._cluster.columns import learn_codec
 from fastbode._cluster.fitting import open_collection
-from fastbode._columns import data
-from fastbode._columns.learning import learn
+from fastbode._data.learning import learn
+from fastbode._data.rows import data
 from fastbode.estimators import TableEstimator
 from tests.models import varied_density
 

@@ -148,7 +148,7 @@ class Checks:
 
         from fastbode_kernels.cpu.random import Streams
         from fastbode_kernels.cpu.signatures import writes
-        from fastbode_kernels.simd import I64, kernel
+        from fastbode_kernels.language.simd import I64, kernel
 
         from .probes import philox_words
 

@@ -20,14 +20,14 @@ import numpy as np
 import pytest
 
 from fastbode._table.density import parts_of
-from fastbode_kernels.links import Inputs, Trial
 from fastbode_kernels.seam import LOG_DENSITY, Adam, Moves
+from fastbode_kernels.table_seam import Inputs, Trial
 
 from ..models import random_mixture, random_model, random_network
 from ..table.contract import some_course
 from ..table.whole_rows import fitted, some_rows
-from .link_checks import with_states
 from .recording import recording
+from .table_checks import with_states
 
 ARCHITECTURES = ((8, 0), (9, 0))
 
@@ -90,11 +90,11 @@ def launches_for(model, wide=False):
     return launches
 
 
-def link_launches(n_inputs=40, n_states=5):
+def table_launches(n_inputs=40, n_states=5):
     """What every operation of the table model launches, with every sort of head."""
-    from fastbode_kernels.cuda.link_device import GpuLinks
+    from fastbode_kernels.cuda.table_device import GpuTables
 
-    rng, device, n = np.random.default_rng(0), GpuLinks(), 128
+    rng, device, n = np.random.default_rng(0), GpuTables(), 128
     courses = [some_course(rng, name, (n_inputs, 64, 64), n, 128, [0.1] * 3) for name in ("tilt", "interval cells")]
     courses[1] = with_states(rng, courses[1], n_states)
     with recording() as (_, launches):
@@ -199,7 +199,7 @@ def main():
     models |= {f"default, {dim} columns": default_model(dim) for dim in map(int, sys.argv[1:] or (2, 8, 64))}
     print("model | kernel | registers | spilled bytes | local bytes | shared bytes (each for sm_80 / sm_90)")
     recorded = {name: launches_for(model, wide=True) for name, model in models.items()}
-    for name, launches in (recorded | {"any table model": link_launches()}).items():
+    for name, launches in (recorded | {"any table model": table_launches()}).items():
         for kernel, launch in {launch.kernel: launch for launch in launches}.items():
             cubins = [build(launch, cc) for cc in ARCHITECTURES]
             shared = max(other.grid[2] for other in launches if other.kernel is kernel)

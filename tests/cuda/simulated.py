@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from ..kernels.contract import contract
-from ..table.contract import contract as link_contract
+from ..table.contract import contract as table_contract
 from . import on_host
 from .barriers import sleeping
 from .checks import ROUTES, Checks, CutSmall, check_e_steps, check_training, densities, device_with  # noqa: F401
-from .link_checks import LINK_ROUTES, LinkChecks, check_links, links_with
 from .races import watching
+from .table_checks import TABLE_ROUTES, TableChecks, check_networks, tables_with
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -59,7 +59,7 @@ class TestShortLaunches(CutSmall, contract("cuda", examples=6, max_rows=13, max_
     pass
 
 
-TestLinks = link_contract("cuda", n_rows=12, batch_size=8, shapes=[(1, 4, 4, 3), (9, 5, 19, 6)])
+TestTables = table_contract("cuda", n_rows=12, batch_size=8, shapes=[(1, 4, 4, 3), (9, 5, 19, 6)])
 
 
 @pytest.fixture(scope="module")
@@ -71,14 +71,14 @@ def _rows_in_c(tmp_path_factory):
 
 
 @pytest.mark.usefixtures("_rows_in_c")
-class TestLinkChecks(LinkChecks):
+class TestTableChecks(TableChecks):
     pass
 
 
-@pytest.mark.parametrize("route", LINK_ROUTES)
+@pytest.mark.parametrize("route", TABLE_ROUTES)
 def test_links_have_no_race(route):
     with watching() as faults:
-        check_links(links_with(**LINK_ROUTES[route], tile_threads=3))
+        check_networks(tables_with(**TABLE_ROUTES[route], tile_threads=3))
     assert faults == []
 
 

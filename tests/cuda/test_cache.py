@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from .cubins import ARCHITECTURES, benchmark_model, kernel_ptx, launches_for, link_launches, needs_compiler
+from .cubins import ARCHITECTURES, benchmark_model, kernel_ptx, launches_for, needs_compiler, table_launches
 
 pytestmark = needs_compiler
 
@@ -16,7 +16,7 @@ def run(name, cache, cc=ARCHITECTURES[0]):
     """Launch a kernel as a new process would. Give its PTX, and whether it came from the disk with its cubin."""
     from fastbode_kernels.cuda.runtime import Kernel
 
-    launches = link_launches() if name.endswith("_rows") else launches_for(benchmark_model(1, 2))
+    launches = table_launches() if name.endswith("_rows") else launches_for(benchmark_model(1, 2))
     launch = next(launch for launch in launches if launch.name == name)
     launch = launch._replace(kernel=Kernel(launch.kernel.function))
     ptx, _ = kernel_ptx(launch, cache=cache, cc=cc)
@@ -39,7 +39,7 @@ def test_a_kernel_that_links_c_is_kept_too(tmp_path):
 
 def test_another_gpu_or_an_edit_compiles_again(tmp_path):
     assert [run("sum_slabs", tmp_path, cc)[1] for cc in ARCHITECTURES * 2] == [False, False, True, True]
-    with mock.patch("fastbode_kernels.cuda.caching.sources", lambda *folders: b"edited"):
+    with mock.patch("fastbode_kernels.cuda.caching.sources", lambda: b"edited"):
         assert not run("sum_slabs", tmp_path)[1]
 
 

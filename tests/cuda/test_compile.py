@@ -14,9 +14,9 @@ from .cubins import (
     default_model,
     device_function_ptx,
     launches_for,
-    link_launches,
     needs_compiler,
     signature_of,
+    table_launches,
 )
 from .recording import recording
 
@@ -76,8 +76,8 @@ def test_every_kernel_of_the_default_model_and_the_benchmarks():
 
 def test_every_kernel_of_the_table_model():
     launches, names = (
-        link_launches() + link_launches(1100, 1200),
-        kernel_names(("link_networks", "rows")),
+        table_launches() + table_launches(1100, 1200),
+        kernel_names(("table_networks", "rows")),
     )
     assert {launch.name for launch in launches} == names
     assert len({(launch.kernel, signature_of(launch)) for launch in launches}) == len(names)
@@ -85,7 +85,7 @@ def test_every_kernel_of_the_table_model():
         for cc in ARCHITECTURES:
             cubin = build(launch, cc)
             check_fits(launch, cubin)
-            if launch.name.endswith("_links"):
+            if launch.name.endswith("_networks"):
                 assert not re.search(r"\.f64\b", cubin.ptx)
                 check_products(launch, cubin)
 
@@ -115,6 +115,6 @@ def test_launches_stay_within_shared_memory(dim):
 
 @pytest.mark.parametrize(("n_inputs", "n_states"), [(1, 2), (480, 5), (1100, 5), (5, 1200), (4000, 4000)])
 def test_links_stay_within_shared_memory(n_inputs, n_states):
-    for launch in link_launches(n_inputs, n_states):
+    for launch in table_launches(n_inputs, n_states):
         blocks, threads, shared = launch.grid
         assert blocks >= 1 and threads <= 256 and shared <= 47 * 1024

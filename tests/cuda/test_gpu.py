@@ -13,9 +13,9 @@ from fastbode_kernels.seam import Adam
 from .. import reference
 from ..kernels.contract import contract
 from ..models import random_network
-from ..table.contract import contract as link_contract
+from ..table.contract import contract as table_contract
 from .checks import Checks, CutSmall, densities  # noqa: F401
-from .link_checks import LINK_ROUTES, LinkChecks, check_links, links_with
+from .table_checks import TABLE_ROUTES, TableChecks, check_networks, tables_with
 
 pytestmark = pytest.mark.gpu
 
@@ -43,16 +43,16 @@ class TestChecks(Checks):
     pass
 
 
-TestLinks = link_contract("cuda")
+TestTables = table_contract("cuda")
 
 
-class TestLinkChecks(LinkChecks):
+class TestTableChecks(TableChecks):
     pass
 
 
-@pytest.mark.parametrize("route", LINK_ROUTES)
+@pytest.mark.parametrize("route", TABLE_ROUTES)
 def test_links_by_every_route(route):
-    check_links(links_with(**LINK_ROUTES[route]))
+    check_networks(tables_with(**TABLE_ROUTES[route]))
 
 
 def test_the_default_table_fit_is_as_good_as_on_the_cpu_and_repeats():

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from fastbode._table.density import parts_of
-from fastbode._table.experts import link_network
-from fastbode_kernels.links import Inputs, Trial
+from fastbode._table.model.experts import relu_network
 from fastbode_kernels.seam import NO_SHORTCUTS, Adam
+from fastbode_kernels.table_seam import Inputs, Trial
 
 from ..models import random_mixture, random_network
 from ..table.contract import some_course, some_trials
 from ..table.whole_rows import fitted, some_rows
 from .cubins import needs_compiler
-from .link_checks import links_with
 from .recording import recording
+from .table_checks import tables_with
 
 pytestmark = needs_compiler
 
@@ -92,22 +92,22 @@ def test_a_model_follows_a_switch_of_gpu():
                     density.logpdf(x)
 
 
-def link_training(widths, n_links, n_steps):
+def table_training(widths, n_ranks, n_steps):
     course = some_course(np.random.default_rng(0), "free", widths, 64, 128, [0.01] * n_steps)
     copies = []
     with recording(on_copy=lambda way, _: copies.append(way)) as (_, launches):
-        links_with().train_heads([course] * n_links)
+        tables_with().train_heads([course] * n_ranks)
     return launches, copies
 
 
-def test_all_links_train_in_one_launch_and_share_their_copies():
-    (launch,), copies = link_training((40, 32, 32), 30, 20)
-    assert launch.grid[0] == 30 and copies == link_training((40, 32, 32), 1, 20)[1] == ["up"] * 6 + ["down"]
+def test_all_conditionals_train_in_one_launch_and_share_their_copies():
+    (launch,), copies = table_training((40, 32, 32), 30, 20)
+    assert launch.grid[0] == 30 and copies == table_training((40, 32, 32), 1, 20)[1] == ["up"] * 6 + ["down"]
 
 
 @pytest.mark.parametrize(("widths", "most_steps"), [((40, 64, 64), 500), ((2000, 128, 128), 60)])
-def test_a_long_training_of_links_is_cut(widths, most_steps):
-    spans = [launch.arguments[-2:] for launch in link_training(widths, 1, 2000)[0]]
+def test_a_long_training_of_conditionals_is_cut(widths, most_steps):
+    spans = [launch.arguments[-2:] for launch in table_training(widths, 1, 2000)[0]]
     assert [step for span in spans for step in range(*span)] == [*range(2000)] and 10 <= spans[0][1] <= most_steps
 
 
@@ -116,7 +116,7 @@ def test_the_rows_of_a_fit_are_copied_once_as_its_networks_drop_out():
     courses, table = [some_course(rng, "free", (9, 4), n, 64, [0.01]) for _ in range(3)], np.zeros((9, n), np.float32)
     trials = [Trial(own.network, own.head, Inputs(table), own.lessons) for own in courses]
     with recording(on_copy=lambda way, size: copies[-1].append(size * (way == "up"))):
-        device = links_with()
+        device = tables_with()
         for live in (slice(3), slice(1, 3), slice(2, 3)):
             copies.append([])
             device.train_heads(courses[live]), device.assess(trials[live])
@@ -126,28 +126,28 @@ def test_the_rows_of_a_fit_are_copied_once_as_its_networks_drop_out():
 def test_scores_and_draws_take_one_launch_and_copy_the_model_once():
     model, rows, copies = parts_of(fitted("customers")).model, some_rows("customers", 20_000, 1), []
     with recording(on_copy=lambda *copy: copies.append(copy)) as (_, launches):
-        (device := links_with()).score(model.packed, rows), copies.clear()
+        (device := tables_with()).score(model.packed, rows), copies.clear()
         device.score(model.packed, rows)
         assert copies == [("up", rows.nbytes), ("down", 8 * len(rows))]
         model.draw(device, len(rows), 0)
     assert [launch.name for launch in launches] == ["score_rows", "score_rows", "draw_rows"]
 
 
-def test_all_links_are_scored_in_one_launch_unless_it_would_be_long():
+def test_all_conditionals_are_scored_in_one_launch_unless_it_would_be_long():
     for n_rows, is_cut in ((4096, False), (1 << 17, True)):
         trials = some_trials(np.random.default_rng(0), [("tilt", (8, 64, 64), (1.0, 0.6), n_rows)] * 2, 1) * 15
         with recording() as (_, launches):
-            links_with().assess(trials)
+            tables_with().assess(trials)
         ends = [end for launch in launches for end in launch.arguments[-2:]]
         assert (len(launches) > 1) == is_cut and ends == [0, *np.repeat(ends[2::2], 2), n_rows]
 
 
-def test_links_follow_a_switch_of_gpu_and_free_what_the_host_has_dropped():
+def test_conditionals_follow_a_switch_of_gpu_and_free_what_the_host_has_dropped():
     from numba import cuda
 
     (trial,) = some_trials(np.random.default_rng(0), [("tilt", (2, 2), (1.0,), 64)], 1)
     with recording() as (_, launches):
-        device = links_with()
+        device = tables_with()
         for gpu in (0, 1, 0):
             with mock.patch.object(cuda, "get_current_device", lambda gpu=gpu: types.SimpleNamespace(id=gpu)):
                 device.assess([trial])
@@ -163,9 +163,9 @@ def test_what_a_kernel_could_not_run_is_refused():
     trial = Trial(course.network, course.head, Inputs(np.zeros((2, 64), np.float32)), course.lessons)
     with recording() as (_, launches):
         with pytest.raises(IndexError, match="from 0 to 63"):
-            links_with().train_heads([course._replace(picks=course.picks + 60)])
+            tables_with().train_heads([course._replace(picks=course.picks + 60)])
         with pytest.raises(IndexError, match="reads 4 features, and there are 2"):
-            links_with().assess([trial])
+            tables_with().assess([trial])
         with pytest.raises(ValueError, match=r"5000-5000-4 network has 25,025,004 weights.*16,777,216"):
-            links_with().train_heads([course._replace(network=link_network((5000, 5000, 4), []))])
+            tables_with().train_heads([course._replace(network=relu_network((5000, 5000, 4), []))])
     assert launches == []

@@ -41,5 +41,5 @@ def test_the_contract_and_the_interface():
 def test_the_benchmark_checks_and_reports_every_workload():
     table = simulate("-c", BENCHMARK, "--tiny")
     assert "simulator" in table and "out of time" not in table
-    for workload in ("EVAL", "MH", "TRAIN", "LINKS", "TABLE-EVAL", "TABLE-DRAW", "FIT"):
+    for workload in ("EVAL", "MH", "TRAIN", "TABLE-TRAIN", "TABLE-EVAL", "TABLE-DRAW", "FIT"):
         assert f"\n{workload}" in table

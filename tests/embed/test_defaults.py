@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 
 import fastbode
 from fastbode import embed
-from fastbode._table.choosing import MOST_MIXTURES
 from fastbode._table.density import parts_of
 from fastbode._table.files import from_sections, to_sections
+from fastbode._table.fitting.choosing import MOST_MIXTURES
 
 from .test_c import batch, draw, library
 from .test_table import numba_draws, scores
@@ -29,7 +29,7 @@ def fitted(name):
 
 
 def n_mixtures(density):
-    return max(len(links.mixtures) for links in parts_of(density).model.orders)
+    return max(len(ordering.mixtures) for ordering in parts_of(density).model.orders)
 
 
 def check_table(density):
@@ -60,12 +60,12 @@ def test_the_default_fits_have_many_mixtures():
 def test_the_most_mixtures_that_a_file_may_hold():
     """Each differs from the others, and the gate has long memories, so that no mix-up of experts can hide."""
     sections, rng = to_sections(parts_of(fitted("normal"))), np.random.default_rng(0)
-    links, first = sections["links_0"], sections["mixture_0_0"]
+    ordering, first = sections["links_0"], sections["mixture_0_0"]
     for index in range(MOST_MIXTURES):
         sections[f"mixture_0_{index}"] = first | {"means": first["means"] + rng.normal(0, 0.5, first["means"].shape)}
-    links["mixture_views"] = rng.integers(2, size=MOST_MIXTURES)
-    links["biases"] = np.r_[links["biases"][:2], rng.normal(size=(MOST_MIXTURES, 3))]
-    links["memories"] = rng.uniform(0.3, 1, (2, 3))
+    ordering["mixture_views"] = rng.integers(2, size=MOST_MIXTURES)
+    ordering["biases"] = np.r_[ordering["biases"][:2], rng.normal(size=(MOST_MIXTURES, 3))]
+    ordering["memories"] = rng.uniform(0.3, 1, (2, 3))
     density = fastbode.TableDensity(from_sections(sections))
     assert n_mixtures(density) == MOST_MIXTURES and parts_of(density).model.is_smooth
     check_table(density)

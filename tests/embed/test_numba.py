@@ -10,7 +10,8 @@ from scipy import integrate, stats
 
 from fastbode import embed
 from fastbode._core import checks
-from fastbode_kernels.point import entries, packing
+from fastbode_kernels.models import packing
+from fastbode_kernels.models.joint import entries
 from fastbode_kernels.seam import Moves
 from tests import reference
 

@@ -42,12 +42,15 @@ def test_the_cases_hold_every_sort_of_part():
     saved, odd, smooth = (parts_of(model(kind)).model for kind in KINDS)
     assert len(saved.orders) > 1 and saved.has_gaps.any() and smooth.is_smooth
     assert all(each.orders[0].mixtures and each.orders[0].n_rounds for each in (saved, odd, smooth))
-    margins = [*saved.margins, *odd.margins]
-    assert any(margin.heaps[1].max(initial=0) > 1 for margin in margins)
-    assert any(margin.floor == 0 for margin in margins)
-    assert any(margin.has_cells and margin.column.is_circular for margin in margins)
-    assert any(margin.has_cells and margin.column.high == 100 for margin in margins)
-    assert {bool(margin.column.step) for margin in margins if margin.has_number and margin.n_states > 1} == {0, 1}
+    marginals = [*saved.marginals, *odd.marginals]
+    assert any(marginal.spikes[1].max(initial=0) > 1 for marginal in marginals)
+    assert any(marginal.floor == 0 for marginal in marginals)
+    assert any(marginal.has_cells and marginal.column.is_circular for marginal in marginals)
+    assert any(marginal.has_cells and marginal.column.high == 100 for marginal in marginals)
+    assert {bool(marginal.column.step) for marginal in marginals if marginal.has_number and marginal.n_states > 1} == {
+        0,
+        1,
+    }
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastbode_kernels.cpu import device as cpu
 from fastbode_kernels.cpu.signatures import reads, writes
+from fastbode_kernels.language.simd import F32, F64, LANES, kernel, loop, maths, scratch
 from fastbode_kernels.seam import LOG_DENSITY, Adam, Moves
-from fastbode_kernels.simd import F32, F64, LANES, kernel, loop, maths, scratch
 
 from .. import reference
 from ..models import random_model, random_network

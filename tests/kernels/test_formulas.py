@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastbode_kernels import formulas
-from fastbode_kernels.formulas.language import Double, Single, select
-from fastbode_kernels.formulas.mixture import log_term
-from fastbode_kernels.formulas.network import ACTIVATION_SLOPES, ACTIVATIONS
-from fastbode_kernels.formulas.printing import argument_types, as_c, as_python
+from fastbode_kernels.language import formulas
+from fastbode_kernels.language.formulas.mixture import log_term
+from fastbode_kernels.language.formulas.network import ACTIVATION_SLOPES, ACTIVATIONS
+from fastbode_kernels.language.operations import Double, Single, select
+from fastbode_kernels.language.printing import argument_types, as_c, as_python
 from fastbode_kernels.layout import ACTIVATION_NAMES
 
 from .. import reference

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import digamma, gammaln, zeta
 
 from fastbode import Mixture
-from fastbode._columns.bulk import find_bulk
+from fastbode._data.bulk import find_bulk
 from fastbode._mixture import em
 from fastbode._mixture.mixture import packed_base
 from fastbode_kernels.seam import Moments

@@ -8,7 +8,7 @@ SETTINGS = {"bounds": {"size": (0, None), "share": (0, 1)}, "periods": {"angle":
 
 
 def mixed_table(n_rows, seed=0):
-    """One column of each sort, in an order that the links do not keep."""
+    """One column of each sort, in an order that the conditionals do not keep."""
     rng = np.random.default_rng(seed)
     x = rng.normal(size=n_rows) + 3 * rng.integers(2, size=n_rows)
     y = np.sin(x) + rng.laplace(size=n_rows) / 3
@@ -29,7 +29,7 @@ def model(table):
 
 
 def customers(n_rows, seed=0):
-    """One column of each kind, with heaps, zeros and gaps that depend on the others."""
+    """One column of each kind, with spikes, zeros and gaps that depend on the others."""
     rng = np.random.default_rng(seed)
     age, noise = rng.gamma(9, 3, n_rows).round() + 18, rng.normal(size=(5, n_rows))
     income = np.exp(9.5 + age / 60 + noise[0] / 4)

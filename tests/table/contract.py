@@ -8,9 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastbode._core.checks import frozen
-from fastbode._core.devices import open_link_device
-from fastbode._table.experts import link_network, tilt_head
-from fastbode_kernels.links import (
+from fastbode._core.devices import open_table_device
+from fastbode._table.model.experts import relu_network, tilt_head
+from fastbode_kernels.seam import Adam
+from fastbode_kernels.table_seam import (
     GAUSSIANS,
     KNOTS,
     N_KNOTS,
@@ -22,7 +23,6 @@ from fastbode_kernels.links import (
     Trial,
     count_layers_weights,
 )
-from fastbode_kernels.seam import Adam
 
 from . import reference
 
@@ -71,7 +71,7 @@ def some_course(rng, name, widths, n_rows, batch_size, rates):
     state, features = np.zeros((4, len(weights)), np.float32), np.zeros((n_rows + PADDING, widths[0] + 1), np.float32)
     state[0], features[:n_rows, :-1] = weights, values.T
     return Course(
-        link_network(widths, weights), state, head, Inputs(features, levels),
+        relu_network(widths, weights), state, head, Inputs(features, levels),
         Lessons(targets, states.astype("f4")),
         rng.integers(n_rows, size=(len(rates), batch_size), dtype=np.int32), Adam(batch_size, 0.9, 0.99, 0.3, 0, 0),
         lasso, np.array(rates), 0.5,
@@ -91,7 +91,7 @@ def some_trials(rng, shapes, n_tables):
 def marks_of(device, head, outputs, targets, states=None):
     """A head's own, behind a network that hands on its inputs."""
     size, n_rows = outputs.shape
-    network = link_network((size, size), np.eye(size + 1, size).ravel())
+    network = relu_network((size, size), np.eye(size + 1, size).ravel())
     lessons = Lessons(targets, np.zeros(n_rows, np.float32) if states is None else states)
     return device.assess([Trial(network, head, Inputs(np.float32(outputs)), lessons)])[0][0]
 
@@ -103,7 +103,7 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
     class Contract:
         @pytest.fixture
         def device(self):
-            return open_link_device(device_name)
+            return open_table_device(device_name)
 
         @pytest.fixture
         def rng(self):
@@ -116,7 +116,7 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
             features, targets = np.full((widths[0] + 3, n_rows), np.nan, np.float32), normal(rng, 1, n_rows)
             features[sources], lessons = values, Lessons(targets, np.zeros(n_rows, np.float32))
             ((marks,),) = device.assess(
-                [Trial(link_network(widths, weights, sources), head, Inputs(features), lessons)]
+                [Trial(relu_network(widths, weights, sources), head, Inputs(features), lessons)]
             )
             assert_allclose(
                 marks[:2], reference.results(head, reference.outputs(widths, weights, values), targets), 1e-4, 1e-4

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from scipy import special, stats
 
-from fastbode_kernels.links import GAUSSIANS, LOG_DEVIATIONS
+from fastbode_kernels.table_seam import GAUSSIANS, LOG_DEVIATIONS
 
 
 def outputs(widths, weights, inputs, levels=()):

@@ -8,17 +8,17 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastbode
 from fastbode._core.blas import serial_blas
-from fastbode._table import averaging, recipe
-from fastbode_kernels.links import sources
+from fastbode._table.fitting import racing, recipe
+from fastbode_kernels.table_seam import sources
 
 
 def first_networks(model):
     """Each column's largest, and the columns that it reads."""
-    (links,), found = model._model.orders, {}
-    for expert in sorted(links.networks, key=lambda own: len(own.stages[0].network.weights)):
-        read = np.searchsorted(links.encoder.starts, sources(network := expert.stages[0].network), "right") - 1
-        read = read[read < len(links.order)]  # the others belong to one view
-        found[links.order[expert.link]] = network, [links.order[link] for link in read]
+    (ordering,), found = model._model.orders, {}
+    for expert in sorted(ordering.networks, key=lambda own: len(own.stages[0].network.weights)):
+        read = np.searchsorted(ordering.encoder.starts, sources(network := expert.stages[0].network), "right") - 1
+        read = read[read < len(ordering.order)]  # the others belong to one transform
+        found[ordering.order[expert.rank]] = network, [ordering.order[rank] for rank in read]
     return found
 
 
@@ -47,8 +47,8 @@ def test_every_level_of_a_telling_column_informs_a_row():
     model = fastbode.fit(table, groups=np.arange(len(table)), random_state=0)
     errors = np.abs(model.predict(table[::20], "price").mean() - prices)
     assert np.quantile(errors, 0.95) < 0.15 and np.ptp(errors.reshape(3, -1).mean(axis=1)) < 0.01
-    margin, asked = model._model.margins[0], pd.DataFrame({"price": [prices.max()]})
-    assert margin.n_states < 1500 < margin.n_levels
+    marginal, asked = model._model.marginals[0], pd.DataFrame({"price": [prices.max()]})
+    assert marginal.n_states < 1500 < marginal.n_levels
     # Any product can be told from its price, too.
     found, rows = model.predict(asked, "product"), table[::20].assign(price=prices.max())
     wanted = pd.Series(np.exp(model.logpdf(rows)), rows["product"])
@@ -57,9 +57,9 @@ def test_every_level_of_a_telling_column_informs_a_row():
 
 @pytest.mark.parametrize(("effort", "wanted"), [(0.25, 1), (1, 2), (4, 4)])
 def test_effort_says_how_many_orders_race_where_they_are_alike(monkeypatch, effort, wanted):
-    rng, raced, start = np.random.default_rng(0), [], averaging.Networks
+    rng, raced, start = np.random.default_rng(0), [], racing.Networks
     table = pd.DataFrame({name: rng.choice(list("abc"), 3000) for name in "vwxy"} | {"z": rng.normal(size=3000)})
-    monkeypatch.setattr(averaging, "Networks", lambda *given: raced.append(given[2]) or start(*given))
+    monkeypatch.setattr(racing, "Networks", lambda *given: raced.append(given[2]) or start(*given))
     model = fastbode.fit(table, effort=effort, random_state=0)
     assert (len(raced), len(model._model.orders)) == (wanted, 1)
 

@@ -15,9 +15,9 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import fastbode
-from fastbode._columns import codec as codecs
-from fastbode._columns.codec import UNSEEN
-from fastbode._columns.learning import learn
+from fastbode._data import codec as codecs
+from fastbode._data.codec import UNSEEN
+from fastbode._data.learning import learn
 from fastbode._files import archive
 
 NAN = np.nan

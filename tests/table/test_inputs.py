@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 import fastbode
-from fastbode._columns import data
+from fastbode._data.rows import data
 
 ROWS = np.random.default_rng(0).normal(size=(400, 2))
 FRAME = pd.DataFrame(ROWS, columns=["a", "b"])

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
-from fastbode._columns.scores import Scores, count_edges
-from fastbode._table.conditionals import logistic_shapes
+from fastbode._data.scores import Scores, count_edges
+from fastbode._table.model.mixtures import logistic_shapes
 
 from .contract import contract
 

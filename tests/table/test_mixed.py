@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastbode
-from fastbode._columns import data
-from fastbode._columns.learning import learn
-from fastbode._table.settings import read_widths
+from fastbode._data.learning import learn
+from fastbode._data.rows import data
+from fastbode._table.fitting.settings import read_widths
 
 from .conftest import customers
 

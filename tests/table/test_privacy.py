@@ -11,7 +11,7 @@ import pytest
 
 import fastbode
 from fastbode import dask as on_dask
-from fastbode._columns import data
+from fastbode._data.rows import data
 from fastbode.estimators import Imputer, OutlierDetector, TableEstimator
 
 pytestmark = pytest.mark.filterwarnings("ignore:(left out|withheld)")
@@ -214,7 +214,7 @@ def test_a_lone_value_cannot_be_read_from_the_file_or_drawn(name, times, rng, tm
     assert np.abs(saved_numbers(model, tmp_path) / secret - 1).min() > 1e-3
     if "pay" in model.columns:
         assert not (model.sample(20_000, random_state=0).pay == secret).any()
-        mine, theirs = (own._model.margins[0] for own in (model, other))
+        mine, theirs = (own._model.marginals[0] for own in (model, other))
         if mine.scores and name != "off the step":
             np.testing.assert_allclose(mine.scores.knots, theirs.scores.knots, rtol=1e-9)
 

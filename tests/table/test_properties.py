@@ -8,29 +8,29 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastbode
-from fastbode._table.experts import tilt_head
-from fastbode_kernels.links import N_KNOTS, PADDING
+from fastbode._table.model.experts import tilt_head
+from fastbode_kernels.table_seam import N_KNOTS, PADDING
 
 from .conftest import SETTINGS, mixed_table
 from .contract import marks_of
 
 
-def link_cdf(model, table, row, link, size=20_000):
-    """A grid over one link's whole range, and the integral up to each point."""
-    column, cells = model._model.margins[link].column, table.iloc[:, link]
+def conditional_cdf(model, table, row, rank, size=20_000):
+    """A grid over one conditional's whole range, and the integral up to each point."""
+    column, cells = model._model.marginals[rank].column, table.iloc[:, rank]
     grid = np.unique(np.clip(cells.median() + cells.std() * np.sinh(np.linspace(-9, 9, size)), column.low, column.high))
     rows = np.tile(row, (len(grid), 1))
-    rows[:, link] = grid
-    heights = np.exp(model._model.by_cell(model._device, rows)[0, 0, link])
+    rows[:, rank] = grid
+    heights = np.exp(model._model.by_cell(model._device, rows)[0, 0, rank])
     return grid, np.r_[0, np.cumsum(np.diff(grid) * (heights[1:] + heights[:-1]) / 2)]
 
 
 @pytest.mark.parametrize("n_rounds", [0, 99])
-@pytest.mark.parametrize("link", range(5))
-def test_each_link_integrates_to_one(model, table, link, n_rounds):
+@pytest.mark.parametrize("rank", range(5))
+def test_each_conditional_integrates_to_one(model, table, rank, n_rounds):
     rows = table.to_numpy()[:2]
     for row in (*rows, rows[0] + [0, 9, 30, -800, 0]):
-        assert link_cdf(model.truncate(n_rounds), table, row, link)[1][-1] == pytest.approx(1, abs=5e-4)
+        assert conditional_cdf(model.truncate(n_rounds), table, row, rank)[1][-1] == pytest.approx(1, abs=5e-4)
 
 
 def test_draws_follow_the_density():
@@ -48,7 +48,7 @@ def test_draws_follow_the_density():
         assert stats.chi2(64).sf(((counts - wanted) ** 2 / wanted).sum()) > 1e-3, other
 
 
-def test_later_links_are_drawn_given_all_the_earlier_ones(model, table):
+def test_later_conditionals_are_drawn_given_all_the_earlier_ones(model, table):
     """The mean score of a normalised density's own draws is 0, also beside any function of the other columns."""
     draws = model.sample(40_000, random_state=1).to_numpy()
     slopes, standard = model.grad_logpdf(draws), np.tanh((draws - draws.mean(axis=0)) / draws.std(axis=0))

@@ -69,7 +69,7 @@ def test_a_point_mass_on_a_bound_counts_once(end):
     z, noise = np.random.default_rng(0).normal(size=(2, 1500))
     table = pd.DataFrame({"z": z, "x": np.clip((30 + 30 * z + 7 * noise).round(), 0, 60)})
     model = fastbode.fit(table, bounds={"x": (0, 60)}, effort=0.25, random_state=0)
-    assert end in model._model.margins[1].listed.values
+    assert end in model._model.marginals[1].listed.values
     row, grid = pd.DataFrame({"z": [(end - 30) / 30], "x": np.nan}), np.arange(61)
     logs = along(model, row, x=grid)
     assert_allclose(model.predict(row, "x").cdf(grid[:, None])[:, 0], special.softmax(logs).cumsum(), atol=0.005)
@@ -156,7 +156,7 @@ def test_a_rough_answer_warns():
     model = fastbode.fit(
         pd.DataFrame({"x": x, "y": x + np.random.default_rng(1).normal(size=2000) / 1e4}), effort=0.3, random_state=0
     )
-    model._model = dataclasses.replace(model._model, guide=None)
+    model._model = dataclasses.replace(model._model, proposal=None)
     with pytest.warns(UserWarning, match="effective sample of only"):
         model.sample(64, given={"y": 2.0}, random_state=0)
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastbode._columns import codec as codecs
-from fastbode._columns.learning import learn
+from fastbode._data import codec as codecs
+from fastbode._data.learning import learn
 
 from .test_codec import PARIS, STAMPS, TEXT
 
@@ -44,7 +44,7 @@ def test_a_section_opens_without_the_frame_libraries():
     ].to_section()
     program = (
         "import pickle, sys; sys.modules.update(pandas=None, polars=None, narwhals=None, pyarrow=None)\n"
-        "from fastbode._columns.codec import from_section\n"
+        "from fastbode._data.codec import from_section\n"
         "print(from_section(pickle.load(sys.stdin.buffer)).kinds)"
     )
     done = subprocess.run([sys.executable, "-c", program], input=pickle.dumps(section), capture_output=True, check=True)

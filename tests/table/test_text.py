@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastbode._columns.learning import learn
-from fastbode._columns.text.times import iso_text
-from fastbode._columns.zones import in_utc, on_wall
+from fastbode._data.io.zones import in_utc, on_wall
+from fastbode._data.learning import learn
+from fastbode._data.text.times import iso_text
 
 from .test_codec import assert_same, reopened
 

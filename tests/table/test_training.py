@@ -1,4 +1,4 @@
-"""The schedule of a link's training, and the rows that it is dealt."""
+"""The schedule of a conditional's training, and the rows that it is dealt."""
 
 import collections
 import types
@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import fastbode
-from fastbode._table import recipe
-from fastbode._table.batch import Batch
-from fastbode._table.learner import Learner
+from fastbode._table.fitting import recipe
+from fastbode._table.fitting.batch import Batch
+from fastbode._table.fitting.learner import Learner
 
 
 @pytest.mark.parametrize("n_rows", [7, 600])

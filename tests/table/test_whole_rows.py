@@ -53,14 +53,21 @@ def test_gradients(target):
 
 def test_the_fits_have_every_part():
     models = [parts_of(fitted(name)).model for name in TABLES]
-    margins, orders = [own for each in models for own in each.margins], [own for each in models for own in each.orders]
-    experts = [expert for links in orders for expert in links.networks]
+    marginals, orders = (
+        [own for each in models for own in each.marginals],
+        [own for each in models for own in each.orders],
+    )
+    experts = [expert for ordering in orders for expert in ordering.networks]
     assert any(len(model.orders) > 1 for model in models)
-    assert any(own.heaps.size for own in margins) and any(np.isfinite(own.floor) for own in margins)
-    assert any(own.state_scores is not None for own in margins) and any(own.withheld_state >= 0 for own in margins)
+    assert any(own.spikes.size for own in marginals) and any(np.isfinite(own.floor) for own in marginals)
+    assert any(own.state_scores is not None for own in marginals) and any(own.withheld_state >= 0 for own in marginals)
     assert any(own.n_rounds for own in experts) and any(stage.gathers for own in experts for stage in own.stages)
-    assert {own.view for own in experts} == {own.view for links in orders for own in links.mixtures} == {0, 1}
-    assert any(links.encoder.margins[own.dim - 1].has_cells for links in orders for own in links.mixtures)
+    assert (
+        {own.transform for own in experts}
+        == {own.transform for ordering in orders for own in ordering.mixtures}
+        == {0, 1}
+    )
+    assert any(ordering.encoder.marginals[own.dim - 1].has_cells for ordering in orders for own in ordering.mixtures)
 
 
 @pytest.mark.parametrize("name", ["credit", "customers", "odd"])

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from ..formulas.mixture import limited, log_term, pull, term_ratio
-from ..layout import DISTANCE_LIMIT, INVERSE_DF, LOG_PEAK, POWER
-from ..simd import (
+from ..language.formulas.mixture import limited, log_term, pull, term_ratio
+from ..language.simd import (
     F32,
     F64,
     I64,
@@ -20,7 +19,8 @@ from ..simd import (
     select,
     when,
 )
-from ..simd.maths import exp, log
+from ..language.simd.maths import exp, log
+from ..layout import DISTANCE_LIMIT, INVERSE_DF, LOG_PEAK, POWER
 from .tiles import each_vector, strip, tile, zeros
 
 

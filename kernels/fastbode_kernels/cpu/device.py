@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..language.simd import WIDE
 from ..layout import Base, Doubles, Ensemble, Floats, Integers, Model, base_cost, row_cost
 from ..seam import (
     DENSITY,
@@ -21,7 +22,6 @@ from ..seam import (
     Result,
     Shortcuts,
 )
-from ..simd import WIDE
 from . import ensemble, expecting, metropolis, rejection, threads, training
 from .expecting import STRIDE
 from .tiles import TILE

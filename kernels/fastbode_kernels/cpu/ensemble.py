@@ -5,12 +5,27 @@ from typing import Any
 
 from numba import int64
 
-from ..formulas.network import squash_slope
+from ..language.formulas.network import squash_slope
+from ..language.simd import (
+    F32,
+    F64,
+    I64,
+    LANES,
+    Array,
+    Operand,
+    Value,
+    Variable,
+    constant,
+    kernel,
+    loop,
+    minimum,
+    select,
+    when,
+)
 from ..seam import LOG_BASE, TILT
-from ..simd import F32, F64, I64, LANES, Array, Operand, Value, Variable, constant, kernel, loop, minimum, select, when
 from .features import InputMap
-from .mixture import Mixture
-from .network import Network, measure
+from .mixture import TileMixture
+from .network import TileNetwork, measure
 from .signatures import MODEL, reads, writes
 from .tiles import (
     each_tile,
@@ -53,7 +68,7 @@ class Tilt:
         """
         ensemble, features_held, count = self.model.ensemble, Variable(-1), padded(count)
         for index in loop(span[1], start=span[0]):
-            network, input_map = Network(ensemble, index), InputMap(ensemble, index, self._z)
+            network, input_map = TileNetwork(ensemble, index), InputMap(ensemble, index, self._z)
             with when(~input_map.identity.equals(features_held)):
                 input_map.apply(points, count, self._stack)
                 features_held.set(input_map.identity)
@@ -81,7 +96,7 @@ class Tilt:
 @kernel(MODEL, reads(2), int64, writes(1))
 def evaluate(model: Any, rows: Array, part: Value, out: Array) -> Value:
     """Return 1 if a row is not finite."""
-    mixture, tilt, failed = Mixture(model.base), Tilt(model), Variable(0)
+    mixture, tilt, failed = TileMixture(model.base), Tilt(model), Variable(0)
     points, log_base, tilts = tile(F64, mixture.dim), strip(F64), strip(F64)
     shift = select(part > TILT, model.log_z, 0.0)
     for first, count in each_tile(rows.shape[0]):
@@ -102,7 +117,7 @@ def evaluate(model: Any, rows: Array, part: Value, out: Array) -> Value:
 @kernel(MODEL, reads(2), writes(2))
 def gradient(model: Any, rows: Array, out: Array) -> Value:
     """Return 1 if a row is not finite."""
-    mixture, tilt, failed = Mixture(model.base), Tilt(model), Variable(0)
+    mixture, tilt, failed = TileMixture(model.base), Tilt(model), Variable(0)
     dim = mixture.dim
     points, slopes, tilts = tile(F64, dim), tile(F64, dim), strip(F64)
     deltas = tile(F32, tilt.sizes.widest), tile(F32, tilt.sizes.widest)

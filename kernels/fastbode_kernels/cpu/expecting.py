@@ -5,10 +5,8 @@ from typing import Any
 
 from numba import float64, int32
 
-from ..formulas.mixture import pull_below_peak
-from ..layout import INVERSE_DF, LOG_PEAK
-from ..seam import RUN
-from ..simd import (
+from ..language.formulas.mixture import pull_below_peak
+from ..language.simd import (
     F32,
     F64,
     I32,
@@ -31,8 +29,10 @@ from ..simd import (
     sum_lanes,
     when,
 )
-from ..simd.maths import exp
-from .mixture import BATCH, Mixture
+from ..language.simd.maths import exp
+from ..layout import INVERSE_DF, LOG_PEAK
+from ..seam import RUN
+from .mixture import BATCH, TileMixture
 from .signatures import BASE, reads, writes
 from .singles import LOG2_E
 from .tiles import TILE, each_tile, each_vector, fill, load_rows, strip, tile, zeros
@@ -120,7 +120,7 @@ def expect(
     products: Array,
 ) -> None:
     """Add to the weighted log-likelihood and to the sums."""
-    mixture, sums = Mixture(base), _Sums(base, rows, weights, totals, products)
+    mixture, sums = TileMixture(base), _Sums(base, rows, weights, totals, products)
     points, terms, levels = tile(F64, mixture.dim), tile(F32, mixture.size), strip(F32)
     exact, thresholds, order = strip(F64), strip(F32), mixture.singles.order
     for first, count in each_tile(rows.shape[0]):

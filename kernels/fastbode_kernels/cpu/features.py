@@ -3,10 +3,20 @@
 from typing import Any
 
 from .. import layout
-from ..formulas.features import clamp, clip, clip_slope, next_octave, ramp, ramp_slope, standardise, waves, waves_slope
+from ..language.formulas.features import (
+    clamp,
+    clip,
+    clip_slope,
+    next_octave,
+    ramp,
+    ramp_slope,
+    standardise,
+    waves,
+    waves_slope,
+)
+from ..language.simd import F32, F64, I64, LANES, Array, Value, Variable, cases, constant, loop, maximum, when
+from ..language.simd.products import product
 from ..layout import FOURIER, HATS, OCTAVES, RAW, WHITENED
-from ..simd import F32, F64, I64, LANES, Array, Value, Variable, cases, constant, loop, maximum, when
-from ..simd.products import product
 from .tiles import each_vector, zeros
 
 

@@ -14,8 +14,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..compiling import interruptibly
-from ..simd import F64, I64, Array, Value
-from ..simd.ir_values import current
+from ..language.simd import F64, I64, Array, Value
+from ..language.simd.ir_values import current
 
 _SIGNATURE = float64(int64, types.CPointer(float64), int64)
 

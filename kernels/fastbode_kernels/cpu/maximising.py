@@ -13,8 +13,7 @@ from typing import Any
 
 from numba import int64
 
-from ..layout import INVERSE_DF, LOG_PEAK, POWER
-from ..simd import (
+from ..language.simd import (
     F32,
     F64,
     I64,
@@ -35,7 +34,8 @@ from ..simd import (
     sum_lanes,
     when,
 )
-from ..simd.maths import exp, precise_log
+from ..language.simd.maths import exp, precise_log
+from ..layout import INVERSE_DF, LOG_PEAK, POWER
 from .signatures import BASE, NEW_BASE, reads
 
 MIN_DF, MAX_DF = 2.5, 200.0  # the first has a finite variance, and the second is a Gaussian to within 0.002 nats

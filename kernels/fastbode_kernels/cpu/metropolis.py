@@ -7,10 +7,25 @@ from typing import Any, NamedTuple
 
 from numba import int64
 
+from ..language.simd import (
+    F32,
+    F64,
+    I32,
+    I64,
+    LANES,
+    Array,
+    Value,
+    Variable,
+    cases,
+    constant,
+    kernel,
+    loop,
+    select,
+    when,
+)
 from ..seam import JUMP_BLOCK, JUMPS_ACCEPTED, JUMPS_PROPOSED, WALKS_ACCEPTED
-from ..simd import F32, F64, I32, I64, LANES, Array, Value, Variable, cases, constant, kernel, loop, select, when
 from .ensemble import Tilt
-from .mixture import Mixture
+from .mixture import TileMixture
 from .random import Streams, draw_noise, noise_height, uniform
 from .sampler import Sampler
 from .signatures import MODEL, MOVES, reads, writes
@@ -140,7 +155,7 @@ def take_steps(
 
 class _Model(Subject):
     def __init__(self, model: Any, factor: Array) -> None:
-        self._mixture, self._sampler, self._tilt = Mixture(model.base), Sampler(model.base), Tilt(model)
+        self._mixture, self._sampler, self._tilt = TileMixture(model.base), Sampler(model.base), Tilt(model)
         self._factor = factor
 
     def walk(self, turn: Turn, noise: Noise, start: Array, out: Array) -> None:

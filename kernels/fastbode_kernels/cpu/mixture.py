@@ -10,10 +10,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeAlias
 
-from ..formulas.mixture import log_term, pull
-from ..layout import LOG_PEAK
-from ..seam import RUN
-from ..simd import (
+from ..language.formulas.mixture import log_term, pull
+from ..language.simd import (
     F32,
     F64,
     I64,
@@ -32,7 +30,9 @@ from ..simd import (
     select,
     when,
 )
-from ..simd.maths import exp2_below, exp2_whole, log2, whole
+from ..language.simd.maths import exp2_below, exp2_whole, log2, whole
+from ..layout import LOG_PEAK
+from ..seam import RUN
 from .careful import Careful
 from .singles import HEIGHT, LOG2_E, TAIL_POWER, Singles
 from .tiles import each_vector, fill, strip
@@ -48,7 +48,7 @@ def _log2_1p(x: Value) -> Value:
     return log2(x + 1.0)
 
 
-class Mixture:
+class TileMixture:
     """A base, with the scratch that its log-density needs."""
 
     def __init__(self, base: Any) -> None:

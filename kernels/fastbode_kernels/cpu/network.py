@@ -5,16 +5,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import layout
-from ..formulas.network import ACTIVATION_SLOPES, ACTIVATIONS, squash
+from ..language.formulas.network import ACTIVATION_SLOPES, ACTIVATIONS, squash
+from ..language.simd import F32, Array, Value, Variable, cases, constant, either, loop, maximum, select, when
+from ..language.simd.products import product
 from ..layout import RELU
-from ..simd import F32, Array, Value, Variable, cases, constant, either, loop, maximum, select, when
-from ..simd.products import product
 from .tiles import each_vector, fill
 
 _UNFUSED = [kind for kind in range(len(ACTIVATIONS)) if kind != RELU]  # ReLU is a floor in the matrix products
 
 
-class Layer(NamedTuple):
+class TileLayer(NamedTuple):
     n_in: Value
     n_out: Value
     weight_start: Value
@@ -32,7 +32,7 @@ class Sizes(NamedTuple):
 def measure(ensemble: Any) -> Sizes:
     columns, widest, stack = Variable(1), Variable(1), Variable(1)
     for index in loop(ensemble.networks.shape[0]):
-        network, total = Network(ensemble, index), Variable(0)
+        network, total = TileNetwork(ensemble, index), Variable(0)
         for layer in loop(network.n_layers + 1):
             widest.set(maximum(widest, network.widths[layer]))
             total.add(network.widths[layer] + 1)
@@ -41,7 +41,7 @@ def measure(ensemble: Any) -> Sizes:
     return Sizes(columns.get(), widest.get(), stack.get())
 
 
-class Network:
+class TileNetwork:
     """One network of an ensemble. Its passes work in `stack`, a tile that starts with the features."""
 
     def __init__(self, ensemble: Any, index: Value | int, weights: Array | None = None) -> None:
@@ -54,7 +54,7 @@ class Network:
     def _floor(self, is_hidden: Value) -> Value:
         return select(is_hidden & self.activation.equals(RELU), constant(0, F32), -math.inf)
 
-    def _matrix(self, layer: Layer) -> Array:
+    def _matrix(self, layer: TileLayer) -> Array:
         return self.weights.skip(layer.weight_start, (layer.n_in + 1, layer.n_out))
 
     def forward(self, stack: Array, count: Value, *, keep: bool) -> Array:
@@ -63,18 +63,18 @@ class Network:
         n_stored = select(fused, self.n_layers - 2, self.n_layers)
         row, weight_start = Variable(0), Variable(0)
         for index in loop(n_stored):
-            layer = Layer(self.widths[index], self.widths[index + 1], weight_start.get(), stack.skip(row))
+            layer = TileLayer(self.widths[index], self.widths[index + 1], weight_start.get(), stack.skip(row))
             row.add(layer.n_in + 1)
             weight_start.add((layer.n_in + 1) * layer.n_out)
             self._dense(layer, count, stack.skip(row), is_hidden=index + 1 < self.n_layers)
         if not keep:
             with when(fused):
-                layer = Layer(self.widths[n_stored], self.widths[n_stored + 1], weight_start.get(), stack.skip(row))
+                layer = TileLayer(self.widths[n_stored], self.widths[n_stored + 1], weight_start.get(), stack.skip(row))
                 row.add(layer.n_in + 1)
                 self._last_two(layer, count, stack.row(row))
         return stack.row(row)
 
-    def _dense(self, layer: Layer, count: Value, out: Array, is_hidden: Value) -> None:
+    def _dense(self, layer: TileLayer, count: Value, out: Array, is_hidden: Value) -> None:
         matrix, floor = self._matrix(layer), self._floor(is_hidden)
 
         def finish(units: list[Value], at: Value, sums: list[Value]) -> None:
@@ -87,7 +87,7 @@ class Network:
                 for at in each_vector(count):
                     out[unit, at] = ACTIVATIONS[activation](out.lanes(unit, at))
 
-    def _last_two(self, layer: Layer, count: Value, out: Array) -> None:
+    def _last_two(self, layer: TileLayer, count: Value, out: Array) -> None:
         """The last hidden ReLU layer, summed into the output straight from the registers."""
         matrix = self._matrix(layer)
         last = self.weights.skip(layer.weight_start + (layer.n_in + 1) * layer.n_out)
@@ -129,7 +129,7 @@ class Network:
         stack: Array,
         deltas: tuple[Array, Array],
         count: Value,
-        visit: Callable[[Layer, Array], None] | None = None,
+        visit: Callable[[TileLayer, Array], None] | None = None,
     ) -> Array:
         """Propagate the derivative in the output, row 0 of deltas[0], and return the tile it ends in.
 
@@ -142,7 +142,7 @@ class Network:
             n_in, n_out = self.widths[index], self.widths[index + 1]
             row.add(-(n_in + 1))
             weight_start.add(-(n_in + 1) * n_out)
-            layer = Layer(n_in, n_out, weight_start.get(), stack.skip(row))
+            layer = TileLayer(n_in, n_out, weight_start.get(), stack.skip(row))
             odd = (done & 1).equals(1)
             later, earlier = deltas[0].unless(odd, deltas[1]), deltas[1].unless(odd, deltas[0])
             if visit:
@@ -151,7 +151,7 @@ class Network:
                 self._pull_back(layer, later, count, earlier, is_hidden=index > 0)
         return deltas[0].unless((self.n_layers & 1).equals(1), deltas[1])
 
-    def _pull_back(self, layer: Layer, later: Array, count: Value, earlier: Array, is_hidden: Value) -> None:
+    def _pull_back(self, layer: TileLayer, later: Array, count: Value, earlier: Array, is_hidden: Value) -> None:
         matrix, floor = self._matrix(layer), self._floor(is_hidden)
 
         def finish(units: list[Value], at: Value, sums: list[Value]) -> None:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..formulas.network import adam_moments, adam_weight
-from ..simd import (
+from ..language.formulas.network import adam_moments, adam_weight
+from ..language.simd import (
     F32,
     F64,
     I32,
@@ -23,8 +23,8 @@ from ..simd import (
     sqrt,
     sum_lanes,
 )
-from ..simd.products import add_dot_products, add_outer_products
-from .network import Layer
+from ..language.simd.products import add_dot_products, add_outer_products
+from .network import TileLayer
 from .tiles import each_vector, fill
 
 
@@ -61,7 +61,7 @@ class Optimiser:
     def write_back(self, state: Array) -> None:
         self._copy(self._state, state)
 
-    def add_gradient(self, count: Value, layer: Layer, later: Array) -> None:
+    def add_gradient(self, count: Value, layer: TileLayer, later: Array) -> None:
         """From the derivatives in a layer's outputs."""
         for is_output in either(layer.n_out.equals(1)):
             if is_output:

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from ..formulas.random import normal_pair, try_stretch
-from ..seam import GAMMA_BLOCK
-from ..simd import (
+from ..language.formulas.random import normal_pair, try_stretch
+from ..language.simd import (
     F32,
     I32,
     I64,
@@ -21,7 +20,8 @@ from ..simd import (
     select,
     when,
 )
-from ..simd.maths import log
+from ..language.simd.maths import log
+from ..seam import GAMMA_BLOCK
 
 
 class Streams(NamedTuple):

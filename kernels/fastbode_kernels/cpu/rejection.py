@@ -5,8 +5,7 @@ from typing import Any
 
 from numba import int64
 
-from ..layout import ALPHA, BOUND
-from ..simd import (
+from ..language.simd import (
     F32,
     F64,
     I64,
@@ -20,6 +19,7 @@ from ..simd import (
     scratch,
     select,
 )
+from ..layout import ALPHA, BOUND
 from .ensemble import Tilt
 from .random import Streams, draw_noise, noise_height
 from .sampler import Sampler

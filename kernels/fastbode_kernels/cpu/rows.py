@@ -4,14 +4,8 @@ from typing import Any
 
 from numba import float32, float64, int64
 
-from ..links import ANY_STATE
-from ..row import draws
-from ..row.cells import cell_of, number_at
-from ..row.layout import N_VIEWS, SCORE_VIEW, Column, Header, make_room, read
-from ..row.machine import Strips, Tile
-from ..row.slopes import score_and_slopes
-from ..row.walk import score
-from ..simd import (
+from ..language.machine import Strips, Tile
+from ..language.simd import (
     BOOL,
     F64,
     I64,
@@ -28,7 +22,13 @@ from ..simd import (
     scratch,
     select,
     when,
-)  # fmt: skip
+)
+from ..models.table import draws
+from ..models.table.cells import cell_of, number_at
+from ..models.table.layout import N_TRANSFORMS, SCORES, Column, Header, make_room, read
+from ..models.table.slopes import score_and_slopes
+from ..models.table.walk import score
+from ..table_seam import ANY_STATE
 from .signatures import TRACE, reads, writes
 from .tiles import each_tile, store_rows, store_values
 
@@ -87,7 +87,7 @@ def draw_rows(
     rows: Array,
     are_negative: Array,
 ) -> None:
-    """As `LinkDevice.draw`. A tile takes rows that have chosen the same order."""
+    """As `TableDevice.draw`. A tile takes rows that have chosen the same order."""
     header, n_rows = read(on := Tile(records, weights), Header, 0), rows.shape[0]
     room, x, wishes = make_room(on, header, False), *(on.scratch(kind, header.dim, "x") for kind in ("float64", "int"))
     chosen, places, own_keys, flags = scratch(I64, n_rows + LANES), *(scratch(I64, LANES) for _ in range(3))
@@ -119,20 +119,20 @@ def draw_rows(
 
 @kernel(reads(1), reads(1), writes(3))
 def read_numbers(records: Array, x: Array, out: Array) -> None:
-    """`records` start with a `Column`. `out` is [3, view, value]: the middle, half the cell's width, and the slope."""
+    """`records` start with a `Column`. `out` is [3, transform, value]: the middle, half the width, and the slope."""
     column = read(on := Tile(records, records), Column, 0)
     for at in loop(x.shape[0], step=LANES):
         cell = cell_of(on, column, x.lanes(at))
-        for view in range(N_VIEWS):
-            own = constant(view, I64)
-            slope = select(own.equals(SCORE_VIEW), cell.slope, 1.0)
+        for transform in range(N_TRANSFORMS):
+            own = constant(transform, I64)
+            slope = select(own.equals(SCORES), cell.slope, 1.0)
             for part, values in enumerate((cell.middle(own), cell.reach(own, column), slope)):
-                out[part, view, at] = values
+                out[part, transform, at] = values
 
 
 @kernel(reads(1), int64, writes(1))
-def write_numbers(records: Array, view: Value, x: Array) -> None:
-    """Replace points of a view by the numbers that are recorded there."""
+def write_numbers(records: Array, transform: Value, x: Array) -> None:
+    """Replace points of a transform by the numbers that are recorded there."""
     column = read(on := Tile(records, records), Column, 0)
     for at in loop(x.shape[0], step=LANES):
-        x[at] = number_at(on, column, x.lanes(at), view.equals(SCORE_VIEW), constant(0, BOOL))
+        x[at] = number_at(on, column, x.lanes(at), transform.equals(SCORES), constant(0, BOOL))

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..formulas.random import DITHER_MASK, dither
+from ..language.formulas.random import DITHER_MASK, dither
+from ..language.simd import F32, F64, I32, I64, LANES, Array, Value, Variable, constant, loop, repeat, scratch
 from ..layout import CUMULATIVE_WEIGHT, INVERSE_DF
-from ..simd import F32, F64, I32, I64, LANES, Array, Value, Variable, constant, loop, repeat, scratch
 from .random import Streams, student_stretch
 from .tiles import GROUP
 

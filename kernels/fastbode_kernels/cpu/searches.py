@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from numba import int64
 
-from ..simd import I64, Array, Value, Variable, kernel, loop, maximum, minimum, repeat, select
+from ..language.simd import I64, Array, Value, Variable, kernel, loop, maximum, minimum, repeat, select
 from .signatures import reads, writes
 from .tiles import GROUP
 

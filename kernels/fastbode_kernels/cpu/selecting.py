@@ -2,7 +2,7 @@
 
 from numba import float32, float64, int64
 
-from ..simd import (
+from ..language.simd import (
     F32,
     I64,
     LANES,

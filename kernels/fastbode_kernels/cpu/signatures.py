@@ -5,8 +5,8 @@ from typing import Any
 from numba import float32, float64, int32, int64, types
 
 from ..layout import Base, Ensemble, Model
-from ..links import Head, Inputs, Lessons, Trace
 from ..seam import Adam, Moves
+from ..table_seam import Head, Inputs, Lessons, Trace
 
 
 def reads(ndim: int, dtype: Any = float64) -> Any:

@@ -9,8 +9,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ..layout import CUMULATIVE_WEIGHT, INVERSE_DF, LOG_PEAK, POWER
-from ..simd import (
+from ..language.simd import (
     F32,
     F64,
     I64,
@@ -28,6 +27,7 @@ from ..simd import (
     sqrt,
     when,
 )
+from ..layout import CUMULATIVE_WEIGHT, INVERSE_DF, LOG_PEAK, POWER
 from .tiles import TILE, each_vector, fill, strip, tile
 
 LOG2_E = 1 / math.log(2)

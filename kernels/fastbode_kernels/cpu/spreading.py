@@ -4,7 +4,7 @@ import math
 
 from numba import int64
 
-from ..simd import (
+from ..language.simd import (
     F64,
     LANES,
     Array,

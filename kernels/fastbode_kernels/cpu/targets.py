@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 from numba import float64, int64, types
 
-from ..formulas import language
-from ..formulas.mixture import term_ratio
-from ..layout import Doubles
-from ..simd import (
+from ..language import operations
+from ..language.formulas.mixture import term_ratio
+from ..language.simd import (
     F32,
     F64,
     I64,
@@ -31,10 +30,11 @@ from ..simd import (
     select,
     when,
 )
-from ..simd.maths import precise_log
+from ..language.simd.maths import precise_log
+from ..layout import Doubles
 from .ir_callback import call
 from .metropolis import JUMP, START, WALK, Noise, Points, Subject, Turn, add_step, take_steps
-from .mixture import Mixture
+from .mixture import TileMixture
 from .sampler import Sampler
 from .signatures import BASE, MOVES, reads, writes
 from .tiles import each_tile, each_vector, fill, load_rows, store_values, strip, tile
@@ -42,7 +42,7 @@ from .tiles import each_tile, each_vector, fill, load_rows, store_values, strip,
 KNOT_GAP = 0.375
 MARGIN = 256  # NaNs after the point, so that a function that reads past its end fails, and harmlessly
 
-# Columns of Target.warp.
+# Columns of Callback.warp.
 INTERCEPT, SLOPE, LOG_SLOPE = range(3)
 # Columns of a chain's record. The jumps' importance weights are summed, and so are their squares, in units of the
 # largest. A fault is a NaN, +inf or an exception; from FAULT_POINT on is the first near one, or else a far one.
@@ -60,11 +60,11 @@ class Lift(NamedTuple):
 
     def at(self, level: Any) -> Any:
         """Of a finite log-density, as an array or a `Value`."""
-        below, above = language.maximum(self.low - level, 0.0), language.maximum(level - self.high, 0.0)
-        return language.minimum(self.low_slope * below + self.high_slope * above, self.most)
+        below, above = operations.maximum(self.low - level, 0.0), operations.maximum(level - self.high, 0.0)
+        return operations.minimum(self.low_slope * below + self.high_slope * above, self.most)
 
 
-class Target(NamedTuple):
+class Callback(NamedTuple):
     function: int  # the addresses from `ir_callback.exposed`
     arguments: int
     near: Doubles  # [2, d], a box
@@ -82,7 +82,7 @@ class Supplied(NamedTuple):
     factor: Doubles  # [d, d], lower triangular
 
 
-_TARGET = types.NamedTuple((int64, int64, reads(2), reads(3), types.NamedUniTuple(float64, 5, Lift)), Target)
+_TARGET = types.NamedTuple((int64, int64, reads(2), reads(3), types.NamedUniTuple(float64, 5, Lift)), Callback)
 _SUPPLIED = types.NamedTuple((writes(3), writes(2), writes(1), int64, reads(2)), Supplied)
 # Each chain's size of walk, the moves, first chain and steps done; then states, draws, counts and records.
 _CHAINS = (reads(1), MOVES, int64, int64, writes(2), writes(3), writes(2, int64), writes(2))
@@ -164,7 +164,7 @@ class _WithMixture(_Subject):
 
     def __init__(self, base: Any, target: Any, sizes: Array, records: Array) -> None:
         super().__init__(target, sizes, records)
-        self._base, self._mixture, self._sampler = base, Mixture(base), Sampler(base)
+        self._base, self._mixture, self._sampler = base, TileMixture(base), Sampler(base)
         self._terms, self._tallest, self._owners = strip(F64), strip(F64), tile(I64, 2)
         self._log_volumes = scratch(F64, self._mixture.size)
         for component in loop(self._mixture.size):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..simd import (
+from ..language.simd import (
     F64,
     I64,
     LANES,

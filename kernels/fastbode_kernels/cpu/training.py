@@ -5,24 +5,10 @@ from typing import Any
 
 from numba import float32
 
-from ..formulas.network import loss_slope, squash_slope
-from ..simd import (
-    F32,
-    F64,
-    I32,
-    I64,
-    LANES,
-    WIDE,
-    Array,
-    Value,
-    constant,
-    kernel,
-    lane_numbers,
-    loop,
-    select,
-)
+from ..language.formulas.network import loss_slope, squash_slope
+from ..language.simd import F32, F64, I32, I64, LANES, WIDE, Array, Value, constant, kernel, lane_numbers, loop, select
 from .features import InputMap
-from .network import Network, measure
+from .network import TileNetwork, measure
 from .optimiser import Optimiser
 from .random import Streams
 from .signatures import ADAM, ENSEMBLE, reads, writes
@@ -57,7 +43,7 @@ class _Batches:
 @kernel(ENSEMBLE, writes(2, float32), reads(2), reads(2), ADAM, reads(1))
 def train(ensemble: Any, state: Array, positives: Array, negatives: Array, adam: Any, rates: Array) -> None:
     sizes, optimiser, batches = measure(ensemble), Optimiser(state, adam, _TILE), _Batches(positives, negatives, adam)
-    network = Network(ensemble, 0, optimiser.weights)
+    network = TileNetwork(ensemble, 0, optimiser.weights)
     input_map = InputMap(ensemble, 0, tile(F32, sizes.columns, _TILE))
     stack, deltas = (
         tile(F32, sizes.stack, _TILE),

@@ -37,9 +37,7 @@ def compile_kernel(function: Any, signature: tuple[Any, ...], capability: tuple[
     place = function.__module__, function.__code__.co_firstlineno
     variant = repr((place, sizes, tuple(capability), numba_cuda.__version__, runtime.get_version()))
     named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    named.__qualname__ = (
-        f"{function.__name__}_{hashlib.sha256(sources('cuda', 'row') + variant.encode()).hexdigest()[:12]}"
-    )
+    named.__qualname__ = f"{function.__name__}_{hashlib.sha256(sources() + variant.encode()).hexdigest()[:12]}"
     # Without link-time optimisation, the driver gets the same PTX that the tests inspect.
     compiled = cuda.jit(lto=False)(named)
     compiled._cache = _Cubins(named.__qualname__)

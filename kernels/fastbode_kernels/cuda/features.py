@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from numpy import float32, int64
 
 from .. import layout
-from ..formulas import features as formulas
+from ..language.formulas import features as formulas
 from ..layout import CENTRE, FOURIER, HATS, INVERSE_SCALE, OCTAVES, RAW, SOURCE
 from .maths import on_device
 from .runtime import ONE, TWO, ZERO, Array, Single, inline

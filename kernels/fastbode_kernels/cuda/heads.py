@@ -1,4 +1,4 @@
-"""A link's heads on one row, as training needs them. `links` defines them.
+"""A conditional's heads on one row, as training needs them. `table_seam` defines them.
 
 Each pass derives what it needs from the row's outputs again, so a head of any size takes no local memory. The
 slopes are written over the outputs.
@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 from numpy import float32
 
-from ..formulas import heads as parts
-from ..formulas import links as formulas
-from ..formulas.mixture import term_ratio
-from ..links import N_KNOTS
+from ..language.formulas import conditionals as formulas
+from ..language.formulas import heads as parts
+from ..language.formulas.mixture import term_ratio
+from ..table_seam import N_KNOTS
 from .maths import log, on_device
 from .runtime import HALF, ONE, TWO, ZERO, Array, Quad, Single, inline
 
@@ -39,7 +39,7 @@ class Head(NamedTuple):
     table: Array  # the knots, and then the priors
 
 
-class Target(NamedTuple):
+class Observed(NamedTuple):
     x: Single
     half: Single  # of a cell's width
     is_cell: bool
@@ -94,7 +94,7 @@ def _share(head: Head, row: Row, scales: Triple, x: Single) -> Single:
 
 
 @inline
-def _term(head: Head, row: Row, top: Single, i: int, target: Target) -> Triple:
+def _term(head: Head, row: Row, top: Single, i: int, target: Observed) -> Triple:
     """A Gaussian's weighted log-density, and its slopes in -z by way of the mean and in the log-deviation."""
     _, mean, inverse, log_peak = _component(head, row, top, i)
     z = _deviations(target.x, mean, inverse)
@@ -105,7 +105,7 @@ def _term(head: Head, row: Row, top: Single, i: int, target: Target) -> Triple:
 
 
 @inline
-def gaussian_results(head: Head, row: Row, target: Target) -> Triple:
+def gaussian_results(head: Head, row: Row, target: Observed) -> Triple:
     scales, largest, total = _scales(head, row), -_INFINITY, ZERO
     for i in range(head.n_gaussians):
         largest, total, _, _ = add_term(largest, total, _term(head, row, scales[0], i, target)[0])
@@ -120,7 +120,7 @@ def _plus_share_slopes(sums: Triple, z: Single, weight: Single) -> Triple:
 
 
 @inline
-def gaussian_slopes(head: Head, row: Row, target: Target, by_log: Single, spare: Row) -> None:
+def gaussian_slopes(head: Head, row: Row, target: Observed, by_log: Single, spare: Row) -> None:
     """The terms wait in `spare`, since a far one could round differently a second time."""
     n, scales, largest, total = head.n_gaussians, _scales(head, row), -_INFINITY, ZERO
     top, _, mass = scales
@@ -183,7 +183,7 @@ def _at(knots: Array, row: Row, scales: tuple[Single, Single], x: Single) -> Tri
 
 
 @inline
-def knot_results(knots: Array, row: Row, target: Target) -> Triple:
+def knot_results(knots: Array, row: Row, target: Observed) -> Triple:
     scales, (x, half, _) = _knot_scales(knots, row), target
     _, mean, middle = _at(knots, row, scales, x)
     if half * max(mean, ONE) > _NARROW:

@@ -15,7 +15,7 @@ from .runtime import ZERO, Array, Quad, inline, load_quad, split, store_quad
 Team: TypeAlias = tuple[int, int]  # a thread's number in its block, and how many the block has
 
 
-class Layer(NamedTuple):
+class BlockLayer(NamedTuple):
     n_in: int
     n_out: int
     start: int  # of its matrix
@@ -33,7 +33,9 @@ def _times_slopes(kind: int, x: Quad, h: Quad) -> Quad:
 
 
 @inline
-def weighted_sums(layer: Layer, first: int, quad: int, quarter: int, stride: int, tile: Array, weights: Array) -> Patch:
+def weighted_sums(
+    layer: BlockLayer, first: int, quad: int, quarter: int, stride: int, tile: Array, weights: Array
+) -> Patch:
     """Of four units. The samples are a quarter of the tile apart, so that neighbouring threads read different banks."""
     n_in, n_out, start, source = layer
     inputs, column = (tile, first * stride + source, quarter * stride), start + 4 * quad
@@ -43,7 +45,7 @@ def weighted_sums(layer: Layer, first: int, quad: int, quarter: int, stride: int
 
 @inline
 def add_gradient(
-    layer: Layer, team: Team, count: int, stride: int, tile: Array, gradient: Array, is_first: bool
+    layer: BlockLayer, team: Team, count: int, stride: int, tile: Array, gradient: Array, is_first: bool
 ) -> None:
     """From the derivatives that have replaced the layer's outputs. The first tile of a step overwrites."""
     (n_in, n_out, start, source), (thread, n_threads) = layer, team
@@ -63,7 +65,14 @@ def add_gradient(
 
 @inline
 def pass_back(
-    layer: Layer, team: Team, activation: int, is_activated: bool, count: int, stride: int, tile: Array, weights: Array
+    layer: BlockLayer,
+    team: Team,
+    activation: int,
+    is_activated: bool,
+    count: int,
+    stride: int,
+    tile: Array,
+    weights: Array,
 ) -> None:
     """Replace a layer's inputs by their derivatives, or by those before the activation that made them."""
     (n_in, n_out, start, source), quarter = layer, count >> 2

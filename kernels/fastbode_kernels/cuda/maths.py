@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy import float32, float64
 
-from ..formulas.printing import Choice, Formula, as_python
+from ..language.printing import Choice, Formula, as_python
 from .runtime import HALF, ZERO, Single, inline
 
 _QUARTER = float32(0.25)

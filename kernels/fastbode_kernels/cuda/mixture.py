@@ -8,8 +8,8 @@ from typing import Any
 
 from numpy import float32, float64, uint64
 
-from ..formulas.mixture import LOG_NO_SHARE, limited, log_term, pull, term_ratio
-from ..formulas.random import DITHER_MASK, dither
+from ..language.formulas.mixture import LOG_NO_SHARE, limited, log_term, pull, term_ratio
+from ..language.formulas.random import DITHER_MASK, dither
 from ..layout import CUMULATIVE_WEIGHT, DISTANCE_LIMIT, INVERSE_DF, LOG_PEAK, POWER
 from ..seam import LOG_NEGLIGIBLE
 from .maths import log, on_device

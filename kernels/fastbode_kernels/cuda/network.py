@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from numpy import float32, int64, uint32
 
 from .. import layout
-from ..formulas import network as formulas
+from ..language.formulas import network as formulas
 from ..layout import HATS, RELU
 from .features import HAT_FEATURE, HAT_FIELDS, HAT_RAMP, HAT_SLOPE
 from .maths import on_device
@@ -22,7 +22,7 @@ activate, slope = on_device(formulas.ACTIVATIONS), on_device(formulas.ACTIVATION
 _squash, _squash_slope = on_device(formulas.squash), on_device(formulas.squash_slope)
 
 
-class Layer(NamedTuple):
+class ThreadLayer(NamedTuple):
     n_in: int
     n_out: int
     stride: int  # between the rows of its matrix
@@ -67,7 +67,7 @@ def _store(stack: Array, at: int, sums: Quad, floor: Single) -> None:
 
 
 @inline
-def _dense(layer: Layer, weights: Array, stack: Array, floor: Single) -> None:
+def _dense(layer: ThreadLayer, weights: Array, stack: Array, floor: Single) -> None:
     """Sixteen outputs at a time are summed in registers, and the rest four at a time."""
     biases, n_wide = layer.start + layer.n_in * layer.stride, layer.stride & -16
     for unit in range(0, n_wide, 16):
@@ -91,12 +91,12 @@ def _dense(layer: Layer, weights: Array, stack: Array, floor: Single) -> None:
 
 
 @inline
-def _hat_row(layer: Layer, stack: Array, column: int) -> Any:
+def _hat_row(layer: ThreadLayer, stack: Array, column: int) -> Any:
     return layer.start + int64(stack[HAT_FIELDS * column + HAT_FEATURE]) * layer.stride
 
 
 @inline
-def _sparse(layer: Layer, n_columns: int, weights: Array, stack: Array, floor: Single) -> None:
+def _sparse(layer: ThreadLayer, n_columns: int, weights: Array, stack: Array, floor: Single) -> None:
     """A first layer on hats, which reads two rows of its matrix for each column."""
     for unit in range(layer.n_out):
         total = weights[layer.start + layer.n_in * layer.stride + unit]
@@ -123,7 +123,7 @@ def forward(ensemble: Any, index: int, stack: Array) -> tuple[int, int]:
     for depth in range(n_layers):
         n_in, n_out = ensemble.widths[widths_at + depth], ensemble.widths[widths_at + depth + 1]
         is_hidden = depth + 1 < n_layers
-        layer = Layer(n_in, n_out, padded(n_out) if is_hidden else 1, start, source, target)
+        layer = ThreadLayer(n_in, n_out, padded(n_out) if is_hidden else 1, start, source, target)
         floor = ZERO if is_hidden and activation == RELU else -_INFINITY
         if depth == 0 and networks[index, layout.FEATURES] == HATS:
             _sparse(layer, networks[index, layout.N_COLUMNS], weights, stack, floor)
@@ -155,7 +155,7 @@ def backward(ensemble: Any, index: int, stack: Array, top: int, end: int) -> Non
         source = target - padded(n_in) if depth else 0
         if depth == 0 and networks[index, layout.FEATURES] == HATS:
             for column in range(networks[index, layout.N_COLUMNS]):
-                at, rise = _hat_row(Layer(n_in, n_out, stride, start, source, target), stack, column), ZERO
+                at, rise = _hat_row(ThreadLayer(n_in, n_out, stride, start, source, target), stack, column), ZERO
                 for unit in range(n_out):
                     rise += (weights[at + stride + unit] - weights[at + unit]) * stack[target + unit]
                 stack[top + 1 + column] = rise * stack[HAT_FIELDS * column + HAT_SLOPE]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy import float32, uint32, uint64
 
-from ..formulas.random import normal_pair, try_stretch
+from ..language.formulas.random import normal_pair, try_stretch
 from ..philox import philox
 from ..seam import GAMMA_BLOCK
 from .maths import log, on_device

@@ -3,11 +3,11 @@
 import importlib.resources
 from typing import Any
 
-from ..formulas.routine_printing import TYPES, Routine
-from ..row import draws
-from ..row.layout import Header, make_room, read
-from ..row.slopes import score_and_slopes
-from ..row.walk import score
+from ..language.routine_printing import TYPES, Routine
+from ..models.table import draws
+from ..models.table.layout import Header, make_room, read
+from ..models.table.slopes import score_and_slopes
+from ..models.table.walk import score
 
 WARP = 32
 
@@ -34,7 +34,7 @@ class _Thread(Routine):
 
 
 def score_row() -> str:
-    """`orders` and `cells` are the row's places in a `links.Trace`, or null."""
+    """`orders` and `cells` are the row's places in a `table_seam.Trace`, or null."""
     on = _Thread(keeps=False)
 
     def report(name: str, place: Any, value: Any) -> None:
@@ -52,7 +52,7 @@ def differentiate_row() -> str:
 
 
 def draw_row() -> str:
-    """The arguments are those of a `links.Request`. It returns whether the row got a negative amount."""
+    """The arguments are those of a `table_seam.Request`. It returns whether the row got a negative amount."""
     on = _Thread(keeps=False)
     key, reflects, is_shown = on.define("key", "key"), *(on.define(name, "bool") for name in ("reflects", "is_shown"))
     order = draws.choose_order(on, on.header, key, on.define("evenness", "float64"))

@@ -8,9 +8,9 @@ from numba.cuda import types
 from numpy.typing import NDArray
 
 from ..layout import Doubles
-from ..links import ANY_STATE, Request, Trace
-from ..point.packing import PackedTable, table_sections
-from ..row.layout import header_of, scratch_bytes
+from ..models.packing import PackedTable, table_sections
+from ..models.table.layout import header_of, scratch_bytes
+from ..table_seam import ANY_STATE, Request, Trace
 from . import row_source
 from .resident import Kept
 from .row_source import WARP

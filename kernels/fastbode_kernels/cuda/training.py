@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 from numba.cuda import types
 from numpy import float32, int64, uint64
 
-from ..formulas import network as formulas
+from ..language.formulas import network as formulas
 from ..layout import HATS
 from . import features
 from .features import InputMap
-from .layers import Layer, activated, add_gradient, pass_back, weighted_sums
+from .layers import BlockLayer, activated, add_gradient, pass_back, weighted_sums
 from .maths import on_device
 from .network import padded, squash
 from .random import Stream, words
@@ -111,7 +111,7 @@ def _forward(learner: Learner, weights: Array, count: int, n_positive: int, scal
         n_in, n_out = padded(learner.widths[depth]), padded(learner.widths[depth + 1])
         for item in range(cuda.threadIdx.x, quarter * (n_out >> 2), cuda.blockDim.x):
             first, quad = split(item, n_out >> 2)
-            sums = weighted_sums(Layer(n_in, n_out, start, source), first, quad, quarter, stride, tile, weights)
+            sums = weighted_sums(BlockLayer(n_in, n_out, start, source), first, quad, quarter, stride, tile, weights)
             for row in range(4):
                 sample, outputs = first + row * quarter, sums[row]
                 if depth + 1 < n_layers:
@@ -134,7 +134,7 @@ def _backward(
     for depth in range(len(learner.widths) - 2, -1, -1):
         n_in, n_out = padded(learner.widths[depth]), padded(learner.widths[depth + 1])
         source, start = source - n_in, start - (n_in + 1) * n_out
-        layer = Layer(n_in, n_out, start, source)
+        layer = BlockLayer(n_in, n_out, start, source)
         add_gradient(layer, team, count, learner.stride, tile, gradient, is_first)
         cuda.syncthreads()
         if depth:

@@ -1,0 +1,1 @@
+"""Frames, arrays and dicts in and out, as plain columns."""

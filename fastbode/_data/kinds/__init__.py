@@ -1,0 +1,1 @@
+"""The kinds of column, with a file for each."""

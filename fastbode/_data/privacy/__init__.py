@@ -1,0 +1,1 @@
+"""What a model withholds: identifiers, rare levels and lone values."""

@@ -1,0 +1,1 @@
+"""How values were recorded: their steps, ties and point masses."""

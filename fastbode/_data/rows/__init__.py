@@ -1,0 +1,1 @@
+"""A fit's rows: checked, sampled, held out and streamed."""

@@ -1,0 +1,1 @@
+"""Answers about unknown cells, and p-values."""

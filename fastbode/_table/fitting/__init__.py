@@ -1,0 +1,1 @@
+"""Fit a table model, with held-out rows spending the budget."""

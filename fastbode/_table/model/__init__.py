@@ -1,0 +1,1 @@
+"""A fitted table model: its marginals and conditionals, and their flat and saved forms."""

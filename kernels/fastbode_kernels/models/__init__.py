@@ -1,0 +1,1 @@
+"""The table model's row, and the joint model's point."""

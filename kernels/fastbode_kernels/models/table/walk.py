@@ -1,0 +1,299 @@
+"""One row's way through an order of the columns, and its score.
+
+There are two transforms of a row: its columns as they are, and as normal scores. In each, a conditional's target is the
+asinh of what a linear fit to the earlier columns leaves. A circular column's target is its share of the turn. A
+column's rank is its place in the order.
+
+`units` starts with the features. A state's indicator is 0 or 1, so that a layer can skip most of them: the first biases
+hold their centring. Arrays by transform are [transform, rank].
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from ...language.formulas.mixture import LOG_NO_SHARE, term_ratio
+from ...language.formulas.table import arcsinh, cell_target, clamped
+from ...language.operations import Double, Flag, Single, double, log, maximum, select, sincos, single, tanh
+from .cells import FURTHEST, MINUS_INFINITY_BITS, NAN_BITS, Cell, cell_of, checked, replaced
+from .heads import Gaussians, Knots, States, run_network
+from .layout import (
+    FAR,
+    N_TRANSFORMS,
+    SCORES,
+    Column,
+    Conditional,
+    Header,
+    Order,
+    Stage,
+    State,
+    Target,
+    Transform,
+    Whole,
+    read,
+)
+from .mixtures import MixtureExpert
+
+WIDEST_SCORE = 4.0  # as a feature
+SQUASH = 1.7  # makes the logistic of a normal score nearly uniform
+LEAST_SHARE = math.exp(-8)  # one column cannot count against an expert by more than this
+_FADING = 0.8  # of each octave's waves
+_BELOW_ALL = -60.0  # the lower end of a floor's cell, as a target
+_FIRST_SQUARE = 0.1
+_ABSENT = -FAR["float64"]
+
+
+def _ratio(gap: Double) -> Single:
+    return term_ratio(single(maximum(gap, LOG_NO_SHARE)))
+
+
+Report: TypeAlias = Callable[[str, Whole, Any], None]  # an array's name, a place in it, and the row's value
+
+
+def _ignore(name: str, place: Whole, value: Any) -> None:
+    pass
+
+
+class Place(NamedTuple):
+    index: Whole
+    conditional: Conditional
+    column: Column
+
+
+class Walk:
+    """If it `keeps`, it leaves what the gradient needs. It tells `report` each entry of a `table_seam.Trace`."""
+
+    def __init__(
+        self, on: Target, room: Any, header: Header, number: Any, keeps: bool = False, report: Report = _ignore
+    ) -> None:
+        self.on, self.room, self.header, self.number, self.keeps, self.report = on, room, header, number, keeps, report
+        self.order, self._held = read(on, Order, header.orders, number), on.variable("int", -1)
+        self.n_experts = N_TRANSFORMS + self.order.n_mixtures
+        self.forget()
+        for transform in range(N_TRANSFORMS):
+            room.squares[transform * (header.dim + 1)] = _FIRST_SQUARE
+        for mixture in self.mixtures():
+            mixture.start()
+
+    def place(self, index: Whole) -> Place:
+        own = read(self.on, Conditional, self.order.conditionals, index)
+        return Place(index, own, read(self.on, Column, self.header.columns, own.column))
+
+    def forget(self) -> None:
+        """Clear the gate's memories."""
+        for expert in self.on.loop(self.n_experts):
+            self.room.totals[expert] = self.room.lasts[expert] = 0.0
+
+    def slot(self, rank: Whole, expert: Whole) -> Whole:
+        """The place in the arrays by rank and expert, which hold only the latest rank unless it `keeps`."""
+        return self.n_experts * rank + expert if self.keeps else expert
+
+    def mixtures(self) -> Iterator[MixtureExpert]:
+        for number in self.on.loop(self.order.n_mixtures):
+            yield MixtureExpert(self.on, self.room, self.header, self.order, number)
+
+    def transforms(self, at: Place) -> Iterator[tuple[Whole, Transform]]:
+        for number in self.on.loop(N_TRANSFORMS, self.order.first_transform):
+            yield number, read(self.on, Transform, at.conditional.transforms, number)
+
+    def square(self, at: Place, transform: Whole) -> Whole:
+        """The place in `squares` of the sum over the earlier columns."""
+        return transform * (self.header.dim + 1) + at.index
+
+    def write_spread(self, at: Place, transform: Whole, own: Transform) -> None:
+        """Spreads often rise together."""
+        mean_square = self.room.squares[self.square(at, transform)] / (at.conditional.n_numbers + _FIRST_SQUARE)
+        self.room.units[own.spread_feature] = log(mean_square)
+
+    def stage(self, own: Transform, index: Any) -> Stage:
+        """Run its network, unless that was the last to run."""
+        stage = read(self.on, Stage, own.stages, index)
+        with self.on.when(~self._held.equals(stage.number)):
+            self._held.set(stage.number)
+            run_network(self.on, self.room, stage)
+        return stage
+
+    def fitted(self, transform: Whole, own: Transform, n_ranks: Whole) -> Double:
+        """The part of the residual that comes from the first conditionals."""
+        total = self.on.variable("float64")
+        for rank in self.on.loop(n_ranks):
+            total.add(self.on.records[own.residual + rank] * self.room.centred[transform * self.header.dim + rank])
+        return total.get()
+
+    def turn(self, column: Column, cell: Cell) -> Double:
+        turns = (cell.raw - column.lowest + 0.5 * column.step) / (column.high - column.low)
+        rest = turns - self.on.rint(turns)
+        return select(rest < 0.0, rest + 1.0, rest)
+
+    def _encode(self, at: Place, cell: Cell, transform: Whole, own: Transform) -> tuple[Any, Any, Any]:
+        """Variables: the target's middle, half its width, and the log of its slope or of its width."""
+        on, room, column, slot = self.on, self.room, at.column, transform * self.header.dim + at.index
+        middle, half, logs = (on.variable("float64") for _ in range(3))
+        room.centred[slot] = select(at.conditional.is_line & ~cell.is_gap, cell.middle(transform) - own.centre, 0.0)
+        square = on.variable("float32")
+        with on.when(column.has_number & column.is_circular):
+            period = column.high - column.low
+            middle.set(self.turn(column, cell))
+            half.set(0.5 * column.step / period)
+            logs.set(on.log(select(column.has_cells, column.step, 1.0) / period))
+            square.set(1.0)
+        with on.when(at.conditional.is_line):
+            error = clamped(self.fitted(transform, own, at.index + 1), -FURTHEST, FURTHEST)
+            for has_cells in on.either(column.has_cells):
+                if has_cells:
+                    target, reach = cell_target(error, own.own * cell.reach(transform, column), own.gain, log=on.log)
+                    half.set(select(cell.is_floor, 0.5 * maximum(target + reach - _BELOW_ALL, 1.0), reach))
+                    middle.set(select(cell.is_floor, target + reach - half, target))
+                    logs.set(on.log(maximum(2.0 * half, 1e-300)))
+                else:
+                    middle.set(target := own.gain * arcsinh(error, log=on.log))
+                    slope = own.gain * own.own * select(transform.equals(SCORES), cell.slope, 1.0)
+                    logs.set(on.log(slope) - 0.5 * on.log(1.0 + error * error))
+                room.units[own.feature] = first = select(cell.is_gap, 0.0, single(target))
+                square.set(first * first)
+        room.squares[self.square(at, transform) + 1] = room.squares[self.square(at, transform)] + square
+        self.report("targets", 2 * slot, single(middle))
+        self.report("targets", 2 * slot + 1, single(half))
+        self.report("log_slopes", slot, logs)
+        return on.variable("float32", single(middle)), on.variable("float32", single(half)), logs
+
+    def octaves(self, at: Place) -> Iterator[tuple[Whole, Single]]:
+        """The feature of each sine, which its cosine follows, and the number of its octave."""
+        first = at.conditional.first_feature + select(at.conditional.is_line, self.on.constant(2, "int"), 0)
+        for octave in self.on.loop(select(at.conditional.is_line, self.order.n_octaves, self.order.n_octaves + 1)):
+            yield first + 2 * octave, single(self.on.constant(1, "int") << octave)
+
+    def _write_features(self, at: Place, cell: Cell) -> None:
+        on, units, (_, own, column) = self.on, self.room.units, at
+        self.room.levels[at.index] = cell.level
+        self.report("states", at.index, single(cell.state))
+        self.report("levels", at.index, cell.level)
+        with on.when(column.has_number):
+            turn, size = on.variable("float32"), on.variable("float32")
+            for is_line in on.either(own.is_line):
+                if is_line:
+                    score = single(clamped(cell.score, -WIDEST_SCORE, WIDEST_SCORE))
+                    units[own.first_feature + 1] = select(cell.is_gap, 0.0, score)
+                turn.set(0.5 * tanh(0.5 * SQUASH * score) if is_line else single(self.turn(column, cell)))
+                size.set(select(cell.is_gap, on.constant(0, "float32"), _FADING if is_line else math.sqrt(2)))
+            for feature, frequency in self.octaves(at):
+                units[feature], units[feature + 1] = (size * wave for wave in sincos(turn * frequency))
+                size.set(size * _FADING)
+        with on.when(own.has_state_scores):
+            units[own.first_feature] = read(on, State, column.states, cell.state).score
+        for state in on.loop(column.n_states, column.n_states - own.n_indicators):
+            indicator = select(cell.state.equals(state), on.constant(1, "float32"), 0.0)
+            units[own.end_feature - column.n_states + state] = indicator
+
+    def softmax(self, at: Place, log_of: Callable[[Whole], Double], shares: Any) -> Double:
+        """Write the experts' shares, and return the log of the sum."""
+        on, top, total = self.on, self.on.variable("float64", _ABSENT), self.on.variable("float32")
+        for expert in on.loop(self.n_experts):
+            top.set(maximum(log_of(expert), top))
+        for expert in on.loop(self.n_experts):
+            shares[self.slot(at.index, expert)] = ratio = _ratio(log_of(expert) - top)
+            total.add(ratio)
+        for expert in on.loop(self.n_experts):
+            shares[self.slot(at.index, expert)] /= total
+        return top + double(log(total))
+
+    def logit(self, at: Place, expert: Whole) -> Double:
+        remembered = (
+            at.conditional.total_memory * self.room.totals[expert]
+            + at.conditional.last_memory * self.room.lasts[expert]
+        )
+        return self.on.records[at.conditional.biases + expert] + remembered
+
+    def _blend(self, at: Place) -> Double:
+        """Average `logs` under the gate, which then remembers each expert's merit."""
+        room = self.room
+        before = self.softmax(at, lambda expert: self.logit(at, expert), room.priors)
+        after = self.softmax(at, lambda expert: self.logit(at, expert) + room.logs[expert], room.posteriors)
+        self.softmax(at, lambda expert: room.logs[expert], room.merits)
+        for expert in self.on.loop(self.n_experts):
+            room.lasts[expert] = last = double(log(room.merits[self.slot(at.index, expert)] + LEAST_SHARE))
+            room.totals.add(expert, last)
+        return after - before
+
+    def _run_stages(
+        self, at: Place, cell: Cell, transform: Whole, own: Transform, encoded: tuple[Any, ...], sums: Any
+    ) -> None:
+        """Write the network's entry in `logs`. Add to `sums` the log-probabilities of the state and of no gap."""
+        on, room, (x, half, logs) = self.on, self.room, encoded
+        for index in on.loop(own.n_stages):
+            stage = self.stage(own, index)
+            if self.keeps:
+                room.targets[stage.number] = x
+            with on.when(stage.n_states > 0):
+                states = States(on, room, stage)
+                sums[0].add(double(states.log_probability(cell.state)))
+                sums[1].add(select(at.column.has_gaps, double(states.log_of_all_but_the_last()), 0.0))
+            with on.when(stage.n_gaussians > 0):
+                logs.add(double(Gaussians(on, room, stage).advance(x, half, at.column.has_cells, own.n_stages > 1)))
+            with on.when(stage.is_round):
+                logs.add(double(Knots(on, room, stage).advance(x, half)))
+        room.logs[transform] = select(cell.is_number, logs, 0.0)
+
+    def take(self, at: Place, x: Double, is_scored: Flag) -> Double:
+        """Take in the column's value. If it `is_scored`, return its log-probability, and let the gate remember it."""
+        on, room, cell = self.on, self.room, cell_of(self.on, at.column, x)
+        total, present = on.variable("float64", cell.log_share), on.variable("float64")
+        for expert in on.loop(self.n_experts):
+            room.logs[expert] = _ABSENT
+        for transform, own in self.transforms(at):
+            self.write_spread(at, transform, own)
+            encoded = self._encode(at, cell, transform, own)
+            with on.when(is_scored & own.has_network):
+                self._run_stages(at, cell, transform, own, encoded, (total, present))
+        for mixture in self.mixtures():
+            with on.when(is_scored & (at.index < mixture.mixture.dim)):
+                room.logs[N_TRANSFORMS + mixture.number] = mixture.advance(at.index, at.column, cell)
+                if self.keeps:
+                    room.prefixes[mixture.number * self.header.dim + at.index] = mixture.marginal()
+        for expert in on.loop(self.n_experts):
+            self.report("experts", self.n_experts * at.index + expert, room.logs[expert])
+        for is_blended in on.either(is_scored & at.conditional.is_blended):
+            total.add(self._blend(at) if is_blended else room.logs[SCORES])
+        self._write_features(at, cell)
+        total.set(select(is_scored, total, 0.0))
+        for part, value in enumerate((total, present)):
+            self.report("cells", (2 * self.number + part) * self.header.dim + at.conditional.column, value)
+        return total.get()
+
+
+def score(
+    on: Target,
+    room: Any,
+    header: Header,
+    x: Any,
+    then: Callable[[Walk], None] | None = None,
+    varied: Whole = -1,
+    report: Report = _ignore,
+) -> Double:
+    """The row's log-probability. `x` is made safe in place, and `then` may go back through each order's walk.
+
+    If only the column `varied` matters, the conditionals that do not depend on it count as 0.
+    """
+    is_bad, is_outside, average = on.variable("bool"), on.variable("bool"), on.variable("float64", _ABSENT)
+    for column in on.loop(header.dim):
+        x[column], *faults = checked(on, read(on, Column, header.columns, column), x[column])
+        is_bad.set(is_bad | faults[0])
+        is_outside.set(is_outside | faults[1])
+    for number in on.loop(header.n_orders):
+        walk = Walk(on, room, header, number, then is not None, report)
+        first = on.cast(on.records[walk.order.places + varied + 1], "int")
+        total = on.variable("float64", walk.order.log_weight)
+        for index in on.loop(header.dim):
+            at = walk.place(index)
+            total.add(
+                walk.take(
+                    at,
+                    x[at.conditional.column],
+                    (index >= first) | (at.conditional.is_blended & (first <= walk.order.last_blended)),
+                )
+            )
+        report("orders", number, total)
+        average.set(maximum(average, total) + double(log(1.0 + _ratio(-abs(average - total)))))
+        if then:
+            then(walk)
+    return replaced(on, is_bad, NAN_BITS, replaced(on, is_outside, MINUS_INFINITY_BITS, average))
