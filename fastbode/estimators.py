@@ -1,5 +1,6 @@
 """The table model as scikit-learn estimators."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -24,18 +25,6 @@ from ._table.density import TableDensity
 
 __all__ = ["Imputer", "OutlierDetector", "TableEstimator"]
 
-_SETTINGS = (
-    "kinds",
-    "bounds",
-    "resolution",
-    "periods",
-    "min_count",
-    "effort",
-    "device",
-    "n_jobs",
-    "random_state",
-    "verbose",
-)
 _BEYOND_CHANCE = 0.01  # of `contamination`: a p-value that is flagged however many rows have one
 
 
@@ -52,24 +41,18 @@ def _weights(given: Any, X: Any, n_rows: int) -> Doubles | None:
     return check_weights(aligned(given, index_of(X), "sample_weight"), n_rows)
 
 
+@dataclasses.dataclass(kw_only=True, repr=False, eq=False)
 class _Wrapper(BaseEstimator):
-    def __init__(
-        self,
-        *,
-        kinds: Mapping[Any, str] | None = None,
-        bounds: Bounds | None = None,
-        resolution: str | Mapping[Any, Any] | None = "auto",
-        periods: Mapping[Any, tuple[float, float]] | None = None,
-        min_count: int = MIN_COUNT,
-        effort: float = 1.0,
-        device: str = "cpu",
-        n_jobs: int | None = None,
-        random_state: checks.RandomState = None,
-        verbose: int = 0,
-    ) -> None:
-        self.kinds, self.bounds, self.resolution, self.periods = kinds, bounds, resolution, periods
-        self.min_count, self.effort, self.device, self.n_jobs = min_count, effort, device, n_jobs
-        self.random_state, self.verbose = random_state, verbose
+    kinds: Mapping[Any, str] | None = None
+    bounds: Bounds | None = None
+    resolution: str | Mapping[Any, Any] | None = "auto"
+    periods: Mapping[Any, tuple[float, float]] | None = None
+    min_count: int = MIN_COUNT
+    effort: float = 1.0
+    device: str = "cpu"
+    n_jobs: int | None = None
+    random_state: checks.RandomState = None
+    verbose: int = 0
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -77,7 +60,7 @@ class _Wrapper(BaseEstimator):
         return tags
 
     def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _SETTINGS}
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(_Wrapper)}
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, groups: Any = None, validation: Any = None
@@ -139,6 +122,7 @@ class TableEstimator(DensityMixin, _Wrapper):
         return self.density_.sample(checks.integer("n_samples", n_samples, 0), random_state=random_state)
 
 
+@dataclasses.dataclass(repr=False, eq=False)
 class OutlierDetector(OutlierMixin, _Wrapper):
     """Flag unusual rows, in the training table or in a fresh one. It takes the settings of `fastbode.fit`.
 
@@ -163,26 +147,7 @@ class OutlierDetector(OutlierMixin, _Wrapper):
     array([ 1, -1])
     """
 
-    def __init__(
-        self,
-        contamination: float = 0.01,
-        *,
-        kinds: Mapping[Any, str] | None = None,
-        bounds: Bounds | None = None,
-        resolution: str | Mapping[Any, Any] | None = "auto",
-        periods: Mapping[Any, tuple[float, float]] | None = None,
-        min_count: int = MIN_COUNT,
-        effort: float = 1.0,
-        device: str = "cpu",
-        n_jobs: int | None = None,
-        random_state: checks.RandomState = None,
-        verbose: int = 0,
-    ) -> None:
-        super().__init__(
-            kinds=kinds, bounds=bounds, resolution=resolution, periods=periods, min_count=min_count, effort=effort,
-            device=device, n_jobs=n_jobs, random_state=random_state, verbose=verbose,
-        )  # fmt: skip
-        self.contamination = contamination
+    contamination: float = 0.01
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, groups: Any = None, validation: Any = None
@@ -221,6 +186,7 @@ def _cut(values: Doubles, weights: Doubles | None, share: float) -> float:
     return float(values[order[np.searchsorted(totals, share * totals[-1] * (1 + 1e-9), "right")]])
 
 
+@dataclasses.dataclass(repr=False, eq=False)
 class Imputer(OneToOneFeatureMixin, TransformerMixin, _Wrapper):
     """Fill each gap from the rest of its row. It takes the settings of `fastbode.fit`.
 
@@ -242,26 +208,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, _Wrapper):
            [3.]])
     """
 
-    def __init__(
-        self,
-        sample_posterior: bool = False,
-        *,
-        kinds: Mapping[Any, str] | None = None,
-        bounds: Bounds | None = None,
-        resolution: str | Mapping[Any, Any] | None = "auto",
-        periods: Mapping[Any, tuple[float, float]] | None = None,
-        min_count: int = MIN_COUNT,
-        effort: float = 1.0,
-        device: str = "cpu",
-        n_jobs: int | None = None,
-        random_state: checks.RandomState = None,
-        verbose: int = 0,
-    ) -> None:
-        super().__init__(
-            kinds=kinds, bounds=bounds, resolution=resolution, periods=periods, min_count=min_count, effort=effort,
-            device=device, n_jobs=n_jobs, random_state=random_state, verbose=verbose,
-        )  # fmt: skip
-        self.sample_posterior = sample_posterior
+    sample_posterior: bool = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
