@@ -7,7 +7,8 @@ import pytest
 from scipy import stats
 
 from fastbode import Density, Mixture, Network, plot
-from fastbode._joint.grids import Grids
+from fastbode.plot._grids import Grids
+from fastbode.plot._subjects import subject_of
 from tests.api.closed_form import Gaussians
 
 pyplot = pytest.importorskip("matplotlib.pyplot")
@@ -59,7 +60,7 @@ def test_nor_at_a_bound_that_leaves_most_of_the_base_inside():
         for ax in (plot.curve(density, column), panels[column, column]):
             x, y = ax.lines[0].get_data()
             np.testing.assert_allclose(y, truth.pdf(x), atol=0.03)
-    x, y, values, _ = Grids(density).surface([0, 1], [0.5], 150)
+    x, y, values, _ = Grids(subject_of(density), [0, 1]).surface([0, 1], [0.5], 150)
     np.testing.assert_allclose(values, truths[0].pdf(x) * truths[1].pdf(y), atol=0.03)
 
 

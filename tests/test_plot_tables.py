@@ -107,7 +107,7 @@ def test_a_joint_model_is_compared_too():
 
 @pytest.fixture
 def few_draws(monkeypatch):
-    monkeypatch.setattr("fastbode.plot._subjects._FOR_GRIDS", 20_000)
+    monkeypatch.setattr("fastbode.plot._grids._MOST", 20_000)
 
 
 def test_curves_of_gaps_counts_point_masses_and_dates(case, few_draws):

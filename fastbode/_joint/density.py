@@ -387,9 +387,7 @@ def parts(density: Any) -> files.Saved:
     return density._saved
 
 
-def importance_sample(
-    density: Density, size: int, rng: "np.random.Generator"
-) -> tuple[Doubles, Doubles, importance.Proposal]:
-    """Points on the host, their weights, which sum to 1, and the proposal that they were drawn from."""
-    draws, proposal = importance.good_draws(density._model, density._proposal, size, density._device, rng)
-    return density._device.download(draws.points), normalised(draws.log_weights), proposal
+def importance_sample(density: Density, size: int, rng: "np.random.Generator") -> tuple[Doubles, Doubles]:
+    """Points on the host, and their weights, which sum to 1."""
+    draws = importance.good_draws(density._model, density._proposal, size, density._device, rng)[0]
+    return density._device.download(draws.points), normalised(draws.log_weights)

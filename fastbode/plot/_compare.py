@@ -13,7 +13,7 @@ from fastbode_kernels.layout import Doubles
 from .._core.weights import dot, resample
 from .._data.codec import UNSEEN
 from .._data.schema import Key
-from ._draws import Layout
+from ._layout import Layout
 from ._style import GREY, LINE, POINTS, SHADES, literal, new_figure, percent
 from ._subjects import Model, Subject, subject_of
 

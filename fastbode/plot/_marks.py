@@ -8,8 +8,7 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 
 from .._core.weights import dot, resample
-from .._joint.grids import Grids, Surface
-from ._draws import DrawGrids
+from ._grids import Grids, Surface
 from ._style import GREY, LINE, POINTS, SHADES, TRUTH, percent
 from ._subjects import Data, Subject
 
@@ -20,19 +19,19 @@ _MOST_POINTS = 5000
 
 
 def draw_curve(
-    ax: "Axes", subject: Subject, grids: Grids | DrawGrids, column: int, data: Data | None, label: str = "density"
+    ax: "Axes", subject: Subject, grids: Grids, column: int, data: Data | None, label: str = "density"
 ) -> None:
     (x, values), data = grids.curve(column, 1000), data and data.with_values([column])
-    masses = grids.masses(column) if isinstance(grids, DrawGrids) else {}
-    (low, high), is_first = grids.span(column), not ax.has_data()
+    masses = grids.masses(column)
+    (low, high), is_first = grids.spans[column], not ax.has_data()
     if data is None and is_first:
         ax.fill_between(x, values, color=SHADES[1], linewidth=0)
     if data is not None:
-        if (layout := subject.layout(column)).has_stairs(low, high):
+        if (layout := grids.layouts[column]).has_stairs(low, high):
             edges = np.linspace(low, high, round((high - low) / layout.step) + 1)
         else:
             # A bound cuts a rounded value's cell, here as in the fit.
-            edges = np.unique(np.clip(_bin_edges(data, column, low, high), *grids.limits[:, column]))
+            edges = np.unique(np.clip(_bin_edges(data, column, low, high), *layout.limits))
         # Rows beyond the axis still count, so that the bars are on the curve's scale.
         cells = data.rows[:, column]
         is_mass = np.any([layout.holds(cells, mass) for mass in masses], axis=0)
@@ -82,9 +81,7 @@ def _emptiest_corner(surface: Surface, spans: Sequence[tuple[float, float]]) -> 
     return min(corners, key=lambda name: surface.values[corners[name]].max(initial=0))
 
 
-def draw_contours(
-    ax: "Axes", grids: Grids | DrawGrids, pair: Sequence[int], shares: Sequence[float], *, is_alone: bool
-) -> None:
+def draw_contours(ax: "Axes", grids: Grids, pair: Sequence[int], shares: Sequence[float], *, is_alone: bool) -> None:
     from matplotlib.colors import to_rgb
     from matplotlib.patches import Patch
 
@@ -98,9 +95,9 @@ def draw_contours(
     ax.contour(x, y, values, [*drawn], colors=LINE, linewidths=0.4, alpha=0.5)
     if is_alone:
         keys = [Patch(facecolor=shade, label=f"{100 * share:.7g}%") for share, shade in reversed(drawn.values())]
-        place = _emptiest_corner(surface, [grids.span(column) for column in pair])
+        place = _emptiest_corner(surface, [grids.spans[column] for column in pair])
         ax.legend(handles=keys, title="probability", fontsize="small", title_fontsize="small", loc=place)
-    ax.set(xlim=grids.span(pair[0]), ylim=grids.span(pair[1]))
+    ax.set(xlim=grids.spans[pair[0]], ylim=grids.spans[pair[1]])
 
 
 def draw_points(ax: "Axes", data: Data | None, pair: list[int], ink: float) -> None:

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from fastbode_kernels.layout import Doubles
 
 from .._core import checks
+from .._core.weights import resample
 from .._data.io.alignment import aligned, index_of
 from .._data.io.zones import on_wall
 from .._data.kinds.clock import NANOSECONDS, SECOND
 from .._data.kinds.field import Field
-from .._joint.density import Density, parts
-from .._joint.grids import Grids
+from .._joint.density import Density, importance_sample, parts
 from .._table.density import TableDensity, parts_of
-from ._draws import DrawGrids, Layout
+from ._layout import Layout
 from ._style import literal
 
 Model = Density | TableDensity
@@ -25,7 +25,6 @@ Model = Density | TableDensity
 _DAY = 86_400
 _SPANS = {"days": _DAY, "hours": 3600, "minutes": 60, "s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 _CALENDAR = np.array(["0001-01-03", "9999-12-29"], "M8[s]")  # that Matplotlib can label, in any zone
-_FOR_GRIDS, _MOST_VALUES = 200_000, 2_000_000  # draws
 
 
 class Data(NamedTuple):
@@ -42,6 +41,7 @@ class Subject(ABC):
     """The defaults describe a column of plain numbers."""
 
     density: Any
+    is_exact = True  # `density.pdf` takes rows in the axes' units, and is smooth
 
     @abstractmethod
     def indices(self, columns: Any) -> list[int]: ...
@@ -53,17 +53,14 @@ class Subject(ABC):
     def draws(self, size: int) -> Doubles: ...
 
     @abstractmethod
-    def grids(self, columns: list[int], share: float = 0.99) -> Grids | DrawGrids: ...
+    def layout(self, column: int) -> Layout: ...
 
     @abstractmethod
-    def label(self, column: int) -> str:
+    def label(self, *columns: int) -> str:
         """For a message."""
 
     def coordinate(self, column: int, value: Any, name: str) -> float:
         return checks.coordinate(name, value)
-
-    def layout(self, column: int) -> Layout:
-        return Layout()
 
     def is_category(self, column: int) -> bool:
         return False
@@ -108,13 +105,15 @@ class _Joint(Subject):
         return self._schema.points(table, name)[0]
 
     def draws(self, size: int) -> Doubles:
-        return np.reshape(self.density.rvs(size, random_state=0), (size, -1))
+        """By importance, whose cost does not depend on how often rejection accepts."""
+        points, weights = importance_sample(self.density, 2 * size, rng := np.random.default_rng(0))
+        return points[rng.permutation(resample(weights, size, rng))]
 
-    def grids(self, columns: list[int], share: float = 0.99) -> Grids:
-        return Grids(self.density, share)
+    def layout(self, column: int) -> Layout:
+        return Layout(*self._schema.limits[:, column])
 
-    def label(self, column: int) -> str:
-        return self._schema.label(column)
+    def label(self, *columns: int) -> str:
+        return self._schema.label(*columns)
 
 
 class _Axis(NamedTuple):
@@ -150,6 +149,7 @@ class _Table(Subject):
         few = self._numbers(500) if "time" in self._codec.kinds else np.zeros((1, density.dim))
         extents = np.quantile(np.abs(np.nan_to_num(few)), 0.99, axis=0)
         self._axes = [_axis(field, extent) for field, extent in zip(self._fields, extents, strict=True)]
+        self.is_exact = parts_of(density).model.is_smooth and "time" not in self._codec.kinds
         self._offsets, self._scales = np.transpose([axis[:2] for axis in self._axes])
 
     def _numbers(self, size: int) -> Doubles:
@@ -175,14 +175,8 @@ class _Table(Subject):
     def draws(self, size: int) -> Doubles:
         return self._offsets + self._scales * self._numbers(size)
 
-    def grids(self, columns: list[int], share: float = 0.99) -> DrawGrids:
-        draws = self.draws(min(_FOR_GRIDS, _MOST_VALUES // self.density.dim))
-        is_exact = parts_of(self.density).model.is_smooth and "time" not in self._codec.kinds
-        layouts = {column: self.layout(column) for column in columns}
-        return DrawGrids(draws, layouts, share, self.density.logpdf if is_exact else None, self._codec.label)
-
-    def label(self, column: int) -> str:
-        return self._codec.label(column)
+    def label(self, *columns: int) -> str:
+        return self._codec.label(*columns)
 
     def coordinate(self, column: int, value: Any, name: str) -> float:
         if self.is_time(column):
