@@ -26,7 +26,7 @@ from fastbode._core.devices import open_device, open_table_device
 from fastbode._joint.network import assemble
 from fastbode._table.model.experts import relu_network, tilt_head
 from fastbode_kernels.seam import Adam
-from fastbode_kernels.table_seam import GAUSSIANS, PADDING, Course, Inputs, Lessons, Trial
+from fastbode_kernels.table_seam import GAUSSIANS, Course, Inputs, Lessons, Selected, Trial
 
 from . import gpu_peers
 from .gpu_peers import random_network
@@ -145,9 +145,9 @@ def table_training(peers, widths, n_links, n_rows, batch, n_steps):
     """Many conditionals' networks at once, each with a head of Gaussians. The result is their mean log-density."""
     rng, head = np.random.default_rng(0), tilt_head(False)
     head = head._replace(kind=GAUSSIANS, low=-math.inf, high=math.inf, n_gaussians=widths[-1] // 3)
-    x = rng.standard_normal((n_rows + PADDING, widths[0]), np.float32)
-    columns, targets = x[:n_rows].T.copy(), np.sin(2 * x[:n_rows, 0]) + rng.standard_normal(n_rows, np.float32) / 3
-    inputs, lessons = Inputs(x), Lessons(targets[None], np.zeros(n_rows, np.float32))
+    x = rng.standard_normal((n_rows, widths[0]), np.float32)
+    columns, targets = x.T.copy(), np.sin(2 * x[:, 0]) + rng.standard_normal(n_rows, np.float32) / 3
+    inputs, lessons = Selected(columns, np.arange(widths[0])), Lessons(targets[None], np.zeros(n_rows, np.float32))
     starts = [np.concatenate([a for layer in random_network(widths, rng) for a in layer], None) for _ in range(n_links)]
     picks = rng.integers(n_rows, size=(n_links, n_steps, batch), dtype=np.int32)
     network, settings = (
@@ -157,7 +157,10 @@ def table_training(peers, widths, n_links, n_rows, batch, n_steps):
 
     def train(device):
         states, size = np.float32([[1], [0], [0], [0]]) * np.array(starts)[:, None] / 2, device.courses_at_once
-        courses = [Course(network, a, head, inputs, lessons, b, *settings) for a, b in zip(states, picks, strict=True)]
+        courses = [
+            Course(network, a, head, inputs, Inputs(x).levels, lessons, b, *settings)
+            for a, b in zip(states, picks, strict=True)
+        ]
         device.map(device.train_heads, [courses[first : first + size] for first in range(0, n_links, size)])
         return states[:, 0]
 

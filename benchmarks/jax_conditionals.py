@@ -70,7 +70,7 @@ def _gaussians(outputs, targets):
 
 def _rows(team: Team, n_rows: int) -> np.ndarray:
     """[row, extra or target, conditional]."""
-    return np.transpose([[course.inputs.features[:n_rows, -1], course.lessons.targets[0, :n_rows]] for course in team])
+    return np.transpose([[course.inputs.features[-1, :n_rows], course.lessons.targets[0, :n_rows]] for course in team])
 
 
 def evaluators(courses: Team, features: np.ndarray, plans: Sequence[tuple[int, int]]) -> list[Callable]:
@@ -142,7 +142,9 @@ def trainers(courses: Team, sizes: Sequence[int]) -> list[Callable]:
         runs = []
         for team in _teams(courses, size):
             weights, mask = _pack(team)
-            runs.append(ready(train, weights, mask, inputs.features[:, : mask.shape[2]], _rows(team, n_rows), picks))
+            runs.append(
+                ready(train, weights, mask, inputs.features[: mask.shape[2]].T.copy(), _rows(team, n_rows), picks)
+            )
         return lambda: [run() for run in runs]
 
     return [variant(size) for size in sizes]

@@ -11,7 +11,8 @@ import fastbode
 from fastbode._core.devices import open_table_device
 from fastbode._table.fitting import recipe
 from fastbode._table.model.experts import relu_network
-from fastbode_kernels.table_seam import GAUSSIANS, Inputs, Lessons, Trial
+from fastbode_kernels.cpu.table_device import _by_row
+from fastbode_kernels.table_seam import GAUSSIANS, Inputs, Lessons, Selected, Trial
 
 from . import jax_conditionals
 from .large import curved_rows
@@ -41,10 +42,12 @@ def first_courses(n_rows, dim):
     assert len(own) == dim and len(lead.picks) >= N_STEPS
     shared = {"picks": lead.picks[:N_STEPS], "rates": lead.rates[:N_STEPS]}
     # A conditional's last input is its own, and the earlier ones are the first of the last conditional's.
-    tables = [
-        np.c_[lead.inputs.features[:, : own.shape[1] - 1], own[:, -1]] for own in (c.inputs.features for c in own)
+    *tables, shared_rows = (_by_row(course.inputs)[: len(lead.lessons.states)].T for course in (*own, lead))
+    tables = [np.r_[shared_rows[: len(table) - 1], table[-1:]].copy() for table in tables]
+    return [
+        course._replace(inputs=Selected(table, np.arange(len(table))), **shared)
+        for course, table in zip(own, tables, strict=True)
     ]
-    return [course._replace(inputs=Inputs(table), **shared) for course, table in zip(own, tables, strict=True)]
 
 
 def trained(courses):
@@ -55,11 +58,11 @@ def trained(courses):
 @each_table
 def test_score(contest, n_rows, dim):
     courses = trained(first_courses(n_rows, dim))
-    features, trials = courses[-1].inputs.features[:N_POINTS], []
+    features, trials = courses[-1].inputs.features[:, :N_POINTS].T, []
     networks = [relu_network(course.network.widths, course.state[0]) for course in courses]
-    for network, (_, _, head, inputs, lessons, *_) in zip(networks, courses, strict=True):
+    for network, (_, _, head, inputs, _, lessons, *_) in zip(networks, courses, strict=True):
         own = Lessons(*(part[..., :N_POINTS].copy() for part in lessons))
-        trials.append(Trial(network, head, Inputs(inputs.features[:N_POINTS].T.copy()), own))
+        trials.append(Trial(network, head, Inputs(inputs.features[:, :N_POINTS].copy()), own))
 
     def ours():
         return DEVICE.assess(trials)

@@ -10,9 +10,10 @@ levels then add theirs to the first layer's sums. Its outputs set a distribution
 
 Targets are [1, row] for points, or [2, row] for cells: their middles, and half their widths.
 
-Arrays of rows are [feature, row], with the rows padded to a multiple of PADDING, but for training's features.
+Arrays of rows are [feature, row], with the rows padded to a multiple of PADDING.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -80,13 +81,23 @@ class Inputs(NamedTuple):
     levels: NDArray[np.int32] = np.zeros((0, 0), np.int32)  # [gathered column, row]: places in the network's table
 
 
+@dataclasses.dataclass(eq=False)
+class Selected:
+    """A network's inputs in training: whitener.T @ features[sources]. A device lays them out by row, once."""
+
+    features: Floats
+    sources: Integers
+    whitener: Floats | None = None
+
+
 class Course(NamedTuple):
     """Some steps of one network's training. KNOTS learn from points only."""
 
     network: Ensemble
     state: Floats  # as for `Device.train`, and in a fourth row the running average of the weights
     head: Head
-    inputs: Inputs  # the features are [row, input], whatever the sources, with 16 readable values after them
+    inputs: Selected
+    levels: NDArray[np.int32]  # as in `Inputs`
     lessons: Lessons
     picks: NDArray[np.int32]  # [step, batch] row numbers. The batch is a multiple of PADDING.
     adam: Adam

@@ -99,7 +99,7 @@ def table_launches(n_inputs=40, n_states=5):
     courses[1] = with_states(rng, courses[1], n_states)
     with recording() as (_, launches):
         device.train_heads(courses)
-        for network, _, head, _, lessons, *_ in courses:
+        for network, _, head, _, _, lessons, *_ in courses:
             device.assess([Trial(network, head, Inputs(np.zeros((n_inputs, n), np.float32)), lessons, (1, 0.6))])
         for name in ("real", "customers"):
             model, rows = parts_of(fitted(name)).model, some_rows(name, n, 1)

@@ -50,6 +50,7 @@ def _typed_arrays(on_copy):
 def recording(on_launch=lambda launch: None, on_copy=lambda way, n_bytes: None):
     """Give a CUDA device that launches nothing, and the list of what it would have launched."""
     from numba import cuda
+    from numba.cuda.cudadrv import driver
 
     from fastbode_kernels.cuda.device import Gpu
     from fastbode_kernels.cuda.runtime import Kernel
@@ -74,8 +75,18 @@ def recording(on_launch=lambda launch: None, on_copy=lambda way, n_bytes: None):
         "get_current_device": lambda: types.SimpleNamespace(id=0),
         "synchronize": lambda: None,
     }
+
+    def host_to_device(array, values, n_bytes):
+        on_copy("up", n_bytes)
+        array.host.reshape(-1)[: values.size] = values.ravel()
+
+    def device_to_host(values, array, n_bytes):
+        on_copy("down", n_bytes)
+        values[:] = array.host[: len(values)]
+
     with (
         mock.patch.multiple(cuda, **replacements),
+        mock.patch.multiple(driver, host_to_device=host_to_device, device_to_host=device_to_host),
         mock.patch.object(Kernel, "specialize", lambda kernel, *_: Recorder(kernel)),
     ):
         yield Gpu(), launches

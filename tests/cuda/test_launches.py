@@ -97,12 +97,12 @@ def table_training(widths, n_ranks, n_steps):
     copies = []
     with recording(on_copy=lambda way, _: copies.append(way)) as (_, launches):
         tables_with().train_heads([course] * n_ranks)
-    return launches, copies
+    return [launch for launch in launches if launch.name == "train_networks"], copies
 
 
 def test_all_conditionals_train_in_one_launch_and_share_their_copies():
     (launch,), copies = table_training((40, 32, 32), 30, 20)
-    assert launch.grid[0] == 30 and copies == table_training((40, 32, 32), 1, 20)[1] == ["up"] * 6 + ["down"]
+    assert launch.grid[0] == 30 and copies == table_training((40, 32, 32), 1, 20)[1] == ["up"] * 8 + ["down"]
 
 
 @pytest.mark.parametrize(("widths", "most_steps"), [((40, 64, 64), 500), ((2000, 128, 128), 60)])
@@ -121,6 +121,19 @@ def test_the_rows_of_a_fit_are_copied_once_as_its_networks_drop_out():
             copies.append([])
             device.train_heads(courses[live]), device.assess(trials[live])
     assert [sum(sizes) > n for sizes in copies] == [True, False, False]
+
+
+def test_training_and_its_checks_allocate_only_at_first():
+    from numba import cuda
+
+    rng = np.random.default_rng(0)
+    courses = [some_course(rng, "free", (8, 4), 64, 64, [0.01]) for _ in range(3)]
+    trials = some_trials(rng, [("tilt", (2, 2), (1.0,), 64)] * 3, 1)
+    with recording() as (_, launches):
+        (device := tables_with()).train_heads(courses), device.assess(trials), launches.clear()
+        with mock.patch.multiple(cuda, to_device=None, device_array=None):
+            device.train_heads(courses[1:]), device.assess(trials[1:])
+    assert [launch.name for launch in launches] == ["train_networks", "score_networks"]
 
 
 def test_scores_and_draws_take_one_launch_and_copy_the_model_once():

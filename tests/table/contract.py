@@ -20,6 +20,7 @@ from fastbode_kernels.table_seam import (
     Course,
     Inputs,
     Lessons,
+    Selected,
     Trial,
     count_layers_weights,
 )
@@ -68,10 +69,11 @@ def some_course(rng, name, widths, n_rows, batch_size, rates):
     weights = np.r_[weights, normal(rng, 7 * widths[1] * bool(len(levels)))]
     targets = some_cells(rng, head, n_rows) if lasso else some_targets(rng, head, n_rows)[None]
     states = rng.integers(-3, 5, n_rows).clip(0) * (head.kind == KNOTS or len(head.priors) > 0)
-    state, features = np.zeros((4, len(weights)), np.float32), np.zeros((n_rows + PADDING, widths[0] + 1), np.float32)
-    state[0], features[:n_rows, :-1] = weights, values.T
+    (state := np.zeros((4, len(weights)), np.float32))[0], sources = weights, rng.permutation(widths[0] + 1)[1:]
+    (features := normal(rng, widths[0] + 1, n_rows))[sources] = values
+    whitener = normal(rng, widths[0], widths[0]) / widths[0] ** 0.5 if lasso else None
     return Course(
-        relu_network(widths, weights), state, head, Inputs(features, levels),
+        relu_network(widths, weights), state, head, Selected(features, sources, whitener), levels,
         Lessons(targets, states.astype("f4")),
         rng.integers(n_rows, size=(len(rates), batch_size), dtype=np.int32), Adam(batch_size, 0.9, 0.99, 0.3, 0, 0),
         lasso, np.array(rates), 0.5,
@@ -82,9 +84,9 @@ def some_trials(rng, shapes, n_tables):
     """From (head's name, widths without the outputs, gains, rows). Those with as many rows share `n_tables` tables."""
     trials, tables = [], {}
     for number, (name, widths, gains, n_rows) in enumerate(shapes):
-        network, _, head, inputs, lessons, *_ = some_course(rng, name, widths, n_rows, 4, [])
+        network, _, head, _, levels, lessons, *_ = some_course(rng, name, widths, n_rows, 4, [])
         table = tables.setdefault((number % n_tables, n_rows), normal(rng, 8, n_rows))
-        trials.append(Trial(network, head, inputs._replace(features=table), lessons, gains))
+        trials.append(Trial(network, head, Inputs(table, levels), lessons, gains))
     return trials
 
 
@@ -160,9 +162,9 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
                 rng, name, (4, 16 if name in ("tilt", "free cells") else 6, 5), n_rows, batch_size, [0.01, 0.02]
             )
             device.train_heads([course])
-            network, state, head, inputs, (targets, states), picks, adam, lasso, rates, memory = course
+            network, state, head, inputs, levels, (targets, states), picks, adam, lasso, rates, memory = course
             widths, weights, states, decay = network.widths, network.weights, states.astype(int), adam.weight_decay
-            values, levels = inputs.features[:n_rows, :4].T, inputs.levels
+            values = (np.eye(4) if inputs.whitener is None else inputs.whitener).T @ inputs.features[inputs.sources]
 
             def slope(weights, rows):
                 def run(weights):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Ensemble, Floats
 from fastbode_kernels.seam import Adam
-from fastbode_kernels.table_seam import KNOTS, N_KNOTS, PADDING, Course, Head, Inputs, Lessons, TableDevice, Trial
+from fastbode_kernels.table_seam import KNOTS, N_KNOTS, Course, Head, Inputs, Lessons, Selected, TableDevice, Trial
 
 from ..._core import checks
 from ..model.experts import Boosted, Stage, relu_network
@@ -61,20 +61,14 @@ class Learner:
         is_circular: bool,
         rng: "np.random.Generator",
     ) -> None:
-        self.expert, self.head, self.selection, self.size, self._recipe, self._rng = (
-            expert,
-            head,
-            selection,
-            size,
-            recipe,
-            rng,
-        )
+        self.expert, self.head, self.selection, self.size = expert, head, selection, size
+        self._recipe, self._rng = recipe, rng
         self._widths = len(selection.sources), *size.hidden, head.n_outputs
         self._outer_layers = _layers(self._widths)[:: len(size.hidden)]
         self._basis = _basis(is_circular) if head.kind == KNOTS else head.basis
         self._state = np.zeros((4, len(weights := self._first_weights())), np.float32)
         self._state[0], self._network = weights, relu_network(self._widths, weights, selection.sources)
-        self._place, self._kept = int(rng.integers(2**31)), dict[str, tuple[Batch, Inputs, Lessons]]()
+        self._place, self._kept = int(rng.integers(2**31)), dict[str, tuple[Batch, Inputs, Lessons, Selected]]()
         self.best, self.logs, self.alpha, self.merit = Stage(self._network, head), np.zeros(0), 1.0, -math.inf
         self.number_logs: NDArray[Any] = self.logs  # the part of `logs` that is not the states'
         self._tamed = np.zeros(1)
@@ -116,52 +110,30 @@ class Learner:
         weights.flags.writeable = False
         return Stage(self._network._replace(weights=weights), self.head, self.selection.gathers)
 
-    def _read(self, device: TableDevice, batch: Batch, use: str) -> tuple[Inputs, Lessons]:
+    def _read(self, device: TableDevice, batch: Batch, use: str) -> tuple[Inputs, Lessons, Selected]:
         if self._kept.get(use, [None])[0] is not batch:
             inputs, states = batch.inputs(self.selection.gathers), batch.states[self.expert.rank]
             lessons = Lessons(batch.targets_after(self.expert, device), states)
-            if use == "training":
-                (sources, whitener, *_), n_rows = self.selection, len(states)
-                table = np.zeros((n_rows + PADDING, len(sources)), np.float32)
-                if whitener is None:
-                    for rows in (slice(first, first + 512) for first in range(0, n_rows, 512)):  # within the cache
-                        table[:n_rows][rows] = inputs.features[sources, rows].T
-                else:
-                    np.matmul(inputs.features[sources].T, whitener, out=table[:n_rows])
-                inputs = inputs._replace(features=table)
-            self._kept[use] = batch, inputs, lessons
+            self._kept[use] = batch, inputs, lessons, Selected(inputs.features, *self.selection[:2])
         return self._kept[use][1:]
 
     def course(self, device: TableDevice, batch: Batch, rates: Doubles) -> Course:
         """The next steps."""
-        recipe, first, (inputs, lessons) = self._recipe, self.n_steps, self._read(device, batch, "training")
+        recipe, first, (inputs, lessons, selected) = self._recipe, self.n_steps, self._read(device, batch, "training")
         self.n_steps += len(rates)
         picks = batch.stretch(self._place + first * recipe.batch_size, len(rates) * recipe.batch_size)
         if self.head.kind == KNOTS and len(lessons.targets) > 1:
             middles, halves = lessons.targets
             spread = middles + halves * self._rng.uniform(-1, 1, len(halves))
             lessons = lessons._replace(targets=spread[None].astype(np.float32))
-        adam, lasso = (
-            Adam(recipe.batch_size, 0.9, 0.99, recipe.weight_decay, 0, first),
-            recipe.lasso / (1 + first / _LASSO_STEPS),
-        )
-        head = self.head._replace(basis=self._basis)
-        return Course(
-            self._network,
-            self._state,
-            head,
-            inputs,
-            lessons,
-            picks.reshape(len(rates), -1),
-            adam,
-            lasso,
-            rates,
-            _MEMORY,
-        )
+        adam = Adam(recipe.batch_size, 0.9, 0.99, recipe.weight_decay, 0, first)
+        lasso, head = recipe.lasso / (1 + first / _LASSO_STEPS), self.head._replace(basis=self._basis)
+        rows = selected, inputs.levels, lessons, picks.reshape(len(rates), -1)
+        return Course(self._network, self._state, head, *rows, adam, lasso, rates, _MEMORY)
 
     def trial(self, device: TableDevice, held_out: Batch) -> Trial:
         alphas = _ALPHAS if self.head.kind == KNOTS else (1.0,)
-        return Trial(*self.averaged()[:2], *self._read(device, held_out, "checks"), alphas)
+        return Trial(*self.averaged()[:2], *self._read(device, held_out, "checks")[:2], alphas)
 
     def check(self, trial: Trial, marks: Floats, held_out: Batch) -> None:
         """Keep the weights if the held-out rows like them best so far."""

@@ -1,5 +1,6 @@
 """The table model's operations on the CPU, in chunks that are short enough for Ctrl-C."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..layout import Doubles, Floats
 from ..models.packing import PackedTable, table_sections
 from ..models.table import point
 from ..seam import Item, Result
-from ..table_seam import Course, Request, Trace, Trial, average_shares, new_trace
+from ..table_seam import PADDING, Course, Inputs, Request, Selected, Trace, Trial, average_shares, new_trace
 from . import rows as kernels
 from . import table_networks
 from .device import Cpu, contiguous, training_stretches
@@ -18,11 +19,26 @@ from .device import Cpu, contiguous, training_stretches
 _NO_TRACE, _NO_GRADIENT = new_trace(0), np.empty(0)
 
 
+def _by_row(selected: Selected) -> Floats:
+    """With rows to spare, since the kernel reads whole vectors."""
+    features, sources, n_rows = selected.features, selected.sources, selected.features.shape[1]
+    table = np.zeros((n_rows + PADDING, len(sources)), np.float32)
+    if selected.whitener is None:
+        for rows in (slice(first, first + 512) for first in range(0, n_rows, 512)):  # within the cache
+            table[:n_rows][rows] = features[sources, rows].T
+    else:
+        np.matmul(features[sources].T, selected.whitener, out=table[:n_rows])
+    return table
+
+
 class CpuTables:
     courses_at_once = chunk_factor = 1
 
     def __init__(self, device: Cpu) -> None:
-        self._device = device
+        self._device, self._by_row = device, weakref.WeakKeyDictionary[Selected, Floats]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CpuTables, (self._device,)
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         return self._device.map(function, items)
@@ -67,10 +83,10 @@ class CpuTables:
 
     def train_heads(self, courses: Sequence[Course]) -> None:
         for course in courses:
-            (network, state, head, inputs, lessons, picks, adam, lasso, rates, _), shares = (
-                course,
-                average_shares(course),
-            )
+            network, state, head, selected, levels, lessons, picks, adam, lasso, rates, _ = course
+            if selected not in self._by_row:
+                self._by_row[selected] = _by_row(selected)
+            inputs, shares = Inputs(self._by_row[selected], levels), average_shares(course)
             for steps in training_stretches(len(rates), picks.shape[1] * state.shape[1]):
                 later = adam._replace(first_step=adam.first_step + steps.start)
                 table_networks.train_head(

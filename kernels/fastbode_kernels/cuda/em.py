@@ -19,7 +19,21 @@ from ..layout import Base, Doubles
 from ..seam import NO_SHORTCUTS, Moments, Shortcuts
 from .buffers import DeviceArray, sum_slabs
 from .mixture import log_density, responsibility
-from .runtime import SHARED_BYTES, Array, Budget, Grid, cuda, empty, inline, kernel, launch, row_grid, split, to_device
+from .runtime import (
+    SHARED_BYTES,
+    Array,
+    Budget,
+    Grid,
+    copy_in,
+    cuda,
+    empty,
+    inline,
+    kernel,
+    launch,
+    row_grid,
+    split,
+    to_device,
+)
 
 _SHARE, _DEPTH, _PULL, _N_FACTORS = range(4)
 _N_TOTALS = 3  # entries before the products: both of `Moments.totals`, and the log-likelihood
@@ -125,8 +139,7 @@ class ESteps:
             self._allocate(base)
         placed, n_rows = self._base, len(self._rows)
         for name in ("components", "means", "whiteners"):
-            target = getattr(placed, name)
-            target.copy_to_device(np.array(getattr(base, name)).reshape(target.shape))
+            copy_in(target := getattr(placed, name), getattr(base, name).reshape(target.shape))
         fixed = placed, self._rows.flat, self._weights, self._terms, self._tiling
         for first in range(0, n_rows, self._span):
             launch(expect, self._grid, *fixed, first, min(first + self._span, n_rows), self._slabs)

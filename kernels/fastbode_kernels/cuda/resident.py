@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import layout
 from ..layout import HATS, OCTAVES, Base, Ensemble, Floats, Model
@@ -146,8 +147,13 @@ class Pack:
         self._size += sum(map(np.size, arrays))
         return start
 
-    def upload(self) -> Array:
-        return to_device(np.concatenate(self._parts, dtype=self._dtype), self._dtype)
+    def joined(self) -> NDArray[Any]:
+        return np.concatenate(self._parts, dtype=self._dtype)
+
+
+def _upload(groups: Sequence[Sequence[Any]]) -> tuple[list[int], Array]:
+    pack = Pack(np.float32)
+    return [pack.add(*arrays) for arrays in groups], to_device(pack.joined(), np.float32)
 
 
 class Kept:
@@ -172,11 +178,12 @@ class Kept:
     def get(self, arrays: Sequence[Any], make: Callable[[], Any]) -> Any:
         return self._keep(arrays, make()) if (found := self._find(arrays)) is None else found
 
-    def packed(self, groups: Sequence[Sequence[Any]]) -> tuple[list[int], Array]:
+    def packed(self, groups: Sequence[Sequence[Any]], place: Callable[..., Any] = _upload) -> tuple[list[int], Array]:
         """Where each group of arrays starts, in one float32 array. Some of an earlier call's groups need no copy."""
         homes = [self._find(arrays) for arrays in groups]
         if not all(homes) or any(home[1] is not homes[0][1] for home in homes):
-            pack, distinct = Pack(np.float32), {tuple(map(id, arrays)): arrays for arrays in groups}
-            starts, placed = {key: pack.add(*arrays) for key, arrays in distinct.items()}, pack.upload()
+            distinct = {tuple(map(id, arrays)): arrays for arrays in groups}
+            found, placed = place([*distinct.values()])
+            starts = dict(zip(distinct, found, strict=True))
             homes = [self._keep(arrays, (starts[tuple(map(id, arrays))], placed)) for arrays in groups]
         return [start for start, _ in homes], homes[0][1]

@@ -9,6 +9,7 @@ import numpy as np
 from numba import cuda
 from numba.cuda import types
 from numba.cuda.core import config
+from numba.cuda.cudadrv import driver
 
 Array: TypeAlias = Any  # in global, shared or local memory
 Single: TypeAlias = Any  # a float32. Any other operand, even the literal 2, would make the result float64
@@ -95,6 +96,15 @@ def check_capability() -> tuple[int, int]:
     return capability
 
 
+def _kinds(value: Any) -> Any:
+    """What decides a value's Numba type, which takes longer to find than a launch. Our arrays are all C-ordered."""
+    if isinstance(value, tuple):
+        return type(value), *map(_kinds, value)
+    if isinstance(value, int):
+        return type(value), value >= 1 << 63
+    return (value.dtype, value.ndim) if hasattr(value, "dtype") else type(value)
+
+
 class Kernel:
     """Compiled when first launched, for those types of arguments and that kind of GPU."""
 
@@ -103,14 +113,13 @@ class Kernel:
         self._compiled: dict[Any, Any] = {}
 
     def specialize(self, *arguments: Any) -> Any:
-        from numba.cuda.typing.typeof import typeof
-
-        from .caching import compile_kernel
-
-        signature = tuple(map(typeof, arguments))
-        key = signature, cuda.get_current_device().compute_capability
+        key = _kinds(arguments), current_gpu()
         if key not in self._compiled:
-            self._compiled[key] = compile_kernel(self.function, signature, check_capability())
+            from numba.cuda.typing.typeof import typeof
+
+            from .caching import compile_kernel
+
+            self._compiled[key] = compile_kernel(self.function, tuple(map(typeof, arguments)), check_capability())
         return self._compiled[key]
 
 
@@ -162,6 +171,33 @@ def to_device(values: Any, dtype: Any = np.float64) -> Array:
         array = np.zeros((1,) * array.ndim, dtype)
     # An axis of length 1 may have any stride, and one of 0 would be typed as a broadcast.
     return cuda.to_device(array.reshape(-1).reshape(array.shape))
+
+
+def copy_in(array: Array, values: Any) -> Array:
+    """To the start of an array. Numba's own copy is slow in Python, and takes only whole arrays."""
+    driver.host_to_device(array, values := np.ascontiguousarray(values, array.dtype), values.nbytes)
+    return array
+
+
+def copy_out(array: Array, size: int) -> Any:
+    """The first values of a flat array."""
+    driver.device_to_host(values := np.empty(size, array.dtype), array, values.nbytes)
+    return values
+
+
+class Workspace:
+    """Flat arrays that serve call after call, by name. One may be longer than was asked for."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[tuple[int, str], Array] = {}
+
+    def room(self, name: str, size: int, dtype: Any) -> Array:
+        if (key := (current_gpu(), name)) not in self._arrays or self._arrays[key].size < size:
+            self._arrays[key] = empty(size + size // 2, dtype)
+        return self._arrays[key]
+
+    def filled(self, name: str, values: Any) -> Array:
+        return copy_in(self.room(name, values.size, values.dtype), values.ravel())
 
 
 def address(array: Array) -> int:

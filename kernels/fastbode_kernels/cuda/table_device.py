@@ -10,7 +10,7 @@ from ..table_seam import Course, Trial
 from . import table_scorer, table_trainer
 from .resident import Kept
 from .rows import GpuRows
-from .runtime import DEFAULT_BUDGET, SIMULATED, Budget
+from .runtime import DEFAULT_BUDGET, SIMULATED, Budget, Workspace
 
 
 class GpuTables:
@@ -20,7 +20,7 @@ class GpuTables:
     chunk_factor = 16  # up to 65,536 rows, or four blocks for each of those multiprocessors
 
     def __init__(self, budget: Budget = DEFAULT_BUDGET) -> None:
-        self._budget, self._kept = budget, Kept()
+        self._held = Kept(), Workspace(), budget
         rows = CpuTables(Cpu(1)) if SIMULATED else GpuRows(budget)  # the simulator cannot run C
         self.score, self.gradient, self.draw = rows.score, rows.gradient, rows.draw
 
@@ -31,9 +31,9 @@ class GpuTables:
         found = dict[int, Floats]()
         for table in dict.fromkeys(id(trial.inputs.features) for trial in trials):
             own = {place: trial for place, trial in enumerate(trials) if id(trial.inputs.features) == table}
-            found.update(zip(own, table_scorer.score([*own.values()], self._kept, self._budget), strict=True))
+            found.update(zip(own, table_scorer.score([*own.values()], *self._held), strict=True))
         return [found[place] for place in range(len(trials))]
 
     def train_heads(self, courses: Sequence[Course]) -> None:
         if courses:
-            table_trainer.train(courses, self._kept, self._budget)
+            table_trainer.train(courses, *self._held)

@@ -1,13 +1,15 @@
 """How the conditionals' networks are laid out for their kernels, and how much work they are."""
 
+import functools
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy import float32
 
 from ..layout import Ensemble, Floats, Integers
-from ..table_seam import Course, Head, Trial, count_layers_weights
+from ..table_seam import Head, Lessons, count_layers_weights
 from .resident import Kept, padded
 from .runtime import Array, Budget, to_device
 from .table_networks import Tiling
@@ -37,11 +39,15 @@ def table_size(network: Ensemble) -> int:
     return max(len(network.weights) - count_layers_weights(network.widths.tolist()), 0)
 
 
+@functools.lru_cache(1024)
+def _places(widths: tuple[int, ...], size: int) -> tuple[Integers, int]:
+    count = size + count_weights(widths)
+    return np.r_[size + padded_places([*widths]), np.arange(size)], count
+
+
 def places_of(network: Ensemble) -> tuple[Integers, int]:
     """Where each weight goes on the device, and how many are there."""
-    widths, size = network.widths.tolist(), table_size(network)
-    count = size + count_weights(widths)
-    return np.r_[size + padded_places(widths), np.arange(size)], count
+    return _places(tuple(network.widths.tolist()), table_size(network))
 
 
 def padded_weights(network: Ensemble) -> Floats:
@@ -82,11 +88,16 @@ def share_out(tilings: Sequence[Tiling], works: Sequence[int], n_rows: int, budg
     return blocks, blocks * min(max(1, allowed // work) * own.length for own, work in zip(tilings, works, strict=True))
 
 
-def upload_ragged(rows: Sequence[list[int]]) -> Array:
-    width = max(map(len, rows))
-    return to_device([row + [0] * (width - len(row)) for row in rows], np.int64)
+def with_index(rows: Sequence[list[int]]) -> Integers:
+    """Lists of any lengths in one array, which starts with their number and then where each starts."""
+    starts = itertools.accumulate(map(len, rows[:-1]), initial=1 + len(rows))
+    return np.array([len(rows), *starts, *itertools.chain(*rows)], np.int64)
 
 
-def place_lessons(jobs: Sequence[Course | Trial], kept: Kept) -> tuple[list[int], Array]:
+def place_features(features: Floats, kept: Kept) -> Array:
+    return kept.get([features], lambda: to_device(features.ravel(), float32))
+
+
+def place_lessons(lessons: Sequence[Lessons], levels: Sequence[Any], kept: Kept) -> tuple[list[int], Array]:
     """Where each one's start: the states, the targets, any halves of cells, and any levels."""
-    return kept.packed([(job.lessons.states, job.lessons.targets, job.inputs.levels) for job in jobs])
+    return kept.packed([(own.states, own.targets, more) for own, more in zip(lessons, levels, strict=True)])

@@ -58,7 +58,6 @@ class Plan(NamedTuple):
     n_states: int
     has_cells: int
     n_rows: int
-    row_length: int  # of the features
     n_gathers: int
     table_size: int
     # The rest are offsets into the arrays of the kernel.
@@ -168,12 +167,12 @@ def score_networks(
     last: int,
 ) -> None:
     """Score the rows from `first` up to `last`. The sheets share the blocks equally, and the blocks share `spare`."""
-    n_blocks = cuda.gridDim.x // sheets.shape[0]
+    n_blocks = cuda.gridDim.x // sheets[0]
     which, block = split(cuda.blockIdx.x, n_blocks)
-    shared, p = cuda.shared.array(0, types.float32, QUAD_BYTES), sheets[which]
+    shared, p = cuda.shared.array(0, types.float32, QUAD_BYTES), sheets[sheets[1 + which] :]
     sheet = Sheet(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10])
     stride, length, is_shared = p[_SHEET], p[_SHEET + 1], p[_SHEET + 2]
-    tile = shared if is_shared else spare[cuda.blockIdx.x * (len(spare) // cuda.gridDim.x) :]
+    tile = shared if is_shared else spare[cuda.blockIdx.x * (len(spare) // cuda.gridDim.x & -4) :]
     constants, lessons, end = values[sheet.constants :], all_lessons[sheet.lessons :], min(last, sheet.n_rows)
     network = BlockNetwork(p[_SHEET + _TILING :], sheet.n_layers, weights[sheet.weights + sheet.table_size :])
     head = Head(sheet.kind, constants[1], constants[2], sheet.n_gaussians, sheet.n_states, constants[3:])
@@ -192,6 +191,18 @@ def score_networks(
         cuda.syncthreads()
 
 
+@kernel
+def select(features: Array, sources: Array, whitener: Array, shape: tuple[int, int], out: Array, start: int) -> None:
+    """Lay out a `Selected` by row."""
+    n_rows, width = shape
+    for item in range(cuda.grid(1), n_rows * width, cuda.gridsize(1)):
+        i, row = split(item, n_rows)
+        total = ZERO
+        for j in range(width):
+            total += features[sources[j] * n_rows + row] * whitener[j * width + i]
+        out[start + row * width + i] = total
+
+
 @inline
 def _pick_levels(network: BlockNetwork, gathers: Gathers, picks: Array, count: int, stride: int, tile: Array) -> None:
     for item in range(cuda.threadIdx.x, count * network.widths[1] if gathers.n_columns else 0, cuda.blockDim.x):
@@ -203,7 +214,7 @@ def _pick_levels(network: BlockNetwork, gathers: Gathers, picks: Array, count: i
 def _pick(plan: Plan, n_inputs: int, features: Array, picks: Array, count: int, stride: int, tile: Array) -> None:
     for item in range(cuda.threadIdx.x, count * padded(n_inputs), cuda.blockDim.x):
         sample, i = split(item, padded(n_inputs))
-        at = plan.features + picks[sample] * plan.row_length + i
+        at = plan.features + picks[sample] * n_inputs + i
         tile[sample * stride + i] = features[at] if i < n_inputs else ZERO
     cuda.syncthreads()
 
@@ -306,10 +317,10 @@ def train_networks(
     last: int,
 ) -> None:
     """Take the steps from `first` up to `last`, of those that each network has."""
-    shared, p = cuda.shared.array(0, types.float32, QUAD_BYTES), plans[cuda.blockIdx.x]
+    shared, p = cuda.shared.array(0, types.float32, QUAD_BYTES), plans[plans[1 + cuda.blockIdx.x] :]
     plan = Plan(
         p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11], p[12], p[13], p[14], p[15], p[16],
-        p[17], p[18],
+        p[17],
     )  # fmt: skip
     stride, length, is_shared = p[_PLAN], p[_PLAN + 1], p[_PLAN + 2]
     average, state = states[plan.state :], states[plan.state + plan.n_weights :]

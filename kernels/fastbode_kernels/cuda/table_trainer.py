@@ -1,24 +1,28 @@
 """Train any number of the conditionals' networks side by side."""
 
+import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy import float32
 
-from ..table_seam import KNOTS, N_KNOTS, Course, average_shares
+from ..table_seam import KNOTS, N_KNOTS, Course, Selected, average_shares
 from . import table_networks
 from .resident import Kept, Pack
-from .runtime import Budget, Grid, empty, launch, ranges
+from .runtime import Array, Budget, Grid, Workspace, copy_out, empty, launch, ranges, row_grid
 from .table_layout import (
+    count_weights,
     head_work,
+    place_features,
     place_lessons,
     places_of,
     shared_bytes,
     table_size,
     tile_work,
     tiling_for,
-    upload_ragged,
+    with_index,
 )
 from .table_networks import Plan
 from .trainer import UPDATE_WORK, adam_numbers
@@ -31,24 +35,40 @@ def _state(course: Course, places: Any, n_weights: int) -> list[Any]:
     return [wide, course.head.basis, np.zeros(N_KNOTS)] if course.head.kind == KNOTS else [wide]
 
 
-def train(courses: Sequence[Course], kept: Kept, budget: Budget) -> None:
+def _lay_out(kept: Kept, workspace: Workspace, budget: Budget, groups: list[list[Selected]]) -> tuple[list[int], Array]:
+    *starts, size = itertools.accumulate((own.features.shape[1] * len(own.sources) for (own,) in groups), initial=0)
+    out = empty(size, float32)
+    for (own,), start in zip(groups, starts, strict=True):
+        if not 0 <= own.sources.min() <= own.sources.max() < len(own.features):
+            raise IndexError(f"sources must be from 0 to {len(own.features) - 1}")
+        shape = own.features.shape[1], len(own.sources)
+        whitener = np.eye(shape[1], dtype=float32) if own.whitener is None else own.whitener
+        held = workspace.filled("plans", own.sources.astype(np.int64)), workspace.filled("values", whitener)
+        grid = row_grid(shape[0] * shape[1], budget)
+        launch(table_networks.select, grid, place_features(own.features, kept), *held, shape, out, start)
+    return starts, out
+
+
+def train(courses: Sequence[Course], kept: Kept, workspace: Workspace, budget: Budget) -> None:
+    for course in courses:
+        count_weights(course.network.widths.tolist())
+        # A stray address would end the CUDA context, and every array in it.
+        if course.picks.size and not 0 <= course.picks.min() <= course.picks.max() < len(course.lessons.states):
+            raise IndexError(f"picks must be from 0 to {len(course.lessons.states) - 1}")
     picks, values, states, threads = Pack(np.int32), Pack(float32), Pack(float32), budget.tile_threads
-    table_starts, features = kept.packed([[course.inputs.features] for course in courses])
-    lesson_starts, lessons = place_lessons(courses, kept)
+    table_starts, features = kept.packed([[own.inputs] for own in courses], partial(_lay_out, kept, workspace, budget))
+    lesson_starts, lessons = place_lessons([own.lessons for own in courses], [own.levels for own in courses], kept)
     rows, homes, works, n_spare, most_shared = [], [], [], 0, 0
     for course, table_start, lesson_start in zip(courses, table_starts, lesson_starts, strict=True):
-        network, _, head, inputs, (targets, labels), chosen, adam, lasso, rates, _ = course
+        network, _, head, _, levels, (targets, labels), chosen, adam, lasso, rates, _ = course
         widths, batch_size, n_rows = network.widths.tolist(), chosen.shape[1], len(labels)
-        # A stray address would end the CUDA context, and every array in it.
-        if chosen.size and not 0 <= chosen.min() <= chosen.max() < n_rows:
-            raise IndexError(f"picks must be from 0 to {n_rows - 1}")
         places, n_weights = places_of(network)
         all_widths = [*widths, N_KNOTS] if head.kind == KNOTS else widths
         tiling = tiling_for(all_widths, 3 * head.n_gaussians, batch_size, budget)
         schedule, constants = adam_numbers(adam, rates)
         plan = Plan(
             len(rates), batch_size, len(widths) - 1, n_weights, head.kind, head.n_gaussians, len(head.priors),
-            len(targets) - 1, n_rows, inputs.features.shape[1], len(inputs.levels), table_size(network),
+            len(targets) - 1, n_rows, len(levels), table_size(network),
             features=table_start,
             picks=picks.add(chosen),
             state=states.add(*_state(course, places, n_weights)),
@@ -63,12 +83,18 @@ def train(courses: Sequence[Course], kept: Kept, budget: Budget) -> None:
         works.append(-(-batch_size // tiling.length) * each + -(-n_weights // threads) * UPDATE_WORK)
         n_spare += n_weights + (0 if tiling.is_shared else tiling.length * tiling.stride)
         most_shared = max(most_shared, shared_bytes(tiling))
-    plans = upload_ragged(rows)
-    state = states.upload()
-    held = features, lessons, picks.upload(), values.upload(), state, empty(n_spare, float32)
+    held = (
+        workspace.filled("plans", with_index(rows)),
+        features,
+        lessons,
+        workspace.filled("picks", picks.joined()),
+        workspace.filled("values", values.joined()),
+        state := workspace.filled("states", first_state := states.joined()),
+        workspace.room("spare", n_spare, float32),
+    )
     n_steps = max(1, min(budget.tile_work // max(works), budget.launch_work // (threads * sum(works))))
     for steps in ranges(max(len(course.rates) for course in courses), n_steps):
-        launch(table_networks.train_networks, Grid(len(courses), threads, most_shared), plans, *held, *steps)
-    trained = state.copy_to_host()
+        launch(table_networks.train_networks, Grid(len(courses), threads, most_shared), *held, *steps)
+    trained = copy_out(state, len(first_state))
     for course, home in zip(courses, homes, strict=True):
         course.state[:] = trained[home]
