@@ -56,6 +56,10 @@ def integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
     return int(value)
 
 
+def n_columns(count: int) -> int:
+    return integer("the number of columns", count, 1, MAX_COLUMNS)
+
+
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, ends: str = "()") -> float:
     """A real number in an interval. `ends` holds its brackets."""
     if not isinstance(value, bool) and isinstance(value, numbers.Real):

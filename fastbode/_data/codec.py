@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles
 
-from .._core import checks
 from .._core.lazy import lazy
 from .._files.sections import Section
 from . import saved_codec
@@ -21,8 +20,6 @@ from .io import frames, sheet, writing
 from .io.alignment import aligned, index_of
 from .io.cells import as_array, is_series, read
 from .io.names import Names, are_near, label_of, places_of, words_of
-from .io.names import from_section as with_labels
-from .io.names import to_section as label_forms
 from .io.sheet import Sheet
 from .kinds.category import MAX_LEVELS, UNSEEN
 from .kinds.field import Field
@@ -191,9 +188,8 @@ class Codec:
     def encode(self, table: Any, name: str = "table", partial: bool = False) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The matrix, and which of its columns the table has. A numeric array may come back as it is, in its dtype."""
         if self.names and (row := frames.lone_row(table)) and {*map(type, row)} == {str}:
-            numbers = [
-                field.plain_number(row.get(key, ())) for field, key in zip(self._fields, self.names, strict=True)
-            ]
+            pairs = zip(self._fields, self.names, strict=True)
+            numbers = [field.plain_number(row.get(key, ())) for field, key in pairs]
             if None not in numbers:
                 return np.array([numbers], np.float64), np.ones(self.dim, bool)
         found, places = self._open(table, name, partial)
@@ -208,22 +204,19 @@ class Codec:
             columns[column] = np.nan if place is None else field.encode(read(found.column(place), where), where)
         return np.ascontiguousarray(columns.T), present
 
-    def decode(self, rows: NDArray[Any], library: str | None = None) -> Any:
+    def decode(self, rows: NDArray[Any]) -> Any:
         """A table like the training one."""
-        as_records = library is None and self.names is not None
-        library = checks.choice("library", self.library if library is None else library, frames.LIBRARIES)
         columns = zip(self._fields, np.ascontiguousarray(rows.T, np.float64), strict=True)
-        return sheet.assemble([field.decode(values) for field, values in columns], self.keys, library, as_records)
+        return sheet.assemble([field.decode(values) for field, values in columns], self.keys, self.library)
 
     def fill(self, table: Any, rows: NDArray[Any], mask: NDArray[np.bool_]) -> Any:
         """A copy of the table, with the cells that `mask` marks taken from `rows`. Absent columns stay absent."""
         (found, places), patched = self._open(table, "table", True), {}
         for column, (field, place) in enumerate(zip(self._fields, places, strict=True)):
             if place is not None and (at := np.ascontiguousarray(mask[:, column])).any():
-                new = field.like(found.column(place), self._where(column, "table")).decode(
-                    rows[at, column].astype(np.float64)
-                )
-                patched[place] = writing.patch(found.column(place), at, new, self._where(column, "table"))
+                old, where = found.column(place), self._where(column, "table")
+                new = field.like(old, where).decode(rows[at, column].astype(np.float64))
+                patched[place] = writing.patch(old, at, new, where)
         return sheet.replaced(table, found, patched)
 
     def mask(self, where: Any, table: Any) -> NDArray[np.bool_]:
@@ -253,12 +246,15 @@ class Codec:
 
     def like(self, table: Any, matrix: NDArray[Any]) -> Any:
         """A number for each modelled cell, in the table's library and with its index."""
-        return sheet.like(table, matrix, self.keys)
+        matrix, library = np.asarray(matrix, np.float64), frames.library_of(table)
+        if library == "numpy":
+            return matrix
+        made = sheet.new_frame([*np.ascontiguousarray(matrix.T)], self.keys, library)
+        return made.set_axis(table.index) if library == "pandas" else made
 
     def to_section(self) -> Section:
-        return saved_codec.to_section(self.all_names, self.all_fields, self.library) | label_forms(self.all_names)
+        return saved_codec.to_section(self.all_names, self.all_fields, self.library)
 
 
 def from_section(section: Section) -> Codec:
-    codec = Codec(*saved_codec.from_section(section))
-    return dataclasses.replace(codec, all_names=with_labels(section, codec.all_names))
+    return Codec(*saved_codec.from_section(section))

@@ -77,7 +77,7 @@ def learn(
     names = None if found.keys is None else distinct_names(found.keys)
     keys = keys_of(names, found.shape[1])
     given, weights = given_kinds(kinds, keys), check_weights(sample_weight, found.shape[0], table="table")
-    checks.integer("the number of columns", max(keys.dim - [*given.values()].count("ignore"), 1), 1, checks.MAX_COLUMNS)
+    checks.n_columns(max(keys.dim - [*given.values()].count("ignore"), 1))
     fields, reasons, identifiers = list[Field | None](), like.reasons if like else {}, list[Cells]()
     settled = [*like.codec.reported.values()] if like else [""] * keys.dim
     policy = Policy(min_count, named := list[int](), declared := list[int]())

@@ -28,25 +28,16 @@ def to_section(schema: Schema) -> Section:
 
 def from_section(section: Section) -> Schema:
     limits = take(section, "limits", "<f8", 2, None)
-    dim = checks.integer("the number of columns", limits.shape[1], 1, checks.MAX_COLUMNS)
+    dim = checks.n_columns(limits.shape[1])
     require((limits[0] < limits[1]).all(), "its bounds are invalid")
     names = Schema.plain(dim, _parse_names(take(section, "names", "|u1", None).tobytes(), dim)).names
-    kinds, counts = (
-        take_words(section, "kinds", KINDS, dim),
-        take_counts(section, "n_point_masses", dim, 0, _MOST_MASSES),
-    )
+    kinds = take_words(section, "kinds", KINDS, dim)
+    counts = take_counts(section, "n_point_masses", dim, 0, _MOST_MASSES)
     masses = [tuple(part.tolist()) for part in take_parts(section, "point_masses", "<f8", [(n,) for n in counts])]
     steps, widths = (take(section, name, "<f8", dim) for name in ("steps", "mass_widths"))
     require(all(((values >= 0) & (values < np.inf)).all() for values in (steps, widths)), "a step or width is invalid")
-    fields = (
-        labels.from_section(section, names) or [None] * dim,
-        kinds,
-        *limits.tolist(),
-        steps.tolist(),
-        masses,
-        widths.tolist(),
-    )
-    return Schema(tuple(map(Column, *fields)))
+    keys = labels.from_section(section, names) or [None] * dim
+    return Schema(tuple(map(Column, keys, kinds, *limits.tolist(), steps.tolist(), masses, widths.tolist())))
 
 
 def _parse_names(text: bytes, dim: int) -> Any:

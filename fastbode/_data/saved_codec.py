@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from .._core import checks
 from .._files.sections import Section, joined, require, take, take_counts, take_parts, take_words
 from .io import frames
+from .io import names as labels
 from .io.cells import Dtype
 from .kinds.category import MAX_LEVELS
 from .kinds.clock import NANOSECONDS, SECOND, Clock
@@ -78,20 +79,18 @@ def to_section(names: frames.Names, all_fields: Sequence[Field | None], library:
         "form_details": np.array([field.form[_FORM_TEXTS:] for field in fields], "<i8"),
         "n_levels": np.array([*map(len, levels)], "<i8"),
         **_pack("levels", [_level_text(level) for some in levels for level in some.tolist()]),
-    }
+    } | labels.to_section(names)
 
 
 def from_section(section: Section) -> tuple[frames.Names, tuple[Field | None, ...], str]:
     kinds = take_words(section, "kinds", KINDS, None)
     modelled = [kind for kind in kinds if kind != "ignore"]
-    dim = checks.integer("the number of columns", len(modelled), 1, checks.MAX_COLUMNS)
+    dim = checks.n_columns(len(modelled))
     names = tuple(_unpack(section, "names", len(kinds) if len(take(section, "names_sizes", "<i8", None)) else 0))
     require(len(set(names)) == len(names), "two of its columns have one name")
     words, details = _unpack(section, "dtypes", 8 * dim), take(section, "details", "<i8", dim, 4).tolist()
-    units, origins = (
-        take_words(section, "units", [*NANOSECONDS], dim),
-        take_parts(section, "origins", "<i8", [(3,)] * dim),
-    )
+    units = take_words(section, "units", [*NANOSECONDS], dim)
+    origins = take_parts(section, "origins", "<i8", [(3,)] * dim)
     forms, form_details = _unpack(section, "forms", _FORM_TEXTS * dim), take(section, "form_details", "<i8", dim, 3)
     counts = take_counts(section, "n_levels", dim, 0, MAX_LEVELS)
     texts, fields = iter(_unpack(section, "levels", sum(counts))), []
@@ -109,7 +108,7 @@ def from_section(section: Section) -> tuple[frames.Names, tuple[Field | None, ..
         fields.append(FIELDS[kind](kind, dtype, levels, clock, text, form))
     remaining = iter(fields)
     all_fields = tuple(None if kind == "ignore" else next(remaining) for kind in kinds)
-    return names or None, all_fields, take_words(section, "library", frames.LIBRARIES)[0]
+    return labels.from_section(section, names or None), all_fields, take_words(section, "library", frames.LIBRARIES)[0]
 
 
 def _check(kind: str, dtype: Dtype, text: Dtype | None, clock: Clock, form: Form) -> None:
@@ -118,12 +117,10 @@ def _check(kind: str, dtype: Dtype, text: Dtype | None, clock: Clock, form: Form
         (_NATIVE, dtype.native),
         (r"[\w+:/-]{0,64}" if dtype.type.startswith("timestamp") else "", dtype.zone),
         (r"|u?int(8|16|32|64)" if kind == "category" else "", dtype.indices),
-        *(
-            [(f"{TEXT_TYPES}|{NUMBER_TYPES}" if kind == "time" else TEXT_TYPES, text.type), (_NATIVE, text.native)]
-            if text
-            else []
-        ),
     ]
+    if text:
+        spelt = f"{TEXT_TYPES}|{NUMBER_TYPES}" if kind == "time" else TEXT_TYPES
+        patterns += [(spelt, text.type), (_NATIVE, text.native)]
     require(all(re.fullmatch(pattern, word, re.ASCII) for pattern, word in patterns), "a column's dtype is invalid")
     has_digits = 1 <= dtype.precision <= 76 and abs(dtype.scale) <= 76
     require(dtype.type != "decimal" or has_digits, "a column's dtype is invalid")
@@ -143,9 +140,8 @@ def _levels(texts: list[str], dtype: Dtype) -> NDArray[Any]:
         if is_objects:
             return np.fromiter(levels, object, len(levels))
         if dtype.is_time:
-            return np.array(levels, np.int64).view(
-                f"{'M' if dtype.type.startswith(('timestamp', 'date')) else 'm'}8[{dtype.unit}]"
-            )
+            letter = "M" if dtype.type.startswith(("timestamp", "date")) else "m"
+            return np.array(levels, np.int64).view(f"{letter}8[{dtype.unit}]")
         return np.array(levels, {"halffloat": "f2", "float": "f4", "decimal": "f8"}.get(dtype.type, dtype.type))
     except (ArithmeticError, TypeError, ValueError) as error:
         raise ValueError(f"a column's levels are invalid: {error}") from None

@@ -53,7 +53,7 @@ class Schema:
 
     @classmethod
     def plain(cls, dim: int, names: Any = None) -> "Schema":
-        checks.integer("the number of columns", dim, 1, checks.MAX_COLUMNS)
+        checks.n_columns(dim)
         if names is None:
             return cls((Column(),) * dim)
         listed = [] if isinstance(names, str) or not hasattr(names, "__iter__") else list(names)
@@ -90,13 +90,15 @@ class Schema:
     def bounds(self) -> dict[Key, tuple[float | None, float | None]]:
         return self.keyed(None if column.bounds == (None, None) else column.bounds for column in self.columns)
 
-    def with_bounds(self, bounds: Bounds | None) -> "Schema":
-        if bounds is None:
-            return self
-        if not isinstance(bounds, Mapping):
-            raise ValueError(f"bounds must be a dict, {{column: (low, high)}}, not {bounds!r}")
+    def by_column(self, given: Any, name: str, value: str) -> dict[int, Any]:
+        """A user's setting, by each column's place. `value` describes what a column is given."""
+        if not isinstance(given := {} if given is None else given, Mapping):
+            raise ValueError(f"{name} must be a dict, {{column: {value}}}, not {given!r}")
+        return dict(zip(self.indices(given), given.values(), strict=True))
+
+    def with_bounds(self, bounds: Bounds | None, setting: str = "bounds") -> "Schema":
         columns = list(self.columns)
-        for index, pair in zip(self.indices(bounds), bounds.values(), strict=True):
+        for index, pair in self.by_column(bounds, setting, "(low, high)").items():
             name = f"the bounds of {self.label(index)}"
             if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
                 raise ValueError(f"{name} must be a pair, (low, high), with None for an open side, not {pair!r}")
@@ -110,12 +112,8 @@ class Schema:
         return Schema(tuple(columns))
 
     def with_periods(self, periods: Any) -> "Schema":
-        if periods is None:
-            return self
-        if not isinstance(periods, Mapping):
-            raise ValueError(f"periods must be a dict, {{column: (low, high)}}, not {periods!r}")
-        columns = list(self.with_bounds(periods).columns)
-        for index in self.indices(periods):
+        columns = list(self.with_bounds(periods, "periods").columns)
+        for index in self.indices(periods or ()):
             column, before = columns[index], self.columns[index]
             if not math.isfinite(column.high - column.low):
                 raise ValueError(f"the period of {self.label(index)} needs two finite ends, not {column.bounds}")
@@ -215,6 +213,6 @@ def _as_table(rows: NDArray[Any], name: str) -> NDArray[Any]:
 def read_table(given: Any, name: str = "X") -> tuple[NDArray[Any], Names]:
     """A table that a model is to be made of: a non-empty 2-D array, and its names. The values are not looked at."""
     frames.check_eager(given, name)
-    frames.check_width(given)
-    names = frames.names_of(given)
+    if names := frames.names_of(given):  # before the cells are converted, which takes a while for each column
+        checks.n_columns(len(names))
     return _as_table(frames.real_values(given, name, names), name), names

@@ -1,5 +1,6 @@
 """Users' tables to the model's matrix, and back."""
 
+import dataclasses
 import datetime as dt
 import pickle
 import tracemalloc
@@ -108,7 +109,8 @@ def test_every_dtype_comes_back(table, kinds, tmp_path):
         assert_array_equal(codec.numbers(0, codec.cells(0, rows), "y"), rows)
     assert learnt.encode(learnt.decode(rows[:0]), "X")[0].shape == (0, 1)
     for library in ("numpy", "pandas", "polars", "pyarrow"):
-        assert_array_equal(learnt.encode(learnt.decode(rows, library), "X")[0], rows, library)
+        other = dataclasses.replace(learnt, library=library)
+        assert_array_equal(learnt.encode(other.decode(rows), "X")[0], rows, library)
 
 
 @pytest.mark.parametrize("table", TABLES, ids=describe)

@@ -96,11 +96,8 @@ def library_of(column: Any) -> str:
 
 
 def is_series(column: Any) -> bool:
-    return library_of(column) in ("pandas", "polars", "pyarrow") and hasattr(column, "to_numpy") and _has_rows(column)
-
-
-def _has_rows(column: Any) -> bool:
-    return hasattr(column, "__len__") and len(getattr(column, "shape", (0,))) == 1
+    is_foreign = library_of(column) in ("pandas", "polars", "pyarrow") and hasattr(column, "to_numpy")
+    return is_foreign and hasattr(column, "__len__") and len(getattr(column, "shape", (0,))) == 1
 
 
 def as_array(values: Any) -> NDArray[Any]:

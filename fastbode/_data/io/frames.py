@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..._core import checks
 from .alignment import aligned, index_of
+from .cells import read
 from .names import Names as Names
 from .names import from_labels, label_of, matched, places_of
 
@@ -70,11 +71,6 @@ def check_eager(table: Any, name: str) -> None:
         raise TypeError(f"{name} is a lazy frame, which holds no rows yet; pass {name}.collect()")
 
 
-def check_width(table: Any) -> None:
-    """Before a frame's cells are converted, which takes a while for each column."""
-    checks.integer("the number of columns", len(_labels(table) or ()) or 1, 1, checks.MAX_COLUMNS)
-
-
 def as_frame(table: Any) -> Any:
     """A Narwhals frame, or None for anything that Narwhals does not read, such as columns that share a number."""
     if isinstance(table, np.ndarray | NamedRows) or (labels := _labels(table)) is None or len({*labels}) < len(labels):
@@ -101,23 +97,15 @@ def split_off(table: Any, label: Any) -> tuple[Any, NDArray[Any]]:
 
 def _numbers(series: Any, label: str, name: str) -> NDArray[Any]:
     """One column of a Narwhals frame, with NaN for a gap."""
-    import narwhals
-
-    if series.dtype.is_temporal():
+    if (values := series.to_numpy()).dtype.kind in "fiub":
+        return values
+    cells = read(series.to_native(), where := f"{name} holds {{}}, {label}").used()
+    if cells.dtype.is_time:
         raise ValueError(f"{label} holds dates or times; convert it to numbers, or drop it")
-    cells = series.to_numpy()
-    if cells.dtype.kind in "fiub":
-        return cells
-    cells = cells.astype(object)
-    cells[series.is_null().to_numpy()] = None
-    is_category = series.dtype in (narwhals.Categorical, narwhals.Enum)
-    for row, cell in enumerate(cells.tolist()):
-        if isinstance(cell, str) and (is_category or _CODE.fullmatch(cell)):
-            raise ValueError(
-                f"{name} holds {cell[:40]!r} at row {row}, {label}, which is a category or a code, not a number; "
-                "convert the column to numbers, or drop it"
-            )
-    return checks.real_array(cells[:, None], name, lambda _: label)[:, 0]
+    for index, value in enumerate(cells.values if cells.values.dtype == object else ()):
+        if isinstance(value, str) and (cells.dtype.indices or _CODE.fullmatch(value)):
+            raise cells.refuse(index, where, "which is a category or a code; convert the column to numbers, or drop it")
+    return checks.real_array(cells.spread(cells.values)[:, None], name, lambda _: label)[:, 0]
 
 
 def is_labelled_row(values: Any, known: Names, is_column: bool) -> bool:
@@ -150,12 +138,10 @@ def real_values(values: Any, name: str = "X", wanted: Names = None) -> NDArray[A
 
     if (frame := as_frame(values)) is not None:
         frame = frame[:, places] if places else frame
-        if (
-            not all(dtype.is_numeric() for dtype in frame.schema.dtypes())
-            or (array := frame.to_numpy()).dtype == object
-        ):
-            return np.column_stack([_numbers(series, label(i), name) for i, series in enumerate(frame.iter_columns())])
-        return checks.real_array(array, name)
+        is_numeric = all(dtype.is_numeric() for dtype in frame.schema.dtypes())
+        if is_numeric and (array := frame.to_numpy()).dtype != object:
+            return checks.real_array(array, name)
+        return np.column_stack([_numbers(series, label(i), name) for i, series in enumerate(frame.iter_columns())])
     if names and isinstance(values, np.ndarray):
         values = np.stack([values[field] for field in names], axis=-1)
     elif places:

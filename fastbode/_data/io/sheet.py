@@ -39,8 +39,6 @@ def open_sheet(table: Any, name: str, is_column: bool, names: frames.Names = Non
         if nested := [field for field in fields if array.dtype[field].shape]:
             raise ValueError(f"{name} holds an array in each cell of column {nested[0]!r}; make columns of it")
         return Sheet(keys, (len(records), len(fields)), lambda place: records[fields[place]])
-    if array.dtype.kind == "c":
-        checks.real_array(np.asarray(array), name)
     array = array if isinstance(array, np.ma.MaskedArray | np.memmap) else np.asarray(array)
     if array.ndim == 1:
         array = array[:, None] if is_column else array[None]
@@ -64,20 +62,20 @@ def shape_of(column: Any) -> tuple[int, ...]:
     return column.shape if isinstance(column, np.ndarray) else (len(column),)
 
 
-def assemble(columns: Sequence[Cells], keys: Sequence[str | int], library: str, as_records: bool) -> Any:
+def assemble(columns: Sequence[Cells], keys: Sequence[str | int], library: str) -> Any:
     """`keys` are the columns' names, or else their places in the training table."""
     written = [writing.write(cells, library) for cells in columns]
-    if library == "numpy":
-        if as_records:
-            return _records(written, [*map(str, keys)])
-        kinds = {column.dtype.kind for column in written}
-        if len(kinds) > 1 and not kinds <= {*"fiub"}:
-            written = [writing.to_objects(cells) for cells in columns]
-        return np.stack(written, axis=1)
-    return _frame(written, keys, library)
+    if library != "numpy":
+        return new_frame(written, keys, library)
+    if isinstance(keys[0], str):
+        return _records(written, [*map(str, keys)])
+    kinds = {column.dtype.kind for column in written}
+    if len(kinds) > 1 and not kinds <= {*"fiub"}:
+        written = [writing.to_objects(cells) for cells in columns]
+    return np.stack(written, axis=1)
 
 
-def _frame(columns: Sequence[Any], keys: Sequence[str | int], library: str) -> Any:
+def new_frame(columns: Sequence[Any], keys: Sequence[str | int], library: str) -> Any:
     import narwhals
 
     backend = narwhals.Implementation.from_string(library).to_native_namespace()
@@ -133,11 +131,3 @@ def replaced(table: Any, sheet: Sheet, columns: dict[int, Any]) -> Any:
         return cells
     row = type(table)(cells, name=table.name, dtype=object)
     return row if table.dtype == object else row.infer_objects()
-
-
-def like(table: Any, matrix: NDArray[Any], keys: Sequence[str | int]) -> Any:
-    matrix, library = np.asarray(matrix, np.float64), frames.library_of(table)
-    if library == "numpy":
-        return matrix
-    made = _frame([*np.ascontiguousarray(matrix.T)], keys, library)
-    return made.set_axis(table.index) if library == "pandas" else made

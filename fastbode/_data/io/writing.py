@@ -61,9 +61,8 @@ def to_numpy(cells: Cells) -> NDArray[Any]:
     if kind in "Mm" and dtype.native.startswith(("datetime64", "timedelta64")):
         values = values.astype(dtype.native)
     if has_gaps:
-        return cells.spread(
-            values, np.array("NaT" if kind in "Mm" else np.nan, values.dtype if kind in "Mmf" else None)
-        )
+        gap = np.array("NaT" if kind in "Mm" else np.nan, values.dtype if kind in "Mmf" else None)
+        return cells.spread(values, gap)
     return values if codes is None else values[codes]
 
 
@@ -97,9 +96,8 @@ def _from_arrow(array: Any, dtype: Dtype, library: str) -> Any:
     if library == "pandas":
         import pandas as pd
 
-        native = (
-            pd.ArrowDtype(array.type) if dtype.native == "arrow" else pd.api.types.pandas_dtype(dtype.native or "O")
-        )
+        name = dtype.native or "O"
+        native = pd.ArrowDtype(array.type) if name == "arrow" else pd.api.types.pandas_dtype(name)
         return native.__from_arrow__(array) if hasattr(native, "__from_arrow__") else array.to_pandas()
     return array
 

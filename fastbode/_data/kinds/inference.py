@@ -23,10 +23,9 @@ def infer(cells: Cells, keeps_floats: bool = False, share: float = 1.0) -> str:
     Text counts as the numbers or times that it spells, and a stray cell among those is left for `Field.of` to refuse.
     The cells may be a random `share` of a column.
     """
-    if cells.dtype.is_text and not cells.dtype.indices and (spelled := parsing.kind_of_text(cells)) != "category":
-        return "time" if spelled == "time" else infer(parsing.as_numbers(cells)[0], False, share)
     values, dtype = cells.values, cells.dtype
-    if dtype.type == "mixed" and str in map(type, values) and (spelled := parsing.kind_of_text(cells)) != "category":
+    has_text = (dtype.is_text and not dtype.indices) or (dtype.type == "mixed" and str in map(type, values))
+    if has_text and (spelled := parsing.kind_of_text(cells)) != "category":
         return "time" if spelled == "time" else infer(parsing.as_numbers(cells)[0], False, share)
     if keeps_floats and values.dtype.kind == "f" and not dtype.indices:
         return "real"

@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,5 @@ KINDS = (*FIELDS, "ignore")
 
 def given_kinds(kinds: Any, keys: Schema) -> dict[int, str]:
     """A user's choices, by each column's place."""
-    if not isinstance(kinds := {} if kinds is None else kinds, Mapping):
-        raise ValueError(f"kinds must be a dict, {{column: kind}}, not {kinds!r}")
-    pairs = zip(keys.indices(kinds), kinds.values(), strict=True)
+    pairs = keys.by_column(kinds, "kinds", "kind").items()
     return {place: checks.choice(f"the kind of {keys.label(place)}", kind, KINDS) for place, kind in pairs}

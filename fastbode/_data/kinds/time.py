@@ -18,8 +18,7 @@ from .field import TIME_TYPES, Beside, Field, Written
 
 def on_clock(field: Field, cells: Cells, where: str) -> Cells:
     cells = parsing.as_times(cells, field.form, where, field.dtype)[0]
-    cells = Cells(field.clock.numbers(cells, field.dtype.zone), cells.codes, Dtype("double"))
-    return cells
+    return Cells(field.clock.numbers(cells, field.dtype.zone), cells.codes, Dtype("double"))
 
 
 class Time(Written):

@@ -3,7 +3,7 @@
 A density has no likelihood for tied values: left alone, the fit puts a spike on each and validation approves.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,10 @@ from fastbode_kernels.layout import Doubles, Integers
 from ..._core import checks
 from ..bulk import find_bulk
 from ..schema import Schema
-from .ties import Ties
+from .ties import Ties, are_common
 
 TIED = 0.05  # the share of repeated rows from which a column is examined; 200,000 float32 values tie in under 1%
-_POINT_MASS, _FEWEST_TIES = 0.01, 10  # a mixture gives no component to fewer rows than about these
-_WORTH_A_WARNING = 0.1  # the same share in a rounded column, where smaller spikes are usual
+_WORTH_A_WARNING = 0.1  # of the rows, in a point mass of a rounded column, where smaller spikes are usual
 _POINT_MASS_WIDTH = 0.02  # of the column's spread: as wide as a spike can be and still look like one in draws
 _NOISE = 1e-2  # of that width: a value this close to a point mass is part of it
 
@@ -111,7 +110,7 @@ def point_masses(values: Doubles, counts: Integers, width: float) -> Integers:
     """The values, commonest first, that hold ten times the rows of the next value or cell on either side."""
     if len(values) <= 10:
         return np.empty(0, np.int64)
-    common = np.flatnonzero(counts >= max(_FEWEST_TIES, _POINT_MASS * counts.sum()))
+    common = np.flatnonzero(are_common(counts))
     padded, below = np.pad(counts, 1), np.r_[0, np.cumsum(counts)]
     edges = np.searchsorted(values, values[common, None] + width * np.array([-1.5, -0.5, 0.5, 1.5]))
     beside = np.c_[padded[common], padded[common + 2], np.diff(below[edges])[:, ::2]].max(axis=1)
@@ -129,27 +128,17 @@ def _warn_of_point_masses(label: str, values: Doubles, shares: Doubles, width: f
     )
 
 
-def _given_widths(resolution: Any, schema: Schema) -> dict[int, float]:
-    if resolution is None or checks.is_auto(resolution):
-        return {}
-    if not isinstance(resolution, Mapping):
-        raise ValueError(f'resolution must be "auto", None or {{column: width}}, not {resolution!r}')
-    columns = schema.indices(resolution)
-    return {
-        column: checks.number(f"the resolution of {schema.label(column)}", width, 0, 1e100, ends="[]")
-        for column, width in zip(columns, resolution.values(), strict=True)
-    }
-
-
 def find_rounding(schema: Schema, resolution: Any, rows: Doubles, columns: Sequence[tuple[Doubles, Ties]]) -> Schema:
     """Add kinds, steps and point masses. `resolution` is "auto", None, or widths for some columns.
 
     `columns` are those of `rows` without their copies, which are no evidence of rounding.
     """
-    given, described = _given_widths(resolution, schema), []
+    given = {} if checks.is_auto(resolution) else schema.by_column(resolution, 'resolution, unless "auto",', "width")
+    described = []
     for index, (column, (cells, ties)) in enumerate(zip(schema.columns, columns, strict=True)):
         values, counts, codes, _ = ties
-        step = detect_width(values, counts) if checks.is_auto(resolution) else given.get(index, 0.0)
+        width = checks.number(f"the resolution of {schema.label(index)}", given.get(index, 0), 0, 1e100, ends="[]")
+        step = detect_width(values, counts) if checks.is_auto(resolution) else width
         column = column.but(kind="real" if (cells != np.rint(cells)).any() else "integer", step=step)
         if (found := point_masses(values, counts, step)).size:
             # A fine step, such as cents, would leave as sharp a spike as no step at all.

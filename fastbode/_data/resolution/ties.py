@@ -26,7 +26,7 @@ class Ties(NamedTuple):
 
 
 def are_common(counts: NDArray[Any]) -> NDArray[np.bool_]:
-    """Whether each tie has rows enough for a point mass."""
+    """Whether each tie has rows enough for a point mass. A mixture gives no component to much fewer."""
     return np.asarray(counts >= max(10, counts.sum() / 100))
 
 
@@ -88,7 +88,7 @@ def _clump_radius(values: Doubles, counts: Integers, span: float) -> float:
 
 def find_ties(column: Doubles) -> Ties:
     values, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
-    span = values[-1 - len(values) // 100] - values[len(values) // 100]
+    span = values[-1 - len(values) // 100] - values[len(values) // 100] if len(values) else 0.0
     if span == 0:
         return Ties(values, counts, codes, 0.0)
     # Where values crowd so that neighbouring floats occur by chance, those are the column's honest step.

@@ -28,7 +28,7 @@ def check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(
             f"X has shape {shape}: {n_rows} sample(s) of {dim} column(s), which need at least {max(3, dim + 1)}{hint}"
         )
-    checks.integer("the number of columns", dim, 1, checks.MAX_COLUMNS)
+    checks.n_columns(dim)
 
 
 def computed(table: Any, *others: Any) -> tuple[Any, ...]:
