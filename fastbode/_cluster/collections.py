@@ -7,9 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from .._data.io import frames
-from .._data.io.names import Names, places_of
-
 
 def module(name: str) -> Any:
     try:
@@ -30,21 +27,20 @@ def is_frame(collection: Any) -> bool:
     return True
 
 
-def columns_of(collection: Any, names: Names) -> Any:
-    """A frame of the model's columns in its order. Dask then reads no others."""
-    frame = collection.to_frame() if collection.ndim == 1 else collection
-    given = frames.names_for(frame._meta, names)
-    return frame[list(frame.columns[places_of(names, given)])] if names and given and names != given else frame
-
-
-def whole_rows(array: Any) -> Any:
-    if array.ndim != 2:
-        raise ValueError(
-            f"the array must be 2-D, rows by columns, but has shape {array.shape}; for one column, use X[:, None]"
-        )
-    if np.isnan(array.shape[1]):
+def whole_rows(collection: Any) -> Any:
+    """A frame, or a 2-D array whose chunks hold all the columns."""
+    if is_frame(collection):
+        return collection.to_frame() if collection.ndim == 1 else collection
+    if len(shape := collection.shape) != 2:
+        raise ValueError(f"the array must be 2-D, but has shape {shape}; for one column, use X[:, None]")
+    if np.isnan(shape[1]):
         raise ValueError("the array's number of columns is unknown; call its compute_chunk_sizes()")
-    return array if array.numblocks[1] == 1 else array.rechunk({1: -1})
+    return collection if collection.numblocks[1] == 1 else collection.rechunk({1: -1})
+
+
+def no_rows(rows: Any) -> Any:
+    """An empty partition."""
+    return rows._meta if is_frame(rows) else np.empty((0, rows.shape[1]), rows.dtype)
 
 
 def matching(weights: Any, rows: Any) -> Any:

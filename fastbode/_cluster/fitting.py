@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from .._core import checks
@@ -19,12 +18,11 @@ from .._joint.plan import check_options
 from .._table import api
 from .._table.density import TableDensity
 from .._table.fitting import settings
-from .collections import is_frame, matching, module, whole_rows
+from .collections import is_frame, matching, module, no_rows, whole_rows
 from .columns import learn_codec
 from .partitions import Counts, Partitions, Reader, weights_of
 from .tasks import Partition, Tasks
 
-_Weighed = tuple[Census, float]
 _WEIGHTS = "__fastbode_weights__"
 
 
@@ -38,31 +36,21 @@ def _weighted(block: Any, weights: Any) -> Any:
 
 def open_collection(collection: Any, weights: Any) -> tuple[Tasks, Any]:
     """Its tasks, and a partition with no rows."""
-    if not is_frame(collection):
-        rows = whole_rows(collection)
-    else:
-        rows = collection.to_frame() if collection.ndim == 1 else collection
+    rows = whole_rows(collection)
+    meta = no_rows(rows)
+    if is_frame(rows):
+        if isinstance(weights, str):
+            checks.choice("sample_weight, as a column's name,", weights, list(rows.columns))
+            return Tasks(rows, weights), meta.drop(columns=weights)
         if isinstance(weights, module("pandas").Series):
             weights = module("dask.dataframe").from_pandas(weights, 1, sort=False)
-    meta: Any = rows._meta if is_frame(rows) else np.empty((0, rows.shape[1]))
-    if is_frame(rows) and isinstance(weights, str):
-        checks.choice("sample_weight, as a column's name,", weights, list(rows.columns))
-        return Tasks(rows, weights), meta.drop(columns=weights)
-    if (
-        is_frame(rows)
-        and isinstance(weights, module("dask.dataframe").Series)
-        and weights.npartitions == rows.npartitions
-    ):
-        # As one frame, since Dask would merge the small files of two in different ways.
-        both = rows.map_partitions(_weighted, weights, meta=_weighted(meta, weights._meta))
-        # A source that both share is computed once in a pass, so it may change its order.
-        left, right = ({step._name for step in own.expr.walk()} for own in (rows, weights))
-        return Tasks(both, _WEIGHTS, left.isdisjoint(right)), meta
+        if isinstance(weights, module("dask.dataframe").Series) and weights.npartitions == rows.npartitions:
+            # As one frame, since Dask would merge the small files of two in different ways.
+            both = rows.map_partitions(_weighted, weights, meta=_weighted(meta, weights._meta))
+            # A source that both share is computed once in a pass, so it may change its order.
+            left, right = ({step._name for step in own.expr.walk()} for own in (rows, weights))
+            return Tasks(both, _WEIGHTS, left.isdisjoint(right)), meta
     return Tasks(rows) if weights is None else Tasks(rows, matching(weights, rows), True), meta
-
-
-def _real(schema: Schema, block: Any) -> NDArray[Any]:
-    return checks.real_array(block.to_numpy() if hasattr(block, "iloc") else block, label=schema.label)
 
 
 def fit_joint(estimator: Booster, tasks: Tasks, meta: Any) -> None:
@@ -71,29 +59,21 @@ def fit_joint(estimator: Booster, tasks: Tasks, meta: Any) -> None:
     check_options(estimator, schema.dim)  # before a pass over the data, which may be long
 
     def check(part: Partition) -> Counts:
-        check_rows(_real(schema, part.block), schema, weights=weights_of(part))
+        check_rows(schema.values(part.block), schema, weights=weights_of(part))
         return Counts.of(part)
 
-    counts, read = tasks.reduce("check", check, Counts.merged), Reader(functools.partial(_real, schema), schema)
+    counts, read = tasks.reduce("check", check, Counts.merged), Reader(schema.values, schema)
     fit_table(estimator, Partitions(tasks, counts, read, estimator.device == "cpu").local_if_small(), schema)
 
 
-def _merged(parts: Sequence[_Weighed | None]) -> _Weighed | None:
-    """Each census comes with the log of its rows' weight."""
-
-    def add(left: _Weighed, right: _Weighed) -> _Weighed:
-        total = float(np.logaddexp(left[1], right[1]))
-        return left[0].joined(right[0], np.exp(right[1] - total)), total
-
-    return functools.reduce(add, found) if (found := [part for part in parts if part]) else None
+def _merged(parts: Sequence[Census | None]) -> Census | None:
+    return functools.reduce(Census.joined, found) if (found := [part for part in parts if part]) else None
 
 
 def fit_table_model(given: Any, tasks: Tasks, meta: Any) -> TableDensity:
     """`given` has the settings of `fastbode.fit` as attributes."""
-    effort, rng = (
-        api.check_options(given.effort, given.min_count, given.device, given.n_jobs),
-        checks.generator(given.random_state),
-    )
+    effort = api.check_options(given.effort, given.min_count, given.device, given.n_jobs)
+    rng = checks.generator(given.random_state)
     learnt, counts, label = learn_codec(tasks, meta, given.kinds, given.resolution is None, given.min_count)
     codec, rows = learnt[:2]
     schema = settings.read_schema(codec, given.bounds, given.periods)
@@ -102,15 +82,14 @@ def fit_table_model(given: Any, tasks: Tasks, meta: Any) -> TableDensity:
     def encode(block: Any) -> NDArray[Any]:
         return codec.encode(block)[0]
 
-    def check(part: Partition) -> _Weighed | None:
+    def check(part: Partition) -> Census | None:
         weights = weights_of(part)
         if not len(part.block) or not (weights is None or weights.any()):
             return None
         check_rows(own := encode(part.block), schema, "table", weights, allows_gaps=True)
-        total = np.log(len(own)) if weights is None else np.log(weights.max()) + np.log((weights / weights.max()).sum())
-        return take_census(own, weights, codec.n_levels), total
+        return take_census(own, weights, codec.n_levels)
 
-    census = tasks.reduce("check", check, _merged)[0]
+    census = tasks.reduce("check", check, _merged)
     read = Reader(encode, schema, census.gaps > 0 if census.gaps.any() else None, label)
     table = Partitions(tasks, counts, read, given.device == "cpu").local_if_small(learnt.people)
     data = mixed.prepare_table(table, census, learnt, None, schema, widths, False, rng)

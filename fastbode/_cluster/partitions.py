@@ -80,10 +80,9 @@ class Picker:
     def __init__(self, counts: Counts, most: int | None, rng: "np.random.Generator") -> None:
         self._lengths, self._orders, ends = counts.lengths, counts.orders, np.cumsum(counts.lengths)
         self._starts, self._shares, self._threshold, self._seed = ends - counts.lengths, counts.lengths, 0.0, 0
-        if counts.histogram is not None:
-            self._unit = tables.unit_weight(counts.histogram)
-            if most is not None:
-                self._threshold, self._seed = tables.lightest_weight(counts.histogram, most), checks.new_seed(rng)
+        self._unit = 1.0 if counts.histogram is None else tables.unit_weight(counts.histogram)
+        if most is not None and counts.histogram is not None:
+            self._threshold, self._seed = tables.lightest_weight(counts.histogram, most), checks.new_seed(rng)
         elif most is not None and most < ends[-1]:
             self._shares = np.diff((ends * most + rng.integers(ends[-1])) // ends[-1], prepend=0)
             self._seed = checks.new_seed(rng)
@@ -121,9 +120,8 @@ class Labeller(NamedTuple):
     def hashes(self, block: Any) -> Integers:
         pandas = module("pandas")
         column = pandas.DataFrame(block).iloc[:, self.place]
-        return np.where(
-            column.isna(), -1, (pandas.util.hash_pandas_object(column, index=False).to_numpy() >> 1).astype(np.int64)
-        )
+        hashes = pandas.util.hash_pandas_object(column, index=False).to_numpy()
+        return np.where(column.isna(), -1, (hashes >> 1).astype(np.int64))
 
     def __call__(self, block: Any, places: Integers) -> Integers:
         hashes = self.hashes(block)
@@ -139,38 +137,31 @@ class Reader(NamedTuple):
     label: Labeller | None = None
     fills: Doubles | None = None
 
-    def __call__(self, block: Any, picks: Integers) -> Doubles:
-        if not len(picks):
-            return np.empty((0, self.schema.dim))
-        is_run = picks[-1] - picks[0] == len(picks) - 1
+    def __call__(self, block: Any, picks: Integers, places: Integers, weights: Doubles | None) -> Rows:
+        is_run = len(picks) and picks[-1] - picks[0] == len(picks) - 1
+        block = take(block, slice(picks[0], picks[-1] + 1) if is_run else picks)
         try:
-            rows = np.asarray(self.encode(take(block, slice(picks[0], picks[-1] + 1) if is_run else picks)), np.float64)
+            rows = np.asarray(self.encode(block), np.float64) if len(picks) else np.empty((0, self.schema.dim))
             check_rows(rows, self.schema, allows_gaps=self.has_gaps is not None)
             if self.has_gaps is not None:
                 self.schema.check_finite(np.where(self.has_gaps, 0, rows))
         except (TypeError, ValueError) as error:
             raise ValueError(f"a row that passed its check now fails it: {_CHANGED}") from error
-        return rows if self.fills is None else np.where(np.isnan(rows), self.fills, rows)
-
-    def rows(self, block: Any, picks: Integers, places: Integers, weights: Doubles | None) -> Rows:
-        return Rows(places, self(block, picks), weights, self.label and self.label(take(block, picks), places))
+        rows = rows if self.fills is None else np.where(np.isnan(rows), self.fills, rows)
+        return Rows(places, rows, weights, self.label and self.label(block, places))
 
 
-def _fetch(picker: Picker, read: Reader, part: Partition) -> Rows:
-    picks, places, weights = picker(part)
-    return read.rows(part.block, picks, places, weights)
-
-
-def _joined(parts: Sequence[Any]) -> list[Any]:
-    return [None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True)]
+def _joined(parts: Sequence[Sequence[Any]]) -> list[Any]:
+    """Each field of the parts that are not empty, end to end."""
+    return [None if field[0] is None else np.concatenate(field) for field in zip(*filter(None, parts), strict=True)]
 
 
 def _added(parts: Sequence[list[NDArray[Any]]]) -> list[NDArray[Any]]:
     return [np.sum(arrays, axis=0) for arrays in zip(*filter(None, parts), strict=True)]
 
 
-def _with_pool(function: Callable[[Item, Pool], Result], item: Item, *parts: tuple[Doubles, Doubles | None]) -> Result:
-    if not (kept := [part for part in parts if part is not None]):
+def _with_pool(function: Callable[[Item, Pool], Result], item: Item, *parts: Sequence[Doubles]) -> Result:
+    if not (kept := [part for part in parts if part]):
         raise ValueError("no row is left to train on, since nearly all are copies of the held-out ones")
     return function(item, Pool(kept))
 
@@ -188,8 +179,9 @@ class Partitions(StaysHere):
     def shape(self) -> tuple[int, ...]:
         return self.counts.n_rows, self.read.schema.dim
 
-    def sample(self, most: int, rng: "np.random.Generator") -> Rows:
-        return Rows(*_joined(self.tasks.each("sample", partial(_fetch, Picker(self.counts, most, rng), self.read))))
+    def sample(self, most: int | None, rng: "np.random.Generator") -> Rows:
+        picker, read = Picker(self.counts, most, rng), self.read
+        return Rows(*_joined(self.tasks.each("sample", lambda part: read(part.block, *picker(part)))))
 
     def batches(self, most: int, rng: "np.random.Generator") -> list[Callable[[], Rows]]:
         return [partial(self.sample, 2 * most, rng)] * min(-(-self.shape[0] // (2 * most)), _MOST_FETCHES)
@@ -198,13 +190,8 @@ class Partitions(StaysHere):
         """In memory it keeps its weights' own scale, by which a table of frequencies is known."""
         if self.shape[0] > data.most_rows(self.shape[1]):
             return self
-        picker, read = Picker(self.counts, None, np.random.default_rng(0)), self.read
-
-        def fetch(part: Partition) -> Rows:
-            (picks, places, _), weights = picker(part), weights_of(part)
-            return read.rows(part.block, picks, places, None if weights is None else weights[picks])
-
-        places, values, weights, groups = _joined(self.tasks.each("sample", fetch))
+        unscaled = dataclasses.replace(self, counts=self.counts._replace(histogram=None))
+        places, values, weights, groups = unscaled.sample(None, np.random.default_rng(0))
         return ArrayTable(values, weights, groups if people is None else people[places])
 
     def filled(self, fills: Doubles) -> "Partitions":
@@ -212,11 +199,6 @@ class Partitions(StaysHere):
 
     def workers(self, clean: Clean) -> "_Workers | None":
         return _Workers(self, clean) if self.is_on_cpu else None
-
-
-def _then(clean: Clean, convert: Convert, rows: Rows, rng: "np.random.Generator") -> Sample:
-    sample = clean(rows, rng)
-    return convert(sample, rng) if len(sample.rows) else sample
 
 
 @dataclasses.dataclass
@@ -234,7 +216,7 @@ class _Workers(StaysHere):
         return min(n_rows, _POOL_ROWS, _POOL_VALUES // dim)
 
     def converted(self, convert: Convert) -> "_Workers":
-        return _Workers(self.table, partial(_then, self.clean, convert))
+        return _Workers(self.table, partial(tables.cleaned_and_converted, self.clean, convert))
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         return self.table.tasks.start("search", function, items)()
@@ -245,16 +227,13 @@ class _Workers(StaysHere):
         picker, seed = Picker(self.table.counts, self.pool_size, rng), checks.new_seed(rng)
         read, clean = self.table.read, self.clean
 
-        def draw(part: Partition) -> tuple[Doubles, Doubles | None] | None:
+        def draw(part: Partition) -> list[Doubles]:
             rng = np.random.default_rng([seed, part.number])
-            sample = clean(_fetch(picker, read, part), rng)
+            sample = clean(read(part.block, *picker(part)), rng)
             rows, weights, _ = sample.take(rng.permutation(len(sample.rows)))
-            return (rows, None if part.weights is None else weights) if len(rows) else None
+            return [] if not len(rows) else [rows] if part.weights is None else [rows, weights]
 
-        def merge(parts: Sequence[Any]) -> Any:
-            return tuple(_joined([part for part in parts if part is not None])) or None
-
-        pool = self.table.tasks.keep("pool", draw, merge, _POOL_PARTS)
+        pool = self.table.tasks.keep("pool", draw, _joined, _POOL_PARTS)
         return self.table.tasks.start("train", partial(_with_pool, function), items, pool)
 
     def add_up(
@@ -267,7 +246,7 @@ class _Workers(StaysHere):
             (picks, places, weights), rng = picker(part), np.random.default_rng([seed, part.number])
             sums: list[NDArray[Any]] = []
             for own in (slice(first, first + size) for first in range(0, len(picks), size)):
-                rows = read.rows(part.block, picks[own], places[own], None if weights is None else weights[own])
+                rows = read(part.block, picks[own], places[own], None if weights is None else weights[own])
                 if len((sample := clean(rows, rng)).rows):
                     sums = _added([sums, function(sample)])
             return sums

@@ -88,12 +88,8 @@ class Tasks(StaysHere):
     def _slots(self) -> list[str]:
         """A worker's address for each of its threads."""
         threads = self._client.nthreads()
-        return [
-            address
-            for turn in range(max(threads.values(), default=0))
-            for address in threads
-            if turn < threads[address]
-        ]
+        turns = range(max(threads.values(), default=0))
+        return [address for turn in turns for address in threads if turn < threads[address]]
 
     @property
     def n_threads(self) -> int:
@@ -144,11 +140,8 @@ class Tasks(StaysHere):
             graph = {(name, index): (job, packed, *inputs) for index, job in enumerate(jobs)}
             return lambda: list(map(pickle.loads, self._get(graph, list(graph))))
         shared, turn = self._client.submit(bytes, packed, key=_name("function")), next(self._starts)
-        futures, places, running = (
-            list[Any](),
-            dict[Any, Any](),
-            module("distributed").as_completed(loop=self._client.loop),
-        )
+        futures, places = list[Any](), dict[Any, Any]()
+        running = module("distributed").as_completed(loop=self._client.loop)
 
         # Dask would queue long jobs where their inputs are, so each thread is handed the next as it finishes one.
         def hand_out() -> None:

@@ -89,7 +89,7 @@ class Booster:
         validation.check_shape(rows.shape)
         schema = Schema.plain(rows.shape[1], names).with_bounds(self.bounds)
         others = None if X_val is None else on_host(X_val, device)
-        table, held_out = checked_tables(rows, schema, sample_weight, groups, others, sample_weight_val, ("X", "X_val"))
+        table, held_out = checked_tables(rows, schema, sample_weight, groups, others, sample_weight_val)
         fit_table(self, table, schema, held_out)
         return self
 

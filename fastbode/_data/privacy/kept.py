@@ -10,6 +10,7 @@ from fastbode_kernels.layout import Doubles
 
 from ..codec import UNSEEN, Codec
 from ..learning import RARE, Learnt, nothing_left, notice
+from ..resolution.recording import Recording
 from ..rows.census import Census
 
 
@@ -17,6 +18,7 @@ class Kept(NamedTuple):
     """The columns are those of the codec that was learnt."""
 
     columns: list[int]
+    recordings: list[Recording]  # of those columns
     levels: dict[int, NDArray[np.bool_]]  # of each category among them
     lacking: list[int]  # the columns that lost an exact value
 
@@ -43,7 +45,8 @@ class Kept(NamedTuple):
         levels = [census.levels[column][is_kept] for column, is_kept in masks]
         counts = [census.counts[column][is_kept] for column, is_kept in masks]
         withheld = [float(census.levels[column][~is_kept].sum()) for column, is_kept in masks]
-        return Census(census.gaps[self.columns], census.lowest[self.columns], levels, counts), withheld
+        gaps, lowest = census.gaps[self.columns], census.lowest[self.columns]
+        return Census(gaps, lowest, levels, counts, census.log_weight), withheld
 
     def notice(self, learnt: Learnt, census: Census) -> str:
         """It refuses a table with nothing left."""
@@ -53,6 +56,5 @@ class Kept(NamedTuple):
             raise nothing_left(codec, reasons, count)
         lost = {column: np.count_nonzero(census.counts[column][~own]) for column, own in self.levels.items()}
         rare = [f"{n:,} level(s) of {codec.label(column)}" for column, n in lost.items() if n]
-        return notice(
-            codec, reasons, rare + [f"exact values of {codec.label(column)}" for column in self.lacking], count
-        )
+        rare += [f"exact values of {codec.label(column)}" for column in self.lacking]
+        return notice(codec, reasons, rare, count)

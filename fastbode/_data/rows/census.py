@@ -18,12 +18,15 @@ class Census(NamedTuple):
     lowest: Doubles
     levels: list[Doubles]
     counts: list[Integers]  # of each level's rows that have any weight
+    log_weight: float  # of all the rows
 
-    def joined(self, other: "Census", share: float) -> "Census":
-        """Of two tables together, of which the other has this share of the weight."""
+    def joined(self, other: "Census") -> "Census":
+        total = float(np.logaddexp(self.log_weight, other.log_weight))
+        share = np.exp(other.log_weight - total)
         pairs = zip([self.gaps, *self.levels], [other.gaps, *other.levels], strict=True)
         gaps, *levels = ((1 - share) * mine + share * theirs for mine, theirs in pairs)
-        return Census(gaps, np.minimum(self.lowest, other.lowest), levels, [*map(np.add, self.counts, other.counts)])
+        counts = [*map(np.add, self.counts, other.counts)]
+        return Census(gaps, np.minimum(self.lowest, other.lowest), levels, counts, total)
 
 
 def take_census(rows: NDArray[Any], weights: Doubles | None, n_levels: Sequence[int]) -> Census:
@@ -40,5 +43,5 @@ def take_census(rows: NDArray[Any], weights: Doubles | None, n_levels: Sequence[
             codes, held = (each[~is_gap[column] & (own > 0)] for each in (block[column], own))
             levels[column] += np.bincount(codes.astype(np.intp), held, n_levels[column])
             counts[column] += np.bincount(codes.astype(np.intp), minlength=n_levels[column])
-    total = len(rows) if shares is None else shares.sum()
-    return Census(gaps / total, lowest, [own / total for own in levels], counts)
+    total, unit = len(rows) if shares is None else shares.sum(), 1.0 if weights is None else weights.max()
+    return Census(gaps / total, lowest, [own / total for own in levels], counts, np.log(unit) + np.log(total))

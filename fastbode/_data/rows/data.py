@@ -17,9 +17,9 @@ from ..resolution import frequencies
 from ..resolution.rounding import dequantise, find_rounding, share_off_lattice
 from ..schema import Schema
 from .sample import Sample, weighted
-from .tables import ArrayTable, Rows, Table
+from .tables import ArrayTable, Clean, Rows, Table, cleaned_and_converted
 from .validation import check_balance, check_shape, check_spread
-from .workers import Workers
+from .workers import Convert, Workers
 
 _MOST_ROWS, _MOST_VALUES = 200_000, 4_000_000  # in memory at once; larger tables give each round new rows
 _HANDFUL = 50
@@ -31,9 +31,7 @@ class Stream:
 
     table: Table
     size: int
-    schema: Schema
-    held_out: Rows
-    twins: Twins
+    clean: Clean
 
     def sample(self, rng: "np.random.Generator") -> Sample | None:
         return self._usable(self.table.sample(self.size, rng), rng)
@@ -44,11 +42,11 @@ class Stream:
             if sample := self._usable(fetch(), rng):
                 yield sample
 
-    def workers(self) -> Workers | None:
-        return self.table.workers(partial(_cleaned, self.schema, self.held_out, self.twins))
+    def converted(self, convert: Convert) -> "Stream":
+        return Stream(self.table, self.size, partial(cleaned_and_converted, self.clean, convert))
 
     def _usable(self, rows: Rows, rng: "np.random.Generator") -> Sample | None:
-        sample = _cleaned(self.schema, self.held_out, self.twins, rows, rng)
+        sample = self.clean(rows, rng)
         return weighted(sample.rows, sample.weights) if len(sample.rows) else None
 
 
@@ -77,11 +75,14 @@ class Data:
     schema: Schema
     units: Units | None
     # The share of each rounded column's values that are not on its step.
-    off_lattice: list[float] = dataclasses.field(default_factory=list)
+    off_lattice: list[float] = dataclasses.field(default_factory=list, kw_only=True)
 
     @property
     def workers(self) -> Workers | None:
-        return self.stream.workers() if self.stream else None
+        return self.stream.table.workers(self.stream.clean) if self.stream else None
+
+    def one_pass(self, rng: "np.random.Generator") -> Iterator[Sample]:
+        return self.stream.whole(rng) if self.stream else iter([self.training])
 
 
 def _count_held(n_rows: int, fraction: Any) -> int:
@@ -162,6 +163,8 @@ def divide(
 ) -> Data:
     """Hold rows out, and spread the values as `schema` says. `check` refuses training rows that are too few."""
     rows, codes, twins, labellings = *grouping[:3], grouping.people + grouping.stretches
+    if validation is None and rows.groups is not None and np.ptp(rows.groups) == 0:
+        raise ValueError("every row has the same label in groups, so none can be held out")
     is_whole = table.shape[0] <= most_rows(table.shape[1]) or grouping.n_sampled < most_rows(table.shape[1]) / 2
     if may_spike:
         # Honest ties that nothing spreads out would reward a spike as copies do.
@@ -193,7 +196,7 @@ def divide(
         part(training),
         held_out,
         part(order) if is_whole and has_more else None,
-        None if is_whole else Stream(table, len(training), schema, withheld, twins),
+        None if is_whole else Stream(table, len(training), partial(_cleaned, schema, withheld, twins)),
         schema,
         Units(rows.places, split.units) if grouping.people or grouping.stretches else None,
     )

@@ -1,7 +1,7 @@
 """Prepare a table with levels and gaps for the table model, which keeps every value as it was recorded."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,16 +16,9 @@ from ..codec import Codec
 from ..grouping import Grouping, Roles, find_grouping
 from ..grouping.copies import Codes
 from ..learning import Learnt
+from ..privacy import withholding
 from ..privacy.kept import Kept
-from ..privacy.withholding import (
-    People,
-    are_mostly_rare,
-    can_be_listed,
-    guarded,
-    has_lost_values,
-    kept_levels,
-    without_rare_masses,
-)
+from ..privacy.withholding import People, are_mostly_rare
 from ..resolution.recording import Recording, find_step, with_point_masses
 from ..resolution.rounding import dequantise
 from ..resolution.ties import Ties, find_ties
@@ -35,39 +28,21 @@ from .census import Census, take_census
 from .sample import Sample
 from .tables import ArrayTable, Table, checked_table
 from .validation import check_shape, check_spread, check_weights, dependent_columns
-from .workers import Convert, Workers
 
 _LOST_ROWS = 10  # of one level, which chance alone would not all hold out
 _HELD_SHARE, _MOST_HELD = 0.15, 3000  # with no mixture to refit, the held-out rows are never learnt from
 
 
 @dataclasses.dataclass
-class Mixed:
+class Mixed(data.Data):
     """All of it is in the terms of `codec`, which lacks the columns and levels that are withheld."""
 
     codec: Codec
-    schema: Schema
-    training: Sample
-    held_out: Sample
-    everything: Sample | None
     n_rows: float  # that training will see, by their effective number
     recordings: list[Recording]
     census: Census
     withheld: list[float]  # each column's share of rows with a level that is not kept
     notice: str  # for the user, of what was left out
-    units: data.Units | None
-    stream: data.Stream | None
-    restore: Convert
-
-    @property
-    def workers(self) -> Workers | None:
-        workers = self.stream.workers() if self.stream else None
-        return workers.converted(self.restore) if workers else None
-
-    def one_pass(self, rng: "np.random.Generator") -> Iterator[Sample]:
-        if self.stream is None:
-            return iter([self.training])
-        return (self.restore(sample, rng) for sample in self.stream.whole(rng))
 
 
 def _fill_values(rows: NDArray[Any], census: Census, n_levels: Sequence[int]) -> Doubles:
@@ -81,17 +56,10 @@ def _fill_values(rows: NDArray[Any], census: Census, n_levels: Sequence[int]) ->
     return fills
 
 
-def _restored(
-    schema: Schema,
-    recordings: Sequence[Recording],
-    fills: Doubles,
-    kept: Kept,
-    sample: Sample,
-    rng: "np.random.Generator",
-) -> Sample:
+def _restored(schema: Schema, fills: Doubles, kept: Kept, sample: Sample, rng: "np.random.Generator") -> Sample:
     """With its gaps again, only what is kept, its circles wrapped, and its real columns' ties spread."""
     rows = kept.recoded(np.where(sample.rows == fills, np.nan, sample.rows))
-    for values, column, recording in zip(rows.T, schema.columns, recordings, strict=True):
+    for values, column, recording in zip(rows.T, schema.columns, kept.recordings, strict=True):
         if recording.blur:
             blurred = dequantise(Schema((column.but(step=recording.blur),)), values[:, None], rng)[:, 0]
             is_mass = np.isclose(values[:, None], recording.masses, 2e-7, 0).any(axis=1)
@@ -99,15 +67,8 @@ def _restored(
     return sample._replace(rows=schema.wrapped(rows))
 
 
-def _filled(table: Table, fills: Doubles) -> Table:
-    return table if np.isnan(fills).all() else table.filled(fills)
-
-
 def _recorded(cells: Doubles, ties: Ties, fill: float) -> Ties:
-    if np.isnan(fill):
-        return ties
-    cells = cells[cells != fill]
-    return find_ties(cells) if len(cells) else Ties(cells, np.zeros(0, np.int64), np.zeros(0, np.int64), 0.0)
+    return ties if np.isnan(fill) else find_ties(cells[cells != fill])
 
 
 def _check_real_columns(rows: Doubles, schema: Schema, recordings: Sequence[Recording], fills: Doubles) -> None:
@@ -140,7 +101,7 @@ def _warn_of_lost_levels(training: Sample, held_out: Sample, codec: Codec) -> No
 
 
 def _validation_table(rows: NDArray[Any], schema: Schema, census: Census) -> ArrayTable:
-    table = checked_table(rows, schema, "validation", None, "", allows_gaps=True)
+    table = checked_table(rows, schema, "validation", None, None, allows_gaps=True)
     if not len(usable := table.rows[~np.isnan(rows[:, census.gaps == 0]).any(axis=1)]):
         raise ValueError("every row of validation has a gap in a column that has none in the table")
     return ArrayTable(usable)
@@ -156,14 +117,8 @@ def prepare(
     rng: "np.random.Generator",
 ) -> Mixed:
     """`widths` are the columns' steps: None to find one, and 0 for a real column."""
-    check_shape((len(rows := learnt.rows), 1))
-    weights, labels = (
-        check_weights(sample_weight, len(rows), table="table"),
-        learnt.people if groups is None else groups,
-    )
-    given = checked_table(rows, schema, "table", weights, "sample_weight", labels, allows_gaps=True)
-    if validation_rows is None and given.groups is not None and np.ptp(given.groups) == 0:
-        raise ValueError("every row has the same label in groups, so none can be held out")
+    rows, weights = learnt.rows, check_weights(sample_weight, len(learnt.rows), table="table")
+    given = checked_table(rows, schema, "table", weights, learnt.people if groups is None else groups, allows_gaps=True)
     check_shape((given.shape[0], 1))
     census = take_census(rows, weights, learnt.codec.n_levels)
     return prepare_table(given, census, learnt, validation_rows, schema, widths, groups is not None, rng)
@@ -187,17 +142,18 @@ class _Survey:
 
     def _finished(self, column: int, found: Recording, cells: Doubles, ties: Ties, people: People) -> Recording | None:
         """With its point masses, and with no value that too few people have."""
-        if (own := guarded(found, cells, people)) is None:
+        if (own := withholding.guarded(found, cells, people)) is None:
             return None
-        if not own.has_number and not can_be_listed(own, cells):
+        if not own.has_number and not withholding.can_be_listed(own, cells):
             own = self.step(column, False)._replace(common=own.common, inner=own.inner)
         own = with_point_masses(own, ties, self.schema.columns[column], self.widths[column] != 0)
-        return without_rare_masses(own._replace(has_number=own.has_number or not can_be_listed(own, cells)))
+        has_number = own.has_number or not withholding.can_be_listed(own, cells)
+        return withholding.without_rare_masses(own._replace(has_number=has_number))
 
     def screened(
         self, found: Sequence[Recording], grouping: Grouping, census: Census, is_whole: bool, has_groups: bool
-    ) -> tuple[Kept, list[Recording]]:
-        """What the model may keep, and those columns' recordings."""
+    ) -> Kept:
+        """What the model may keep."""
         (codec, _, policy, *_), recordings, levels = self.learnt, {}, {}
         people = People.of(grouping.people + grouping.duplicates(), policy.min_count, has_groups)
         for column, (own, fill, pair) in enumerate(zip(found, self.fills, grouping.without_copies(), strict=True)):
@@ -206,14 +162,13 @@ class _Survey:
                 counts = census.counts[column]
                 if is_whole or (grouping.people and people.labellings):
                     counts = people.having(np.nan_to_num(cells, nan=-1).astype(np.intp), len(counts))
-                if (
-                    is_kept := kept_levels(codec.levels(column), counts, census.levels[column], column, policy)
-                ) is not None:
+                is_kept = withholding.kept_levels(codec.levels(column), counts, census.levels[column], column, policy)
+                if is_kept is not None:
                     levels[column], recordings[column] = is_kept, own
             elif finished := self._finished(column, own, cells, _recorded(*pair, fill), people):
                 recordings[column] = finished
-        lacking = [column for column, own in recordings.items() if has_lost_values(found[column], own)]
-        return Kept([*recordings], levels, lacking), [*recordings.values()]
+        lacking = [column for column, own in recordings.items() if withholding.has_lost_values(found[column], own)]
+        return Kept([*recordings], [*recordings.values()], levels, lacking)
 
 
 def _roles(learnt: Learnt, found: Sequence[Recording], census: Census) -> Roles:
@@ -236,14 +191,14 @@ def prepare_table(
 ) -> Mixed:
     """The same for a checked table, wherever it is kept. The `learnt` rows need only be a sample of it."""
     fills = _fill_values(learnt.rows, census, learnt.codec.n_levels)
-    validation = None if validation_rows is None else _filled(_validation_table(validation_rows, schema, census), fills)
-    table, sampled = data.gather(_filled(given, fills), 0 not in widths, rng)
+    validation = None if validation_rows is None else _validation_table(validation_rows, schema, census).filled(fills)
+    table, sampled = data.gather(given.filled(fills) if census.gaps.any() else given, 0 not in widths, rng)
     survey = _Survey(learnt, schema, widths, fills, Codes(sampled.values))
     roles = _roles(learnt, found := spread(survey.step, range(schema.dim)), census)
     check_shape((len(sampled.values), max(len(roles.real), 1)))
     _check_real_columns(sampled.values, schema, found, fills)
     grouping = find_grouping(sampled, survey.codes, has_groups, roles)
-    kept, recordings = survey.screened(found, grouping, census, len(sampled.values) == table.shape[0], has_groups)
+    kept = survey.screened(found, grouping, census, len(sampled.values) == table.shape[0], has_groups)
     notice = kept.notice(learnt, census)
     share: Any = "auto"
     if len(roles.real) < schema.dim and len(sampled.values) < 10 * _MOST_HELD:
@@ -252,7 +207,7 @@ def prepare_table(
         table, validation, grouping, Schema.plain(schema.dim), bool(roles.real), lambda _: None, share, rng
     )
     codec, schema = kept.codec(learnt.codec), schema.select(kept.columns)
-    restore = partial(_restored, schema, recordings, fills, kept)
+    restore = partial(_restored, schema, fills, kept)
     training, held_out = (restore(sample, rng) for sample in (parts.training, parts.held_out))
     if validation is None:
         _warn_of_lost_levels(training, held_out, codec)
@@ -260,7 +215,5 @@ def prepare_table(
     if parts.stream:
         n_rows *= max(table.shape[0] / (len(training.rows) + len(held_out.rows)), 1)
     everything = parts.everything and restore(parts.everything, rng)
-    return Mixed(
-        codec, schema, training, held_out, everything, n_rows, recordings, *kept.census(census), notice,
-        parts.units, parts.stream, restore,
-    )  # fmt: skip
+    rows = training, held_out, everything, parts.stream and parts.stream.converted(restore)
+    return Mixed(*rows, schema, parts.units, codec, n_rows, kept.recordings, *kept.census(census), notice)

@@ -15,7 +15,7 @@ from ..._core import checks
 from ..schema import Schema
 from .sample import Sample
 from .validation import check_groups, check_rows, check_weights
-from .workers import Workers
+from .workers import Convert, Workers
 
 LEVELS, _LEVELS_PER_OCTAVE = 8400, 4  # together they cover every positive float64
 # Rows lighter than this share of the median weight are thinned, which costs under 1% of the effective sample. They
@@ -36,6 +36,11 @@ class Rows(NamedTuple):
 
 
 Clean: TypeAlias = Callable[[Rows, "np.random.Generator"], Sample]
+
+
+def cleaned_and_converted(clean: Clean, convert: Convert, rows: Rows, rng: "np.random.Generator") -> Sample:
+    sample = clean(rows, rng)
+    return convert(sample, rng) if len(sample.rows) else sample
 
 
 class Table(Protocol):
@@ -137,17 +142,9 @@ class ArrayTable:
 
 
 def checked_table(
-    rows: NDArray[Any],
-    schema: Schema,
-    name: str,
-    given_weights: Any,
-    weights_name: str,
-    labels: Any = None,
-    *,
-    allows_gaps: bool = False,
+    rows: NDArray[Any], schema: Schema, name: str, weights: Doubles | None, labels: Any, allows_gaps: bool = False
 ) -> ArrayTable:
     """The rows that have any weight."""
-    weights = check_weights(given_weights, len(rows), weights_name, name)
     check_rows(rows, schema, name, weights, allows_gaps)
     groups = check_groups(labels, len(rows))
     if weights is None or weights.all():
@@ -156,23 +153,16 @@ def checked_table(
 
 
 def checked_tables(
-    rows: NDArray[Any],
-    schema: Schema,
-    weights: Any,
-    labels: Any,
-    validation: Any,
-    validation_weights: Any,
-    names: tuple[str, str],
+    rows: NDArray[Any], schema: Schema, weights: Any, labels: Any, validation: Any, validation_weights: Any
 ) -> tuple[ArrayTable, ArrayTable | None]:
-    """The training table, and the validation table if one is given. Errors call them by `names`."""
-    table = checked_table(rows, schema, names[0], weights, "sample_weight", labels)
-    if validation is not None:
-        others = schema.table(validation, names[1])
-        if others.shape[1] != rows.shape[1]:
-            raise ValueError(f"{names[1]} has {others.shape[1]} column(s), but {names[0]} has {rows.shape[1]}")
-        return table, checked_table(others, schema, names[1], validation_weights, "sample_weight_val")
-    if validation_weights is not None:
-        raise ValueError(f"sample_weight_val weights the rows of {names[1]}, which is not given")
-    if table.groups is not None and np.ptp(table.groups) == 0:
-        raise ValueError("every row has the same label in groups, so none can be held out")
-    return table, None
+    """A joint model's training table, and its validation table if one is given."""
+    table = checked_table(rows, schema, "X", check_weights(weights, len(rows)), labels)
+    if validation is None:
+        if validation_weights is not None:
+            raise ValueError("sample_weight_val weights the rows of X_val, which is not given")
+        return table, None
+    others = schema.table(validation, "X_val")
+    if others.shape[1] != rows.shape[1]:
+        raise ValueError(f"X_val has {others.shape[1]} column(s), but X has {rows.shape[1]}")
+    weights = check_weights(validation_weights, len(others), "sample_weight_val", "X_val")
+    return table, checked_table(others, schema, "X_val", weights, None)

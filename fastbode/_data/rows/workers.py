@@ -21,19 +21,16 @@ Convert: TypeAlias = Callable[[Sample, "np.random.Generator"], Sample]
 class Pool(NamedTuple):
     """A large sample of all the partitions, which stays on the workers."""
 
-    parts: Sequence[tuple[Doubles, Doubles | None]]  # shuffled rows, and their weights; never empty
+    parts: Sequence[Sequence[Doubles]]  # shuffled rows, and their weights if they have any; never empty
 
     def batches(self, most: int) -> Iterator[Sample]:
         """One pass. Each batch takes its share of every part, so that sorted partitions do not show."""
-        starts = np.cumsum([0, *(len(rows) for rows, _ in self.parts)])
+        starts = np.cumsum([0, *(len(part[0]) for part in self.parts)])
         count = -(-starts[-1] // most)
         for number in range(count):
-            picks = [slice(first, None, count) for first in (number - starts) % count]
-            rows, weights = (
-                [part[field][own] for part, own in zip(self.parts, picks, strict=False) if part[field] is not None]  # type: ignore[index]
-                for field in (0, 1)
-            )
-            yield weighted(np.concatenate(rows), np.concatenate(weights) if weights else None)
+            pairs = zip(self.parts, (number - starts[:-1]) % count, strict=True)
+            shares = [[array[first::count] for array in part] for part, first in pairs]
+            yield weighted(*map(np.concatenate, zip(*shares, strict=True)))
 
 
 class Workers(Protocol):
