@@ -59,23 +59,22 @@ class _Wrapper(BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _settings(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(_Wrapper)}
-
     def fit(
         self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, groups: Any = None, validation: Any = None
     ) -> Self:
         """`y` is ignored. The other arguments are those of `fastbode.fit`."""
         X, sample_weight, groups = computed(X, sample_weight, groups)
-        X = _as_table(X)
-        density = api.fit(X, sample_weight=sample_weight, groups=groups, validation=validation, **self._settings())
-        return self._adopt(density, X)
+        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(_Wrapper)}
+        self._fit(_as_table(X), sample_weight=sample_weight, groups=groups, validation=validation, **settings)
+        return self
 
-    def _adopt(self, density: TableDensity, X: Any) -> Self:
+    def _fit(self, X: Any, **options: Any) -> None:
+        self._adopt(api.fit(X, **options), X)
+
+    def _adopt(self, density: TableDensity, X: Any) -> None:
         """Become fitted, to a table with the columns of `X`."""
         validate_data(self, X, skip_check_array=True)
         self.density_, self._has_names, self._names = density, bool(density.columns), frames.names_of(X)
-        return self
 
     def _checked(self, X: Any) -> Any:
         """A frame's columns are picked by name if the fit had names, and anything else must have the fit's width."""
@@ -149,21 +148,14 @@ class OutlierDetector(OutlierMixin, _Wrapper):
 
     contamination: float = 0.01
 
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, groups: Any = None, validation: Any = None
-    ) -> Self:
-        """`y` is ignored. The other arguments are those of `fastbode.fit`."""
-        X, sample_weight, groups = computed(X, sample_weight, groups)
-        share, X = checks.number("contamination", self.contamination, 0, 0.5, ends="(]"), _as_table(X)
-        folds = cross_fit(
-            X, share, sample_weight=sample_weight, groups=groups, validation=validation, **self._settings()
-        )
+    def _fit(self, X: Any, **options: Any) -> None:
+        share = checks.number("contamination", self.contamination, 0, 0.5, ends="(]")
+        folds = cross_fit(X, share, **options)
         pvalues = folds.pvalues(X)
-        cut = _cut(pvalues, _weights(sample_weight, X, len(pvalues)), share)
+        cut = _cut(pvalues, _weights(options["sample_weight"], X, len(pvalues)), share)
         validate_data(self, X, skip_check_array=True)
         self._folds, self.densities_, self._has_names = folds, folds.densities, bool(folds.densities[0].columns)
         self.offset_ = float(np.log(max(cut, _BEYOND_CHANCE * share)))
-        return self
 
     def score_samples(self, X: Any) -> Doubles:
         """The log of each row's p-value, which is lower the more unusual the row is. Gaps do not count."""
@@ -215,16 +207,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, _Wrapper):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, groups: Any = None, validation: Any = None
-    ) -> Self:
-        """`y` is ignored. The other arguments are those of `fastbode.fit`."""
+    def _fit(self, X: Any, **options: Any) -> None:
         if not isinstance(self.sample_posterior, bool | np.bool_):
             raise ValueError(f"sample_posterior must be True or False, not {self.sample_posterior!r}")
-        super().fit(X, y, sample_weight, groups, validation)
+        super()._fit(X, **options)
         # One seed for every call would give the first row of each batch the same quantile.
         self._rng = np.random.default_rng(checks.new_seed(checks.generator(self.random_state)))
-        return self
 
     def transform(self, X: Any) -> Any:
         """A copy of `X`, in its own library and dtypes. It must have the fit's columns, in their order."""
