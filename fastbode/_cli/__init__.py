@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from .arguments import parse
-from .output import discard, mend_streams, note
+from .output import check_output, discard, mend_streams, note
 
 __all__ = ["main"]
 
@@ -49,6 +49,7 @@ def _run(argv: Sequence[str]) -> int:
         except SystemExit as stop:
             sys.stdout.flush()
             return int(stop.code or 0)
+        check_output(arguments.output, arguments.model, arguments.data, arguments.validation)
         with warnings.catch_warnings(), _unwinding_on_sigterm():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
             arguments.run(arguments)

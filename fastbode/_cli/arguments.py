@@ -13,6 +13,8 @@ from .output import note
 
 _KINDS = ("real", "integer", "category", "time", "ignore")
 
+Reader = Callable[[str], Any]
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -28,34 +30,31 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _at_least(minimum: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or int(text) < minimum:
-            raise argparse.ArgumentTypeError(f"expected a whole number from {minimum} up, not {text!r}")
-        return int(text)
+def _expecting(form: str, read: Reader, is_valid: Callable[[Any], object] = lambda _: True) -> Reader:
+    """A flag's type, which names the `form` if it cannot `read` a valid value."""
 
-    return parse
+    def checked(text: str) -> Any:
+        with contextlib.suppress(ValueError, LookupError):
+            if is_valid(value := read(text)):
+                return value
+        raise argparse.ArgumentTypeError(f"expected {form}, not {text!r}")
+
+    return checked
 
 
-def _list(text: str) -> list[str]:
+def _at_least(minimum: int) -> Reader:
+    return _expecting(f"a whole number from {minimum} up", int, lambda number: number >= minimum)
+
+
+def _split(text: str) -> list[str]:
     """Split at commas, as a CSV line, so that a name with a comma can be quoted."""
-    items = [item.strip() for item in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))]
-    if not items or not all(items):
-        raise argparse.ArgumentTypeError(f"expected a comma-separated list, not {text!r}")
-    return items
+    return [item.strip() for item in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))]
 
 
 def _finite(text: str) -> float:
     if not math.isfinite(value := float(text)):
         raise ValueError(text)
     return value
-
-
-def _positive(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if _finite(text) > 0:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"expected a positive number, not {text!r}")
 
 
 def _end(text: str) -> float | datetime.date:
@@ -78,47 +77,36 @@ def _kind(text: str) -> str:
     return KINDS[KINDS.index(text.strip().lower())]
 
 
-def _conditions(text: str) -> list[str]:
-    if not all("=" in item for item in _list(text)):
-        raise argparse.ArgumentTypeError(f"expected COLUMN=VALUE, not {text!r}")
-    return _list(text)
+def _settings(form: str, read_value: Reader) -> Reader:
+    def read(text: str) -> list[tuple[str, Any]]:
+        return [(name.strip(), read_value(value)) for name, value in (item.rsplit("=", 1) for item in _list(text))]
 
-
-def _shares(text: str) -> list[float]:
-    with contextlib.suppress(ValueError):
-        if all(0 < float(item) < 1 for item in _list(text)):
-            return list(map(float, _list(text)))
-    raise argparse.ArgumentTypeError(f"expected numbers between 0 and 1, not {text!r}")
-
-
-def _settings(form: str, parse_value: Callable[[str], Any]) -> Callable[[str], list[tuple[str, Any]]]:
-    def parse(text: str) -> list[tuple[str, Any]]:
-        try:
-            pairs = [item.rsplit("=", 1) for item in _list(text)]
-            return [(name.strip(), parse_value(value)) for name, value in pairs]
-        except ValueError:
-            raise argparse.ArgumentTypeError(f"expected {form}, not {text!r}") from None
-
-    return parse
+    return _expecting(form, read)
 
 
 def _resolution(text: str) -> list[Any]:
     return [text] if text in ("auto", "none") else _settings("auto, none or COLUMN=WIDTH", _finite)(text)
 
 
-def _delimiter(text: str) -> str:
-    delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
-    if len(delimiter) != 1 or delimiter in '"\r\n':
-        raise argparse.ArgumentTypeError(f"expected one character, tab or space, not {text!r}")
-    return delimiter
+_list = _expecting("a comma-separated list", _split, lambda items: items and all(items))
+_positive = _expecting("a positive number", _finite, lambda number: number > 0)
+_share = _expecting("numbers between 0 and 1", float, lambda number: 0 < number < 1)
+_conditions = _expecting("COLUMN=VALUE", _list, lambda items: all("=" in item for item in items))
+_encoding = _expecting("a known encoding", str, "a".encode)
+_delimiter = _expecting(
+    "one character, tab or space",
+    lambda text: {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text),
+    lambda delimiter: len(delimiter) == 1 and delimiter not in '"\r\n',
+)
 
 
-def _encoding(text: str) -> str:
-    try:
-        "a".encode(text)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"unknown encoding {text!r}") from None
-    return text
+def _shares(text: str) -> list[float]:
+    return list(map(_share, _list(text)))
+
+
+def _add_list(add: Callable[..., Any], flag: str, read: Reader, metavar: str, summary: str) -> None:
+    """A flag that takes a comma-separated list, and can be repeated."""
+    add(flag, type=read, action="extend", metavar=metavar, help=summary)
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
@@ -143,6 +131,7 @@ def _add_running(parser: argparse.ArgumentParser, *, seed: bool) -> None:
 def build_parser() -> argparse.ArgumentParser:
     root = _Parser(prog="fastbode", description="Boosted density estimation.", allow_abbrev=False)
     root.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    root.set_defaults(output=None, model=None, data=None, validation=None)
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
     data_help = "a CSV, TSV, JSON Lines, Parquet, .npy, .xlsx or .arff file, or - for standard input"
     output_help = "file to write (default: standard output)"
@@ -162,39 +151,29 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("-o", "--output", default="fastbode-demo.png", metavar="FILE", help="the picture")
     _add_running(parser, seed=False)
 
-    parser = command("fit", "commands", "fit a density to a table", model=False)
+    parser = command("fit", "fitting", "fit a density to a table", model=False)
     add = parser.add_argument
     add("data", metavar="DATA", help=data_help)
     add("-o", "--output", required=True, metavar="MODEL", help="model file to write")
     add(
         "--model",
+        dest="kind",
         choices=("table", "joint"),
         help="table (default) takes numbers, text, dates and gaps; joint takes complete rows of numbers",
     )
     add("--columns", type=_list, metavar="A,B", help="names, or positions from 0 (default: all that the model takes)")
-    add(
-        "--bounds",
-        type=_settings("COLUMN=LOW:HIGH", _interval),
-        action="extend",
-        metavar="A=LOW:HIGH",
-        help="limits of columns; leave a side empty to keep it open",
-    )
-    add(
-        "--resolution",
-        type=_resolution,
-        action="extend",
-        metavar="A=WIDTH",
-        help="steps to which columns were rounded, or auto (default), or none",
-    )
+    bounds = _settings("COLUMN=LOW:HIGH", _interval)
+    _add_list(add, "--bounds", bounds, "A=LOW:HIGH", "limits of columns; leave a side empty to keep it open")
+    _add_list(add, "--resolution", _resolution, "A=WIDTH", "columns' rounding steps, or auto (default), or none")
     add("--weights", metavar="COLUMN", help="the column that holds the rows' weights")
     add("--groups", metavar="COLUMN", help="the column that labels rows to be held out together")
     add("--validation", metavar="FILE", help="held-out rows, in place of a random share of DATA")
     _add_running(parser, seed=True)
     add = parser.add_argument_group("the table model").add_argument
     kinds = _settings(f"COLUMN={'|'.join(_KINDS)}", _kind)
-    add("--kinds", type=kinds, action="extend", metavar="A=KIND", help=f"{', '.join(_KINDS)} (default: inferred)")
+    _add_list(add, "--kinds", kinds, "A=KIND", f"{', '.join(_KINDS)} (default: inferred)")
     periods = _settings("COLUMN=LOW:HIGH", _period)
-    add("--periods", type=periods, action="extend", metavar="A=LOW:HIGH", help="columns whose two ends are one point")
+    _add_list(add, "--periods", periods, "A=LOW:HIGH", "columns whose two ends are one point")
     add(
         "--min-count",
         type=_at_least(1),
@@ -206,8 +185,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--rounds", type=_at_least(0), metavar="N", help="boosting rounds (default: until they stop helping)")
     _add_reading(parser)
 
-    def question(name: str, module: str, summary: str) -> Callable[..., Any]:
-        parser = command(name, module, summary)
+    def question(name: str, summary: str) -> Callable[..., Any]:
+        parser = command(name, "questions", summary)
         add = parser.add_argument
         add("data", metavar="DATA", help=data_help)
         add("-o", "--output", metavar="FILE", help=output_help)
@@ -216,31 +195,25 @@ def build_parser() -> argparse.ArgumentParser:
         _add_reading(parser)
         return add
 
-    add = question("score", "commands", "write a table's rows as CSV, each with its log_density")
+    add = question("score", "write a table's rows as CSV, each with its log_density")
     add("--p-values", action="store_true", help="add the share of ordinary rows that are as unusual (table model)")
     add("--explain", action="store_true", help="add each cell's surprise in nats, given its row (table model)")
 
-    add = question("predict", "questions", "write a table's rows, each with one column's distribution (table model)")
+    add = question("predict", "write a table's rows, each with one column's distribution (table model)")
     add("--column", required=True, metavar="A", help="the column to predict")
     add("--quantiles", type=_shares, metavar="P,Q", help="of a number or a time (default: 0.05,0.5,0.95)")
 
-    add = question("impute", "questions", "write a table's rows with their gaps filled (table model)")
+    add = question("impute", "write a table's rows with their gaps filled (table model)")
     add("--draw", action="store_true", help="fill with a draw, not the likeliest level or the median")
 
-    parser = command("sample", "commands", "draw synthetic rows, as CSV")
+    parser = command("sample", "sampling", "draw synthetic rows, as CSV")
     add = parser.add_argument
     add("-n", type=_at_least(1), required=True, metavar="N", help="number of rows")
     add("-o", "--output", metavar="FILE", help=output_help)
-    add(
-        "--given",
-        type=_conditions,
-        action="extend",
-        metavar="A=VALUE",
-        help="fix columns, and draw the others from the conditional density",
-    )
+    _add_list(add, "--given", _conditions, "A=VALUE", "fix columns, and draw the others from the conditional density")
     _add_running(parser, seed=True)
 
-    command("info", "commands", "describe a model")
+    command("info", "info", "describe a model")
 
     add = command("bench", "bench", "time a model's scores and draws on this machine").add_argument
     add("--device", help="cpu or cuda (default: each that is available)")
@@ -255,7 +228,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_running(parser, seed=False)
     _add_reading(parser)
 
-    parser = command("export-c", "commands", "write the model as one C99 file")
+    parser = command("export-c", "export", "write the model as one C99 file")
     parser.add_argument("-o", "--output", metavar="FILE", help=output_help)
     parser.add_argument("--name", default="density", help="prefix of the C functions (default: density)")
     parser.add_argument("--header", metavar="FILE", help="also write a header for C and C++")
@@ -268,9 +241,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if "effort" not in arguments:
         return arguments
     parser.prog += " fit"
-    chooser = "--model joint" if arguments.model else "--rounds"
-    arguments.model = arguments.model or ("table" if arguments.rounds is None else "joint")
-    if arguments.model == "table":
+    chooser = "--model joint" if arguments.kind else "--rounds"
+    arguments.kind = arguments.kind or ("table" if arguments.rounds is None else "joint")
+    if arguments.kind == "table":
         if arguments.rounds is not None:
             parser.error("--rounds is for the joint model; with --model table, use --effort")
         return arguments

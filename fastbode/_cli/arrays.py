@@ -23,6 +23,11 @@ def from_numpy(values: np.ndarray, is_valid: np.ndarray | None = None) -> pa.Arr
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bits, pa.py_buffer(values)])
 
 
+def floats(values: np.ndarray) -> pa.Array:
+    """With null for NaN."""
+    return from_numpy(values, ~np.isnan(values))
+
+
 def where(mask: pa.Array) -> np.ndarray:
     return np.flatnonzero(np.from_dlpack(mask.cast(pa.uint8())))
 

@@ -43,13 +43,9 @@ def _timed(prepare: Callable[[int], Callable[[], Any]], size: int, most: int, se
         size = min(most, int(size * min(seconds / taken, 16)))
 
 
-def _draw(model: Any, size: int) -> Any:
-    return (model.rvs if isinstance(model, Density) else model.sample)(size, random_state=0)
-
-
 def _scores(model: Any, seconds: float) -> float:
     """Drawing can take a thousand times as long as scoring, so a few draws are repeated."""
-    rows = _draw(model, 1024)
+    rows = model.rvs(1024, 0)
 
     def prepare(size: int) -> Callable[[], Any]:
         table = _repeated(rows, size)
@@ -72,7 +68,7 @@ def _exact_draws(model: Any, seconds: float) -> float | None:
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*are not exact")
         try:
-            _, size, taken = _timed(lambda n: lambda: _draw(model, n), 256, _MOST_CELLS // model.dim, seconds)
+            _, size, taken = _timed(lambda n: lambda: model.rvs(n, 0), 256, _MOST_CELLS // model.dim, seconds)
         except UserWarning as warning:
             note(f"no figure for exact draws: {warning}")
             return None

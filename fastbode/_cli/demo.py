@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .output import check_output, note
+from .output import note
 from .peers import LogDensity, fit_kde, fit_mixture
 from .pictures import new_figure, save_figure
 
@@ -46,7 +46,6 @@ def demo(arguments: Namespace) -> None:
     from fastbode import BoostedDensity, fit
     from fastbode._data.io.frames import NamedRows
 
-    check_output(arguments.output)
     try:
         figure = new_figure(arguments.output, (6.4, 6.4))
     except ImportError as error:

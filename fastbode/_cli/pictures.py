@@ -2,18 +2,16 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .columns import find_columns, find_named, listed, match_columns, read_numbers
-from .commands import column_names, load_model, refuse_table_flags
-from .output import check_output, note, open_output
-from .reading.sources import open_table, read_options
-
-if TYPE_CHECKING:
-    from fastbode import TableDensity
+from .columns import find_columns, listed
+from .measurements import read_complete
+from .model import Model, in_file_terms, load_model
+from .output import note, open_output
+from .reading.sources import open_data
+from .reading.values import read_whole
 
 
 def new_figure(path: str, size: tuple[float, float]) -> Any:
@@ -37,40 +35,11 @@ def _format(path: str) -> str:
     return os.path.splitext(path)[1][1:].lower()
 
 
-def _read_points(arguments: Namespace, names: Sequence[str] | None, dim: int, drawn: Sequence[int]) -> np.ndarray:
-    """Rows of all the model's columns. A file that names its columns needs only the drawn ones."""
-    with open_table(arguments.data, read_options(arguments)) as table:
-        if names is None or not table.has_header:
-            return read_numbers(*match_columns(table, names, dim)).values
-        found = find_named(table, [names[j] for j in drawn], "; --data needs each drawn column")
-        values = read_numbers(table, found).values
-    rows = np.zeros((len(values), dim))
-    rows[:, drawn] = values
-    return rows
-
-
-def _compare(density: "TableDensity", arguments: Namespace, drawn: Sequence[str]) -> None:
-    from .mixed import fields_of, in_file_terms, locate, open_mixed, read_whole
-
-    figure = new_figure(arguments.output, (7, 5))
-    with open_mixed(arguments.data, arguments, fields_of(density)) as table:
-        places = locate(table, density, partial=True)
-        if absent := [name for name in drawn if name not in places]:
-            raise ValueError(f"{table.label} lacks {listed(absent)}; name the columns to draw with --columns")
-        rows, block = read_whole(table, {name: places[name] for name in drawn}, fields_of(density))
-
-    from fastbode.plot import compare
-
-    with in_file_terms({"table": (table, block.positions)}):
-        compare(density, rows, drawn, figure=figure)
-    save_figure(figure, arguments.output)
-
-
-def _with_density(density: "TableDensity", names: dict[int, str], is_chosen: bool) -> list[int]:
+def _with_density(model: Model, columns: list[int], is_chosen: bool) -> list[int]:
     """Those of the columns that have a curve. If the user chose them, each must have one."""
     from fastbode.plot._subjects import subject_of
 
-    subject = subject_of(density)
+    subject, names = subject_of(model.density), {j: model.names[j] for j in columns}
     flat = {name: why for j, name in names.items() if (why := subject.why_no_density(j))}
     reasons = f"{listed([f'{name} {why}' for name, why in flat.items()])}; --data draws every kind of column"
     if flat and (is_chosen or len(flat) == len(names)):
@@ -81,30 +50,32 @@ def _with_density(density: "TableDensity", names: dict[int, str], is_chosen: boo
 
 
 def plot(arguments: Namespace) -> None:
-    check_output(arguments.output, arguments.model, arguments.data)
-    from fastbode import Density
+    model, data = load_model(arguments), None
+    density, names = model.density, model.names
+    found = find_columns(names, arguments.columns, "the model") if arguments.columns else list(range(len(names)))
+    is_comparison = bool(arguments.data) and not model.is_joint
+    found = found if is_comparison else _with_density(model, found, bool(arguments.columns))
+    side, drawn = min(2.2 * len(found), 24), [names[j] for j in found]
+    figure = new_figure(arguments.output, (7, 5) if is_comparison or len(found) <= 2 else (side, side))
 
-    if isinstance(density := load_model(arguments), Density):
-        refuse_table_flags(arguments)
-        names = column_names(density)
-    else:
-        from .mixed import fields_of, for_arrow
+    from fastbode.plot import compare, contours, corner, curve
 
-        names, density = list(fields_of(density)), for_arrow(density, arguments)
-    found = find_columns(names, arguments.columns, "the model") if arguments.columns else range(len(names))
-    columns: list[Any] = list(found)
-    if not isinstance(density, Density):
-        if arguments.data:
-            return _compare(density, arguments, [names[j] for j in found])
-        columns = _with_density(density, {j: names[j] for j in found}, bool(arguments.columns))
-    side = min(2.2 * len(columns), 24)
-    figure = new_figure(arguments.output, (7, 5) if len(columns) <= 2 else (side, side))
-    data = _read_points(arguments, density.columns and (*names,), density.dim, columns) if arguments.data else None
-
-    from fastbode.plot import contours, corner, curve
-
-    columns = [names[j] for j in columns] if density.columns else columns  # a number could be taken for a label
-    if len(columns) == 1:
+    if arguments.data:
+        with open_data(arguments.data, arguments, is_comparison, model.fields) as table:
+            places = model.locate(table, partial=True)
+            if absent := [name for name in drawn if name not in places]:
+                raise ValueError(f"{table.label} lacks {listed(absent)}; name the columns to draw with --columns")
+            if is_comparison:
+                rows, source = read_whole(table, {name: places[name] for name in drawn}, model.fields)
+            else:  # The pictures want all of a joint model's columns, but look only at the drawn ones.
+                values = read_complete(table, [places[name] for name in drawn])[0]
+                data = np.zeros((len(values), density.dim))
+                data[:, found] = values
+    columns: list[Any] = [*(drawn if density.columns else found)]  # a number could be taken for a label
+    if is_comparison:
+        with in_file_terms({"table": source}):
+            compare(density, rows, columns, figure=figure)
+    elif len(columns) == 1:
         curve(density, columns[0], data=data, ax=figure.subplots())
     elif len(columns) == 2:
         contours(density, (columns[0], columns[1]), data=data, ax=figure.subplots())

@@ -210,16 +210,16 @@ def test_names_stay_text(run, names):
 @pytest.mark.parametrize(
     ("row", "flags", "message"),
     [
-        ("-9,1,1", "bad.csv --bounds a=-8:", "line 6 has -9 in column 'a', outside its bounds -8:inf"),
-        ("-9,1,1", "good.csv --bounds a=-8: --validation bad.csv", "line 6 has -9 in column 'a', outside"),
-        ("1,1,-2", "bad.csv --weights w", "line 6 has -2 in column 'w', and a weight cannot be negative"),
-        ("1,1e200,1", "bad.csv", "line 6 has 1e+200 in column 'b', past the limit"),
+        ("-9,1,1", "bad.csv --bounds a=-8:", " holds -9 at line 6, column 'a', outside its bounds (-8.0, None)"),
+        ("-9,1,1", "good.csv --bounds a=-8: --validation bad.csv", " holds -9 at line 6, column 'a', outside"),
+        ("1,1,-2", "bad.csv --weights w", ": line 6 has '-2' in column 'w', and a weight must be a number from 0 up"),
+        ("1,1e200,1", "bad.csv", " holds 1e+200 at line 6, column 'b', past the limit"),
     ],
 )
 def test_a_bad_value_is_named_by_its_line(run, tmp_path, row, flags, message):
     good = save_table(tmp_path / "good.csv", np.abs(ROWS), "a,b,w").read_text().split("\n", 1)[1]
     (tmp_path / "bad.csv").write_text(f"Title\n\na,b,w\nNA,1,1\n\n{row}\n{good}")
-    assert f"bad.csv: {message}" in run("fit", *flags.split(), "-o", "m", *QUICK, status=1).err
+    assert f"bad.csv{message}" in run("fit", *flags.split(), "-o", "m", *QUICK, status=1).err
 
 
 @pytest.mark.parametrize("form", ["site {}", "{}"])

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastbode._cli.columns import match_columns, read_numbers
+from fastbode._cli.measurements import read_complete
 from fastbode._cli.reading.sources import ReadOptions, open_table
 
-from .test_reader import read
+from .test_reader import located, read
 
 ARFF = """% A comment
 @RELATION weather
@@ -93,7 +93,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 def test_each_model_column_has_a_file_column_of_its_own(tmp_path):
     def match(names):
         with open_table(str(tmp_path / "a"), ReadOptions()) as table:
-            return read_numbers(*match_columns(table, names, 2)).values.tolist()
+            return read_complete(table, located(table, names, 2))[0].tolist()
 
     pq.write_table(pa.table({"t": [1.5], "T": [2.5], "u": [3.5]}), tmp_path / "a")
     assert match(["T", "t"]) == [[2.5, 1.5]]

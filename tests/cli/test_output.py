@@ -39,7 +39,7 @@ def test_a_note_is_one_printable_line(capsys):
         ("fit data.csv", 2, "-o"),
         ("fit data.csv -o old --bounds a=1", 2, "COLUMN=LOW:HIGH"),
         ("fit data.csv -o old --rounds -1", 2, "whole number"),
-        ("fit data.csv -o old --encoding klingon", 2, "unknown encoding"),
+        ("fit data.csv -o old --encoding klingon", 2, "a known encoding, not 'klingon'"),
         ("sample old -n 5 --given a", 2, "COLUMN=VALUE"),
         ("fit absent.csv -o old", 1, "absent.csv: No such file"),
         ("fit data.csv -o data.csv", 1, "also an input"),

@@ -3,6 +3,7 @@ import gzip
 import io
 import lzma
 import sys
+from collections import namedtuple
 from decimal import Decimal
 
 import numpy as np
@@ -13,8 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fastbode._cli.columns import find_columns, match_columns, read_numbers, stream_numbers
+import fastbode
+from fastbode._cli.columns import find_columns
+from fastbode._cli.measurements import read_complete
+from fastbode._cli.model import Model
 from fastbode._cli.reading import sources
+from fastbode._cli.reading.converter import Converter
 from fastbode._cli.reading.sources import ReadOptions, open_table
 from fastbode._data.text.numbers import parse_number
 
@@ -24,6 +29,7 @@ CLEAN = HEADER + BODY
 LINES = CLEAN.splitlines()
 VALUES = np.loadtxt(io.StringIO(BODY), delimiter=",")
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+Read = namedtuple("Read", "values names positions cells")
 
 
 def each_line(template):
@@ -39,7 +45,14 @@ def read(path, content=None, columns=None, **options):
     if content is not None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     with open_table(str(path), ReadOptions(**options)) as table:
-        return read_numbers(table, columns and find_columns(table.names, columns, "table"))
+        values, places, block = read_complete(table, columns and find_columns(table.names, columns, "table"))
+    return Read(values, list(places), block.positions, block.cells)
+
+
+def located(table, names, dim, keys=None):
+    """The file's columns for a joint model."""
+    density = fastbode.Density(fastbode.Mixture([1], np.zeros((1, dim)), [np.eye(dim)]), [], [], columns=names)
+    return list(Model(density).locate(table, keys).values())
 
 
 SAME_TABLE = {
@@ -266,18 +279,19 @@ def test_streaming_keeps_rows_in_order_and_reads_only_what_it_needs(monkeypatch)
     pipe = io.BytesIO(content.replace(".", ",").encode())
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(pipe))
     with open_table("-", ReadOptions()) as table:
-        stream = stream_numbers(*match_columns(table, ["a"], 1))
-        parts = [next(stream)[1]]
+        convert = Converter(table, located(table, ["a"], 1))
+        stream = (convert(block)[1].settled() for block in table.blocks)
+        parts = [next(stream)]
         assert pipe.tell() < 0.6 * len(content)
-        parts += [values for _, values in stream]
-    np.testing.assert_array_equal(np.concatenate(parts)[:, 0], expected)
+        parts += stream
+    np.testing.assert_array_equal(np.concatenate(parts), expected)
 
 
 def test_columns_match_by_name_and_by_position_only_without_names(path):
     def match(content, names, dim, keys=None):
         path.write_text(content)
         with open_table(str(path), ReadOptions()) as table:
-            return read_numbers(*match_columns(table, names, dim, keys)).values
+            return read_complete(table, located(table, names, dim, keys))[0]
 
     np.testing.assert_array_equal(match(CLEAN, ["mag", "lat"], 2), VALUES[:, [2, 0]])
     np.testing.assert_array_equal(match(CLEAN, ["p", "q"], 2, ["mag", "0"]), VALUES[:, [2, 0]])
@@ -325,9 +339,8 @@ def test_a_character_may_straddle_the_end_of_the_head(path, shift):
 @pytest.mark.parametrize(("n_rows", "ending"), [(2, "\n"), (30_000, "\r\n"), (100_000, "\n")])
 def test_the_first_accent_may_be_the_last_character(path, encoding, n_rows, ending):
     path.write_bytes(ending.join(["a,s", *["1.5,tearoom"] * n_rows, "2.5,café"]).encode(encoding))
-    with open_table(str(path), ReadOptions()) as table:
-        numbers = read_numbers(table, [0], labels=1)
-    assert numbers.labels == ["tearoom"] * n_rows + ["café"]
+    numbers = read(path, columns=["a"])
+    assert numbers.cells[1].to_pylist() == ["tearoom"] * n_rows + ["café"]
     assert numbers.positions[-1] == n_rows + 2
 
 

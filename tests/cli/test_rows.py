@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from fastbode._cli import main
-from fastbode._cli.mixed import whole
 from fastbode._cli.reading import sources
 from fastbode._cli.reading.sources import ReadOptions, open_table
 from fastbode._cli.reading.values import Values
@@ -36,7 +35,7 @@ def passed_over(request, tmp_path, monkeypatch):
     def passed_over(lines, header=HEADER, **options):
         (tmp_path / "t").write_text("\n".join([header, *lines, ""]), "utf-8")
         with open_table(str(tmp_path / "t"), ReadOptions(is_mixed=True, **options)) as table:
-            kept = set(whole(table).positions.tolist())
+            kept = set(table.whole().positions.tolist())
         return [line for number, line in enumerate(lines, 2) if number not in kept]
 
     return passed_over
@@ -182,7 +181,7 @@ def test_text_in_the_first_row_is_named(tmp_path, header, first, rest):
     (tmp_path / "t").write_text("\n".join([header, first, *(rest.format(i + 0.5, i) for i in range(40))]))
     message = f"line 2 has {first.split(',')[0]!r} in column 't'"
     with pytest.raises(ValueError, match=message), open_table(str(tmp_path / "t"), ReadOptions(is_mixed=True)) as table:
-        Values(table, [0]).learn(whole(table), {})
+        Values(table, [0]).learn(table.whole(), {})
 
 
 @pytest.fixture(scope="module")

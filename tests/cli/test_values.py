@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastbode._cli.mixed import whole
 from fastbode._cli.reading.sources import ReadOptions, open_table
 from fastbode._cli.reading.values import Values
 
@@ -25,7 +24,7 @@ COLUMNS = {
 
 def learnt(path, kinds=None, **options):
     with open_table(str(path), ReadOptions(is_mixed=True, **options)) as table:
-        arrays = Values(table, range(len(table.names))).learn(whole(table), kinds or {})
+        arrays = Values(table, range(len(table.names))).learn(table.whole(), kinds or {})
     return {name: array.to_pylist() for name, array in zip(table.names, arrays, strict=True)}
 
 

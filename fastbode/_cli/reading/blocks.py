@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, islice
-from typing import TYPE_CHECKING, NamedTuple, TextIO
+from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -18,22 +18,8 @@ from ..arrays import from_numpy, strings
 from ..output import note
 from .layout import SPACE, Layout, Record, records
 from .notes import find_notes
+from .table import Block, ReadOptions
 from .totals import FOOTER_ROWS, Totals
-
-if TYPE_CHECKING:
-    from .sources import ReadOptions
-
-
-class Block(NamedTuple):
-    cells: Sequence[pa.Array]  # A column of text for each name, with "" where there is nothing.
-    positions: np.ndarray  # Line or row numbers, from 1.
-    remarks: Sequence[int] = ()  # Indices of rows that are notes, totals or a repeated header.
-
-    def row(self, i: int) -> list[str]:
-        return [column[i].as_py() for column in self.cells]
-
-    def data_rows(self) -> np.ndarray:
-        return np.delete(np.arange(len(self.positions)), list(self.remarks))
 
 
 def from_records(rows: Sequence[Record]) -> Block:
@@ -47,7 +33,7 @@ def places(positions: Sequence[int] | np.ndarray, unit: str = "line") -> str:
 
 
 def text_blocks(
-    top: Iterable[str], text: TextIO, layout: Layout, label: str, options: "ReadOptions", size: int
+    top: Iterable[str], text: TextIO, layout: Layout, label: str, options: ReadOptions, size: int
 ) -> Iterator[Block]:
     """Read the lines in `top`, then the rest of `text`, about `size` characters at a time."""
     n_above, ahead = layout.n_lines_above, iter(top)
@@ -67,17 +53,15 @@ def text_blocks(
             )
         if not len(block.positions):
             continue
-        reasons = find_notes(block, ragged, _lines(chunk, first_line), layout, options.levels, is_last)
-        data = np.delete(np.arange(len(block.positions)), list(reasons))
-        found = totals.find(
-            [column.take(from_numpy(data)) for column in block.cells] if reasons else block.cells, is_last
-        )
-        reasons = dict(sorted((reasons | dict.fromkeys(data[found].tolist(), "a total or a summary")).items()))
+        reasons = find_notes(block, ragged, _lines(chunk, first_line), layout, options, is_last)
+        data = block.without(block.positions[list(reasons)].tolist())
+        found = np.searchsorted(block.positions, data.positions[totals.find(data.cells, is_last)])
+        reasons = dict(sorted((reasons | dict.fromkeys(found.tolist(), "a total or a summary")).items()))
         _check_ragged(block, ragged, reasons, sorts, layout, "" in options.missing)
         for reason in dict.fromkeys(reasons.values()):
             lines = [block.positions[i] for i in reasons if reasons[i] == reason]
             note(f"{label}: passed over {len(lines)} row(s) as {reason}, {places(lines)}")
-        yield block._replace(remarks=list(reasons))
+        yield block._replace(remarks=block.positions[list(reasons)].tolist())
 
 
 def _lines(chunk: str, first: int) -> Callable[[int], str]:

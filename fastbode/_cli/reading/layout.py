@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from fastbode._data.text.numbers import is_missing, is_number, is_text, loose
 
+from .table import ReadOptions
+
 SPACE = " "
 _DELIMITERS = ("\t", ";", "|", ",")
 _COMMENT = re.compile(r"\s*#(?!\w| of )")  # Not a colour, a tag, or "# of beds".
@@ -28,7 +30,6 @@ class Layout(NamedTuple):
     n_lines_above: int  # Lines before the first row: titles, comments and the header.
     numeric: Sequence[int]  # The columns that hold mostly numbers.
     units: list[str] | None = None  # A row of words right under the header.
-    is_mixed: bool = False  # A row may be all text and gaps.
 
 
 def records(lines: Iterable[str], delimiter: str, *, offset: int = 0, strict: bool = False) -> Iterator[Record]:
@@ -53,18 +54,12 @@ def is_rule(text: str) -> bool:
     return bool(re.fullmatch(r"[-=_*~`:+ ]*[-=_*~`]{3}[-=_*~`:+ ]*", text[:200]))
 
 
-def find_layout(
-    lines: Sequence[str], delimiter: str | None, header_line: int | None, is_mixed: bool, names: Sequence[str]
-) -> Layout:
-    """Describe the table that starts with `lines`, guessing whichever of the two settings is None."""
-    if header_line is None and names:
-        wanted = set(map(loose, names))
+def find_layout(lines: Sequence[str], options: ReadOptions) -> Layout:
+    """Describe the table that starts with `lines`, guessing its delimiter and header line unless they are given."""
+    delimiter, header_line, is_mixed = options.delimiter, options.header_line, options.is_mixed
+    if header_line is None and (wanted := set(map(loose, options.names))):
         counts = [len(wanted.intersection(map(loose, re.split(r'[,;|\t"]', line)))) for line in lines[:200]]
         header_line = 1 + counts.index(max(counts)) if 2 * max(counts) > len(wanted) else None
-    return _find_layout(lines, delimiter, header_line, is_mixed)._replace(is_mixed=is_mixed)
-
-
-def _find_layout(lines: Sequence[str], delimiter: str | None, header_line: int | None, is_mixed: bool) -> Layout:
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0])  # Excel's own convention.
     if declared:
         delimiter, lines = delimiter or declared[1], ["\n", *lines[1:]]

@@ -1,9 +1,8 @@
 """Find the lines among a text table's rows that are notes, or its header again."""
 
 import re
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,10 +11,8 @@ from fastbode._data.text.numbers import is_missing, is_number, is_text, loose
 
 from ..arrays import from_numpy, strings, where
 from .layout import SPACE, Layout, is_rule
+from .table import Block, ReadOptions
 from .totals import FOOTER_ROWS
-
-if TYPE_CHECKING:
-    from .blocks import Block
 
 
 def _shape(cell: str) -> str:
@@ -24,11 +21,11 @@ def _shape(cell: str) -> str:
 
 
 def find_notes(
-    block: "Block",
+    block: Block,
     ragged: Mapping[int, list[str]],
     line: Callable[[int], str],
     layout: Layout,
-    levels: Container[str],
+    options: ReadOptions,
     is_last: bool,
 ) -> dict[int, str]:
     """Each such row's reason. `ragged` holds the rows of another width, and `line` gives the file's own text."""
@@ -46,7 +43,7 @@ def find_notes(
         return set(map(_shape, cells)), max(words, default=0 if cells else np.inf)
 
     def is_value(cell: str) -> bool:
-        is_known = loose(cell) in levels or _shape(cell) in usual()[0]
+        is_known = loose(cell) in options.levels or _shape(cell) in usual()[0]
         return is_known or is_missing(cell) or (is_number(cell) and (0 in layout.numeric or not usual()[0]))
 
     def is_prose(i: int) -> bool:
@@ -62,14 +59,14 @@ def find_notes(
         return bool(tight.search(top)) and not tight.search(own) and len(own.split()) > len(cells)
 
     def is_note(i: int, row: list[str]) -> bool:
-        if row[0].startswith("# ") and loose(row[0]) not in levels:
+        if row[0].startswith("# ") and loose(row[0]) not in options.levels:
             # A whole row may have been commented out, or may have a level such as "# of beds".
             is_out = is_value(row[0][2:]) or any(is_text(row[j]) for j in layout.numeric) or is_prose(i)
             return is_out or i in ragged or (is_alone[i] and not is_value(row[0]))
         if cells := ragged.get(i):
             is_lone = len(cells) == 1 or (layout.delimiter == SPACE and is_prose(i))
             return (is_lone and not is_value(cells[0])) or (len(cells) > layout.width and row[0].startswith("#"))
-        if layout.is_mixed:  # Among the rows, a lone cell is a note only if it is wordier than the rest of its column.
+        if options.is_mixed:  # Among the rows, a lone cell is a note only if it is wordier than the rest of its column.
             return is_alone[i] and not is_value(row[0]) and len(row[0].split()) > usual()[1]
         return is_alone[i] and bool(row[0]) and not is_number(row[0])
 
@@ -89,7 +86,7 @@ def find_notes(
             )
         elif is_note(i, row):
             found[i] = "a note"
-        elif is_alone[i] and layout.is_mixed and not row[0].strip():
+        elif is_alone[i] and options.is_mixed and not row[0].strip():
             found[i] = "empty"
     end = start = len(first)
     while is_last and is_whole.any() and (i := start - 1) >= 0:
@@ -104,5 +101,5 @@ def find_notes(
             if is_number(cell):
                 break
             is_opening = (is_rule(cell) or cell.endswith(":")) and pc.index(first, first[k]).as_py() >= end - len(last)
-            start = k if is_opening and loose(cell) not in levels else start
+            start = k if is_opening and loose(cell) not in options.levels else start
     return dict.fromkeys(range(start, end), "a note") | found

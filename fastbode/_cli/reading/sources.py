@@ -10,24 +10,26 @@ import shutil
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
 from itertools import chain, islice
-from typing import IO, Any, NamedTuple, TextIO
+from typing import IO, Any, TextIO
 
 import chardet
 import numpy as np
 import pyarrow as pa
 from xopen import xopen
 
-from fastbode._data.text.numbers import is_number
+from fastbode._data.kinds.field import Field
+from fastbode._data.text.numbers import is_number, loose
 
 from ..arrays import from_numpy, spelled, strings
 from ..output import note
-from .blocks import Block, from_records, text_blocks
+from .blocks import from_records, text_blocks
 from .layout import Record, find_layout
+from .table import Block, ReadOptions, Table, default_names
 
 BLOCK_CELLS = 200_000
 _PIECE_BYTES = 1 << 18
@@ -46,47 +48,13 @@ _OTHER_FORMATS = {
 }
 
 
-class ReadOptions(NamedTuple):
-    """What the user said about a file; None asks for a guess."""
-
-    delimiter: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    header_line: int | None = None
-    missing: Sequence[str] = ()
-    sheet: str | None = None
-    date_order: str | None = None
-    is_mixed: bool = False  # Text is data too, as it is for the table model.
-    names: Sequence[str] = ()  # A model's, which show the header's line.
-    levels: Container[str] = ()  # A model's, loosely spelled, which are data whatever they say.
-
-
-def read_options(arguments: Namespace) -> ReadOptions:
-    return ReadOptions(**{key: value for key, value in vars(arguments).items() if key in ReadOptions._fields})
-
-
-class Table(NamedTuple):
-    label: str
-    names: list[str]
-    has_header: bool
-    blocks: Iterator[Block]
-    options: ReadOptions
-    unit: str = "row"
-    typed: Container[int] = ()  # Columns stored as numbers, whose cells have a point whatever --decimal says.
-    declared: Mapping[int, pa.DataType] = {}  # The types that the format records.
-
-    @property
-    def filled_names(self) -> list[str]:
-        """The names that a model gets. An empty heading has its default name, lengthened if the file uses that."""
-        filled, taken = default_names(len(self.names)), {name.casefold() for name in self.names}
-        for j, name in enumerate(self.names):
-            while not name and filled[j] in taken:
-                filled[j] += "_"
-        return [name or default for name, default in zip(self.names, filled, strict=True)]
-
-
-def default_names(width: int) -> list[str]:
-    return [f"x{j}" for j in range(width)]
+def open_data(
+    path: str, arguments: Namespace, is_mixed: bool, fields: Mapping[str, Field] = {}
+) -> AbstractContextManager[Table]:
+    """Open a file as the flags say, for a model with those `fields` if there is one yet."""
+    flags = {key: value for key, value in vars(arguments).items() if key in ReadOptions._fields}
+    levels = {loose(str(level)) for field in fields.values() for level in field.levels}
+    return open_table(path, ReadOptions(**flags, is_mixed=is_mixed, names=list(fields), levels=levels))
 
 
 @contextmanager
@@ -112,7 +80,8 @@ def open_table(path: str, options: ReadOptions) -> Iterator[Table]:
             else:
                 source: Any = stream if options.encoding else _Utf8(stream, label)
                 table = _text(io.TextIOWrapper(source, options.encoding or "utf-8", newline=""), label, options)
-        yield table._replace(blocks=_labelled(table.blocks, label))
+        table.blocks = _labelled(table.blocks, label)
+        yield table
 
 
 @contextmanager
@@ -168,7 +137,7 @@ class _Utf8(io.BufferedIOBase):
         return self._decoder.decode(piece, len(piece) < size).encode()
 
 
-def _text(text: TextIO, label: str, options: ReadOptions) -> Table:
+def _text(text: TextIO, label: str, options: ReadOptions, unit: str = "line") -> Table:
     csv.field_size_limit(1 << 24)
     top = [line.lstrip("\ufeff").rstrip("\x1a") for line in islice(text, _HEAD_LINES + (options.header_line or 0))]
     if not top:
@@ -177,13 +146,13 @@ def _text(text: TextIO, label: str, options: ReadOptions) -> Table:
         return _arff(chain(top, text), label, options)
     if options.header_line is None and _JSON.match(_ASIDE.sub("", "".join(top))):
         return _json_lines(_ASIDE.sub("", "".join(chain(top, text))), label, options)
-    layout = find_layout(top, options.delimiter, options.header_line, options.is_mixed, options.names)
+    layout = find_layout(top, options)
     above = layout.n_lines_above
     if above > (layout.header is not None):
         note(f"{label}: the rows start at line {above + 1}")
     blocks = text_blocks(top[above:], text, layout, label, options, 10 * BLOCK_CELLS)
     names, options = layout.header or default_names(layout.width), options._replace(delimiter=layout.delimiter)
-    return Table(label, names, layout.header is not None, blocks, options, "line")
+    return Table(label, names, layout.header is not None, blocks, options, unit)
 
 
 def _arff(lines: Iterable[str], label: str, options: ReadOptions) -> Table:
@@ -240,7 +209,7 @@ def _workbook(file: IO[bytes], label: str, options: ReadOptions) -> Table:
         return repr(cell).removesuffix(".0").replace(".", mark) if is_float else " ".join(str(cell).splitlines())
 
     csv.writer(text, delimiter="\t").writerows(map(spell, row) for row in [[]] * (sheet.start or [0])[0] + rows)
-    return _text(io.StringIO(text.getvalue(), ""), label, options._replace(delimiter="\t"))._replace(unit="row")
+    return _text(io.StringIO(text.getvalue(), ""), label, options._replace(delimiter="\t"), "row")
 
 
 def _numbered(batches: Iterable[Sequence[pa.Array]]) -> Iterator[Block]:

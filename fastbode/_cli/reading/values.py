@@ -1,4 +1,4 @@
-"""Turn a table's cells into the table model's values: by their look for a fit, and afterwards by the model's kinds."""
+"""Turn a table's cells into a model's values: by their look for a fit, and afterwards by the model's kinds."""
 
 import re
 import unicodedata
@@ -19,10 +19,10 @@ from fastbode._data.text.form import Form
 from fastbode._data.text.numbers import LONG, bare, form_of, is_missing, parse_number, read_numbers
 from fastbode._data.text.times import is_no_time, read_times
 
+from ..arrays import floats, from_numpy
 from ..output import note
-from .blocks import Block
-from .converter import Converter
-from .sources import Table
+from .converter import Converter, Numbers, only_numbers
+from .table import Block, Table
 
 _SYNONYMS = {"True": ("yes", "y", "t", 1.0), "False": ("no", "No", "n", "f", 0.0)}
 _ALSO_LEVELS = ("na", "none", "nil", "-")  # Namibia, no garage, a negative test
@@ -58,12 +58,11 @@ class Values:
     """
 
     def __init__(
-        self, table: Table, columns: Sequence[int], fields: Sequence[Field] | None = None, typical: Sequence[float] = ()
+        self, table: Table, columns: Sequence[int], fields: Mapping[int, Field] = {}, typical: Mapping[int, float] = {}
     ) -> None:
-        self.table, self.columns, self._fields = table, columns, dict(zip(columns, fields or (), strict=False))
-        numeric = [j for j in columns if not fields or _holds_numbers(self._fields[j])]
-        sizes = dict(zip(columns, np.nan_to_num(typical).tolist(), strict=False))
-        habits = {j: (sizes.get(j, 0), own.kind == "integer", own.form.pattern) for j, own in self._fields.items()}
+        self.table, self.columns, self._fields = table, columns, fields
+        numeric = [j for j in columns if not fields or _holds_numbers(fields[j])]
+        habits = {j: (typical.get(j, 0), own.kind == "integer", own.form.pattern) for j, own in fields.items()}
         self.convert = Converter(table, numeric, habits)
         self.forms: dict[int, Form] = {}  # of the numbers and times that have been read
         self.unseen: dict[int, str] = {}
@@ -78,10 +77,6 @@ class Values:
     def _is_gap(self, label: str) -> bool:
         return label in self._missing or is_missing(label)
 
-    def describe(self, block: Block, j: int, row: int) -> str:
-        place = f"{self.table.label}: {self.table.unit} {block.positions[row]}"
-        return f"{place} has {block.cells[j][row].as_py()[:40]!r} in column {self.table.filled_names[j]!r}"
-
     def _times(self, block: Block, j: int) -> tuple[pa.Array, np.ndarray]:
         """The times, and the rows that hold something else."""
         coded, field = block.cells[j].dictionary_encode(), self._fields.get(j)
@@ -91,7 +86,7 @@ class Values:
 
         def refuse(i: int, why: str) -> Exception:
             flag = ", or give --date-order" * ("first" in why or "order" in why)
-            return ValueError(f"{self.describe(block, j, int(np.argmax(codes == i)))}, {why}{flag}")
+            return ValueError(f"{self.table.describe(block, j, np.argmax(codes == i))}, {why}{flag}")
 
         known = Form(order=self.table.options.date_order or seen.order, last_year=model.last_year or seen.last_year)
         try:
@@ -100,7 +95,7 @@ class Values:
             times, form = read_times(labels, known._replace(order=known.order or model.order), refuse)
         if form.pattern and (form.order or form.last_year) and j not in self.forms:
             i = int(np.isnat(times.values).argmin())
-            note(f"{self.describe(block, j, int(np.argmax(codes == i)))}, which is read as {times.values[i]}")
+            note(f"{self.table.describe(block, j, np.argmax(codes == i))}, which is read as {times.values[i]}")
         self.forms |= {j: form} if form.pattern else {}
         strays = [i for i in np.flatnonzero(np.isnat(times.values)).tolist() if not is_no_time(labels[i].as_py())]
         return to_arrow(times._replace(codes=codes)), np.flatnonzero(np.isin(codes, strays))
@@ -123,20 +118,19 @@ class Values:
                 found.append(None)
                 continue
             if level is None and j not in self.unseen:
-                self.unseen[j] = self.describe(block, j, int(np.argmax(codes == i)))
+                self.unseen[j] = self.table.describe(block, j, np.argmax(codes == i))
             found.append(level or label)
         return pa.array(found, pa.string()).take(codes)
 
-    def read(self, block: Block) -> tuple[list[pa.Array], dict[int, str]]:
-        """The model's columns, and by row, a cell that is not of its column's kind."""
-        numbers = dict(zip(self.convert.columns, self.convert(block).T, strict=True))
-        arrays, faults = [], dict[int, str]()
-        if self.convert.doubts:
-            raise ValueError(next(iter(self.convert.doubts.values())))
+    def read(self, block: Block) -> tuple[list[pa.Array], Block, str]:
+        """The model's columns in the rows that it can take, those rows, and the first cell that it cannot take."""
+        numbers, arrays, faults = self.convert(block), [], []
+        is_good = np.ones(len(block.positions), bool)
         for j, field in self._fields.items():
             if j in numbers:
-                array = pa.array(numbers[j], from_pandas=True)
-                strays = np.r_[self.convert.strays[j], np.flatnonzero(np.isinf(numbers[j]))]
+                array = floats(values := numbers[j].settled())
+                is_refused = np.isinf(values) if self.table.options.is_mixed else ~np.isfinite(values)
+                strays = np.r_[numbers[j].strays, np.flatnonzero(is_refused)]
                 if field.dtype.is_time:
                     array = array.cast(pa.int64(), safe=False).cast(field.dtype.arrow())
             elif field.dtype.is_time:
@@ -144,20 +138,22 @@ class Values:
             else:
                 array, strays = self._levels(block, j), np.empty(0, np.intp)
             arrays.append(array)
-            what = "a finite number" if j in numbers else "a time"
-            faults |= {row: f"{self.describe(block, j, row)}, which is not {what}" for row in strays.tolist()}
-        return arrays, faults
+            if len(strays):
+                is_good[strays], what = False, "a finite number" if j in numbers else "a time"
+                faults.append((row := strays.min(), f"{self.table.describe(block, j, row)}, which is not {what}"))
+        arrays = [array.filter(from_numpy(is_good)) for array in arrays]
+        return arrays, block.where(is_good), min(faults)[1] if faults else ""
 
     def learn(self, block: Block, kinds: Mapping[int, str]) -> list[pa.Array]:
         """Each column in the type that its cells suggest, or that its kind needs."""
         found = {}
-        for j, numbers in zip(self.columns, self.convert(block).T, strict=True):
+        for j, numbers in self.convert(block).items():
             found[j] = array = self._typed(block, j, numbers, kinds.get(j))
             if array is not None and 0 < array.null_count < len(array):
                 self._markers.update(_labels(block.cells[j].filter(array.is_null()))[0])
         return [self._text(block, j, kinds.get(j)) if array is None else array for j, array in found.items()]
 
-    def _typed(self, block: Block, j: int, numbers: np.ndarray, kind: str | None) -> pa.Array | None:
+    def _typed(self, block: Block, j: int, numbers: Numbers, kind: str | None) -> pa.Array | None:
         """Numbers, times or booleans; None for text."""
         cells, declared = block.cells[j], self.table.declared.get(j, pa.null())
         if kind == "ignore":
@@ -181,13 +177,9 @@ class Values:
             return None
         return self._only_times(block, j) if spelled == "time" else self._numbers(block, j, numbers, kind)
 
-    def _numbers(self, block: Block, j: int, numbers: np.ndarray, kind: str | None) -> pa.Array:
-        if len(strays := self.convert.strays[j]):
-            fix = "check --decimal, name it with --missing, or give the column a kind with --kinds"
-            raise ValueError(f"{self.describe(block, j, strays[0])}, among numbers; {fix}")
-        if j in self.convert.doubts:
-            raise ValueError(self.convert.doubts[j])
-        array, known = pa.array(numbers, from_pandas=True), numbers[is_number := ~np.isnan(numbers)]
+    def _numbers(self, block: Block, j: int, read: Numbers, kind: str | None) -> pa.Array:
+        numbers = only_numbers(self.table, block, j, read, "give the column a kind with --kinds")
+        array, known = floats(numbers), numbers[is_number := ~np.isnan(numbers)]
         if kind != "real" and (np.abs(known) >= 2**53).any():
             with suppress(pa.ArrowInvalid):  # With its last digits, for the model to keep or to refuse.
                 digits = pc.if_else(is_number, pc.utf8_trim_whitespace(block.cells[j]), None)
@@ -201,7 +193,7 @@ class Values:
         times, strays = self._times(block, j)
         if len(strays):
             fix = "name it with --missing, or give the column another kind with --kinds"
-            raise ValueError(f"{self.describe(block, j, strays[0])}, which is not a time; {fix}")
+            raise ValueError(f"{self.table.describe(block, j, strays[0])}, which is not a time; {fix}")
         zone = getattr(self.table.declared.get(j), "tz", None)
         return times.cast(pa.timestamp(times.type.unit, zone)) if zone else times
 
@@ -234,6 +226,17 @@ class Values:
         if not is_exact and (kept := [own for own in levels.values() if own and self._is_gap(own)]):
             note(f"{place} {kept[0]!r} is a level; --missing={kept[0]} makes it a gap")
         return pa.array([levels[label] for label in labels], pa.string()).take(codes)
+
+
+def read_whole(
+    table: Table, places: dict[str, int], fields: Mapping[str, Field]
+) -> tuple[pa.Table, tuple[Table, np.ndarray]]:
+    """All rows as a model's values, and where they came from. A cell that it cannot take is an error."""
+    own = {j: fields[name] for name, j in places.items()}
+    arrays, block, fault = Values(table, list(own), own).read(table.whole())
+    if fault:
+        raise ValueError(fault)
+    return pa.table(arrays, list(places)), (table, block.positions)
 
 
 def _holds_numbers(field: Field) -> bool:

@@ -1,0 +1,118 @@
+"""Between a file and either model: find the model's columns, and put its messages in the file's terms."""
+
+import dataclasses
+import re
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastbode import Density, load
+from fastbode._data.io.cells import Dtype
+from fastbode._data.kinds.field import Field
+from fastbode._data.kinds.number import Number
+
+from .columns import find_columns, find_named, in_order, same_names
+from .output import note
+from .reading.table import Table, default_names
+
+if TYPE_CHECKING:  # The joint model's commands would wait for this import.
+    from fastbode import TableDensity
+
+Source = tuple[Table, np.ndarray]  # A file, and the place in it of each row that the model is given.
+
+
+def recoded(density: "TableDensity", **changes: Any) -> "TableDensity":
+    """The same model, with changes to its codec."""
+    saved = density._saved
+    return density._of(saved._replace(codec=dataclasses.replace(saved.codec, **changes)), *density._placement)
+
+
+def modelled(names: Sequence[str], fields: Sequence[Field | None]) -> dict[str, Field]:
+    return {name: field for name, field in zip(names, fields, strict=True) if field}
+
+
+class Model:
+    """A density, and its columns by name. A table model answers in Arrow, whichever library it was fitted from."""
+
+    def __init__(self, density: "Density | TableDensity") -> None:
+        fields: Sequence[Field | None]
+        if isinstance(density, Density):
+            names, fields = density.columns, [Number("real", Dtype("double"), np.empty(0))] * density.dim
+            typical = density.base.weights @ density.base.means
+        else:
+            names, fields = density._saved.codec.all_names, density._saved.codec.all_fields
+            typical = np.array([marginal.stand_in for marginal in density._saved.model.marginals])
+        self._all_names = tuple(map(str, names or default_names(len(fields))))  # with those that were left out
+        if not isinstance(density, Density):
+            density = recoded(density, all_names=self._all_names, library="pyarrow")
+        self.density, self.is_joint = density, isinstance(density, Density)
+        self.fields = modelled(self._all_names, fields)
+        self.names = list(self.fields)
+        self.typical = dict(zip(self.names, np.nan_to_num(typical).tolist(), strict=True))
+
+    def locate(self, table: Table, keys: Sequence[str] | None = None, *, partial: bool = False) -> dict[str, int]:
+        """The file's place of each column: from `keys`, else by name, else by position if a side has no names."""
+        names, filled = self.names, table.filled_names
+        if keys is not None:
+            if len(keys) != len(names):
+                raise ValueError(f"--columns names {len(keys)} column(s), but the model has {len(names)}")
+            return dict(zip(names, find_columns(table.names, keys, table.label), strict=True))
+        advice = f"; name the {len(names)} column(s) to use, in the model's order, with --columns"
+        present = [name for name in names if same_names(filled, name)]
+        if self.is_joint:
+            is_named = table.has_header and bool(self.density.columns)
+        else:  # Its default names are places in the file that it was fitted to.
+            has_names = bool(present) or not all(re.fullmatch(r"x\d+", name) for name in names)
+            is_named = has_names if table.has_header else present == names
+        if is_named:
+            return find_named(table, present if partial and present else names, advice)
+        if len(filled) == len(self._all_names):
+            return {name: self._all_names.index(name) for name in names}
+        return in_order(table, names, advice)
+
+
+def load_model(arguments: Namespace) -> Model:
+    model = Model(load(arguments.model).to(arguments.device, arguments.jobs))
+    for name in ("p_values", "explain", "date_order"):
+        if getattr(arguments, name, None):
+            table_density(model, arguments, f"--{name.replace('_', '-')}")
+    return model
+
+
+def table_density(model: Model, arguments: Namespace, purpose: str) -> "TableDensity":
+    if isinstance(model.density, Density):
+        raise ValueError(f"{arguments.model} holds a joint model; {purpose} needs the default table model")
+    return model.density
+
+
+@contextmanager
+def in_file_terms(sources: dict[str, Source], said: set[str] | None = None) -> Iterator[None]:
+    """Name lines and flags where the model names rows and arguments. `sources` go by the argument's name.
+
+    A warning that differs only in its numbers from one in `said` is not repeated.
+    """
+
+    def reworded(message: object) -> str:
+        text = re.sub(r"\bkinds=|(?<=though )kinds(?= says)", "--kinds", str(message))
+        text = text.replace("with min_count=", "with --min-count ")
+        table, positions = sources.get(text.partition(" ")[0], next(iter(sources.values())))
+        text = re.sub(rf"^({'|'.join(sources)})(?= holds)|(?<=cell\(s\) of )table", lambda _: table.label, text)
+        row = r"(?<=\bat )row (\d+)(?=,)|\brow (\d+)(?= has an effective)"
+        return re.sub(row, lambda found: f"{table.unit} {positions[int(found[1] or found[2]) % len(positions)]}", text)
+
+    def show(message: object, *_: object, **__: object) -> None:
+        if (gist := re.sub(r"[\d,.]+", "", str(message))) not in (said or ()):
+            note(f"warning: {reworded(message)}")
+        if said is not None:
+            said.add(gist)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(reworded(error)) from None
