@@ -3,16 +3,16 @@
 import sys
 from argparse import Namespace
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 import numpy as np
+
+import fastbode
+from fastbode import BoostedDensity, TableDensity
+from fastbode._data.io.frames import NamedRows
 
 from .output import note
 from .peers import LogDensity, fit_kde, fit_mixture
 from .pictures import new_figure, save_figure
-
-if TYPE_CHECKING:
-    from fastbode import TableDensity
 
 _STEPS = {"lat": 0.01, "long": 0.01, "depth": 1.0, "mag": 0.1}
 _N_TRAINING = 750
@@ -29,7 +29,7 @@ def earthquakes() -> tuple[np.ndarray, np.ndarray]:
     return rows[:_N_TRAINING], rows[_N_TRAINING:]
 
 
-def _show_answers(model: "TableDensity", test: np.ndarray) -> None:
+def _show_answers(model: TableDensity, test: np.ndarray) -> None:
     names = list(_STEPS)
     depths = test[:, names.index("depth")]
     low, high = model.predict(test, names.index("depth"), random_state=0).interval(0.9)
@@ -43,9 +43,6 @@ def _show_answers(model: "TableDensity", test: np.ndarray) -> None:
 
 
 def demo(arguments: Namespace) -> None:
-    from fastbode import BoostedDensity, fit
-    from fastbode._data.io.frames import NamedRows
-
     try:
         figure = new_figure(arguments.output, (6.4, 6.4))
     except ImportError as error:
@@ -55,7 +52,7 @@ def demo(arguments: Namespace) -> None:
     settings = {"resolution": None, "device": arguments.device, "n_jobs": arguments.jobs, "random_state": 0}
     settings["verbose"] = int(sys.stderr.isatty())
     density = BoostedDensity(**settings).fit(NamedRows(training, tuple(_STEPS))).density_
-    model = fit(training, **settings)
+    model = fastbode.fit(training, **settings)
     methods: dict[str, LogDensity] = {
         "table model": model.logpdf,
         "joint model": density.logpdf,

@@ -10,10 +10,10 @@ from .output import check_output, open_output
 
 
 def export_c(arguments: Namespace) -> None:
-    paths = {"source": "-" if arguments.output is None else arguments.output}
-    paths |= {part: path for part in ("header", "fortran") if (path := getattr(arguments, part)) is not None}
+    paths = {part: path for part in ("header", "fortran") if (path := getattr(arguments, part)) is not None}
     for part, path in paths.items():
-        check_output(path, arguments.model, flag="-o" if part == "source" else f"--{part}")
+        check_output(path, arguments.model, flag=f"--{part}")
+    paths = {"source": "-" if arguments.output is None else arguments.output} | paths
     if len(set(map(os.path.realpath, paths.values()))) < len(paths):
         raise ValueError("-o, --header and --fortran must each name a file of its own")
     density = load(arguments.model)

@@ -60,14 +60,13 @@ def _settings(arguments: Namespace, names: list[str]) -> dict[str, Any]:
     }
 
 
-def _weights(table: Table, block: Block, j: int | None) -> np.ndarray | None:
-    if j is None:
-        return None
-    weights = Converter(table, [j])(block)[j].settled()
+def _check_weights(table: Table, block: Block, j: int | None, weights: np.ndarray | None) -> None:
+    """The models check them too, but know neither the column nor the line."""
+    if j is None or weights is None:
+        return
     if (is_bad := ~(np.isfinite(weights) & (weights >= 0))).any():
         raise ValueError(f"{table.describe(block, j, is_bad.argmax())}, and a weight must be a number from 0 up")
     note(f"{table.label}: weighting the rows by {table.filled_names[j]}")
-    return weights
 
 
 def _groups(table: Table, block: Block, j: int | None) -> np.ndarray | None:
@@ -101,18 +100,21 @@ def _held_out_weight(table: Table, training: Table, places: dict[str, int], weig
 def _fit_joint(arguments: Namespace, table: Table, roles: Roles) -> None:
     from fastbode._joint.booster import Booster
 
-    rows, places, block = read_complete(table, *roles, _TABLE_ADVICE)
+    rows, places, block, weights = read_complete(table, *roles, _TABLE_ADVICE)
+    _check_weights(table, block, roles.weight, weights)
     names, sources = list(places), {"X": (table, block.positions)}
-    estimator, labels = Booster(arguments.rounds, **_settings(arguments, names)), names if table.has_header else None
-    weights, groups = _weights(table, block, roles.weight), _groups(table, block, roles.group)
+    labels = names if table.has_header else None
+    estimator = Booster(arguments.rounds, **_settings(arguments, names))
+    groups = _groups(table, block, roles.group)
     held_out: dict[str, Any] = {}
     if arguments.validation:
         with open_data(arguments.validation, arguments, is_mixed=False) as other:
             found = _held_out_places(other, table, places)
             weight = _held_out_weight(other, table, found, roles.weight)
-            values, _, block = read_complete(other, list(found.values()), weight)
-        held_out = {"X_val": NamedRows(values, labels), "sample_weight_val": _weights(other, block, weight)}
-        sources["X_val"] = other, block.positions
+            later = read_complete(other, list(found.values()), weight)
+        _check_weights(other, later.block, weight, later.weights)
+        held_out = {"X_val": NamedRows(later.values, labels), "sample_weight_val": later.weights}
+        sources["X_val"] = other, later.block.positions
     if not table.has_header and names != default_names(len(names)):
         note(f"the model has no names; to score a file like this one, pass --columns {','.join(names)}")
     with in_file_terms(sources):
@@ -144,10 +146,13 @@ def _fit_table(arguments: Namespace, table: Table, roles: Roles) -> None:
     settings, sources = _settings(arguments, names), {"table": (table, block.positions)}
     settings |= {"kinds": kinds, "periods": by_position(arguments.periods, names, "--periods") or None}
     settings |= {"effort": arguments.effort or 1.0, "min_count": arguments.min_count or MIN_COUNT}
-    for k in steps if isinstance(steps := settings["resolution"], dict) else ():
+    steps = settings["resolution"]
+    for k in steps if isinstance(steps, dict) else ():
         if (kinds.get(k) or infer(read(rows[k], ""))) == "time":
             steps[k] = datetime.timedelta(seconds=steps[k])
-    weights, groups = _weights(table, block, roles.weight), _groups(table, block, roles.group)
+    weights = None if (j := roles.weight) is None else Converter(table, [j])(block)[j].settled()
+    _check_weights(table, block, j, weights)
+    groups = _groups(table, block, roles.group)
     if arguments.validation:  # It is read by the kinds that the training rows have.
         with in_file_terms(sources):
             fields = modelled(names, learn(rows, kinds, min_count=settings["min_count"]).codec.all_fields)

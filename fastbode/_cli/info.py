@@ -2,17 +2,15 @@
 
 import sys
 from argparse import Namespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fastbode import Density, load
+from fastbode import Density, TableDensity, load
+from fastbode._table.density import parts_of
 
 from .model import Model
 from .output import printable
-
-if TYPE_CHECKING:
-    from fastbode import TableDensity
 
 _SHOWN_VALUES = 8
 
@@ -37,9 +35,9 @@ def _joint_facts(density: Density, names: list[str]) -> list[tuple[str, str]]:
     return facts
 
 
-def _table_facts(density: "TableDensity") -> list[tuple[str, str]]:
+def _table_facts(density: TableDensity) -> list[tuple[str, str]]:
     """A line for each column, then the model's size."""
-    saved, steps, lines = density._saved, density.resolution, []
+    saved, steps, lines = parts_of(density), density.resolution, []
     for k, (name, marginal) in enumerate(zip(saved.codec.keys, saved.model.marginals, strict=True)):
         parts = [saved.codec.kinds[k]]
         values, shares = marginal.listed.values, marginal.listed.shares

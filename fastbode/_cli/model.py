@@ -6,29 +6,29 @@ import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fastbode import Density, load
+from fastbode import Density, TableDensity, load
 from fastbode._data.io.cells import Dtype
 from fastbode._data.kinds.field import Field
 from fastbode._data.kinds.number import Number
+from fastbode._table.density import parts_of
 
 from .columns import find_columns, find_named, in_order, same_names
 from .output import note
 from .reading.table import Table, default_names
 
-if TYPE_CHECKING:  # The joint model's commands would wait for this import.
-    from fastbode import TableDensity
+_REAL: Field = Number("real", Dtype("double"), np.empty(0))  # each column of a joint model
 
 Source = tuple[Table, np.ndarray]  # A file, and the place in it of each row that the model is given.
 
 
-def recoded(density: "TableDensity", **changes: Any) -> "TableDensity":
+def recoded(density: TableDensity, **changes: Any) -> TableDensity:
     """The same model, with changes to its codec."""
-    saved = density._saved
-    return density._of(saved._replace(codec=dataclasses.replace(saved.codec, **changes)), *density._placement)
+    saved = parts_of(density)
+    return TableDensity(saved._replace(codec=dataclasses.replace(saved.codec, **changes)), *density._placement)
 
 
 def modelled(names: Sequence[str], fields: Sequence[Field | None]) -> dict[str, Field]:
@@ -38,21 +38,19 @@ def modelled(names: Sequence[str], fields: Sequence[Field | None]) -> dict[str, 
 class Model:
     """A density, and its columns by name. A table model answers in Arrow, whichever library it was fitted from."""
 
-    def __init__(self, density: "Density | TableDensity") -> None:
-        fields: Sequence[Field | None]
+    def __init__(self, density: Density | TableDensity) -> None:
         if isinstance(density, Density):
-            names, fields = density.columns, [Number("real", Dtype("double"), np.empty(0))] * density.dim
+            self._all_names = tuple(map(str, density.columns or default_names(density.dim)))
+            self.fields = dict.fromkeys(self._all_names, _REAL)
             typical = density.base.weights @ density.base.means
         else:
-            names, fields = density._saved.codec.all_names, density._saved.codec.all_fields
-            typical = np.array([marginal.stand_in for marginal in density._saved.model.marginals])
-        self._all_names = tuple(map(str, names or default_names(len(fields))))  # with those that were left out
-        if not isinstance(density, Density):
+            codec, marginals = parts_of(density).codec, parts_of(density).model.marginals
+            self._all_names = tuple(map(str, codec.all_names or default_names(len(codec.all_fields))))
+            self.fields = modelled(self._all_names, codec.all_fields)
+            typical = np.nan_to_num([marginal.stand_in for marginal in marginals])
             density = recoded(density, all_names=self._all_names, library="pyarrow")
-        self.density, self.is_joint = density, isinstance(density, Density)
-        self.fields = modelled(self._all_names, fields)
-        self.names = list(self.fields)
-        self.typical = dict(zip(self.names, np.nan_to_num(typical).tolist(), strict=True))
+        self.density, self.is_joint, self.names = density, isinstance(density, Density), list(self.fields)
+        self.typical = dict(zip(self.names, typical.tolist(), strict=True))  # an ordinary number from each
 
     def locate(self, table: Table, keys: Sequence[str] | None = None, *, partial: bool = False) -> dict[str, int]:
         """The file's place of each column: from `keys`, else by name, else by position if a side has no names."""
@@ -70,7 +68,7 @@ class Model:
             is_named = has_names if table.has_header else present == names
         if is_named:
             return find_named(table, present if partial and present else names, advice)
-        if len(filled) == len(self._all_names):
+        if len(filled) == len(self._all_names):  # with those that the fit left out
             return {name: self._all_names.index(name) for name in names}
         return in_order(table, names, advice)
 
@@ -83,7 +81,7 @@ def load_model(arguments: Namespace) -> Model:
     return model
 
 
-def table_density(model: Model, arguments: Namespace, purpose: str) -> "TableDensity":
+def table_density(model: Model, arguments: Namespace, purpose: str) -> TableDensity:
     if isinstance(model.density, Density):
         raise ValueError(f"{arguments.model} holds a joint model; {purpose} needs the default table model")
     return model.density

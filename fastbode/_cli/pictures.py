@@ -68,7 +68,7 @@ def plot(arguments: Namespace) -> None:
             if is_comparison:
                 rows, source = read_whole(table, {name: places[name] for name in drawn}, model.fields)
             else:  # The pictures want all of a joint model's columns, but look only at the drawn ones.
-                values = read_complete(table, [places[name] for name in drawn])[0]
+                values = read_complete(table, [places[name] for name in drawn]).values
                 data = np.zeros((len(values), density.dim))
                 data[:, found] = values
     columns: list[Any] = [*(drawn if density.columns else found)]  # a number could be taken for a label

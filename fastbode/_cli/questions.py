@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from fastbode import Density
 from fastbode._data.io.names import are_near, words_of
+from fastbode._table.density import parts_of
 
 from .arrays import floats, from_numpy
 from .columns import find_column, listed, new_headings
@@ -74,7 +75,8 @@ class _Rows:
             write_csv(file, names, ([*cells, *answers] for cells, answers in self.answered(ask, len(headings))))
 
     def report(self, done: str) -> None:
-        used, counts = listed(list(self.places)), self.counts
+        filled, counts = self.table.filled_names, self.counts
+        used = listed([filled[j] for j in self.places.values()])
         note(f"{self.table.label}: using {used}; {done} {counts['answered']} rows, left {counts['left']} as they were")
 
 
@@ -84,7 +86,7 @@ def score(arguments: Namespace) -> None:
     headings += [f"{name}_surprise" for name in model.names] * arguments.explain
 
     def ask(known: pa.Table, _: Block) -> list[Any]:
-        if isinstance(density, Density):  # It would read a frame through pandas, which is slow to import.
+        if isinstance(density, Density):  # Given a frame, it would import pandas, which is slow.
             return [density.logpdf(np.column_stack([np.from_dlpack(own.chunk(0)) for own in known.columns]))]
         answers = [density.logpdf(known), *([density.pvalues(known)] if arguments.p_values else [])]
         return answers + ([column.to_numpy() for column in density.explain(known).columns] if arguments.explain else [])
@@ -101,7 +103,7 @@ def predict(arguments: Namespace) -> None:
     model, rng = load_model(arguments), np.random.default_rng(arguments.seed)
     density = table_density(model, arguments, "predict")
     k = find_column(model.names, arguments.column, "--column: the model")
-    codec, name = density._saved.codec, model.names[k]
+    codec, name = parts_of(density).codec, model.names[k]
     field, shares = model.fields[name], list(dict.fromkeys(arguments.quantiles or _QUANTILES))
 
     def ask_levels(known: pa.Table, _: Block) -> list[Any]:
@@ -129,7 +131,7 @@ def predict(arguments: Namespace) -> None:
 
 def impute(arguments: Namespace) -> None:
     density = table_density(model := load_model(arguments), arguments, "impute")
-    codec, fields = density._saved.codec, model.fields
+    codec, fields = parts_of(density).codec, model.fields
     rng = np.random.default_rng(arguments.seed) if arguments.draw or arguments.seed is not None else None
 
     def ask(known: pa.Table, block: Block) -> list[Any]:

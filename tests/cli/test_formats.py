@@ -53,7 +53,7 @@ def test_a_workbook_is_read_under_its_title(tmp_path, decimal):
     day = datetime.date(2024, 1, 2)
     rows = [["Survey"], [], ["day", "air\ntemp", "n"], [day, 1.013, 5], [day, "#N/A", 6], [day, 998, "7"]]
     path = workbook(tmp_path / "book", first=[[], *([None, *row] for row in [*rows, ["Total", 999.013, 18]])])
-    values, names, positions, _ = read(path, decimal=decimal)
+    values, names, positions = read(path, decimal=decimal)
     assert (values.tolist(), names, positions.tolist()) == ([[1.013, 5], [998, 7]], ["air temp", "n"], [5, 7])
     assert texts(path)[0][0] == "2024-01-02"
 
@@ -70,7 +70,7 @@ def test_a_workbook_names_its_other_sheets(tmp_path, capsys):
 
 @pytest.mark.parametrize("content", [ARFF, ARFF.replace("\n", "\r\n").encode("utf-16"), gzip.compress(ARFF.encode())])
 def test_an_arff_file_is_read(tmp_path, content):
-    values, names, positions, _ = read(tmp_path / "a", content)
+    values, names, positions = read(tmp_path / "a", content)
     assert (values.tolist(), names) == ([[1.013, 2.5], [998, 4], [7, 0]], ["air temp", "count"])
     assert positions.tolist() == [9, 13, 14]
     assert texts(tmp_path / "a")[2] == ["clear", "clear", "a, b", "clear"]
@@ -93,7 +93,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 def test_each_model_column_has_a_file_column_of_its_own(tmp_path):
     def match(names):
         with open_table(str(tmp_path / "a"), ReadOptions()) as table:
-            return read_complete(table, located(table, names, 2))[0].tolist()
+            return read_complete(table, located(table, names, 2)).values.tolist()
 
     pq.write_table(pa.table({"t": [1.5], "T": [2.5], "u": [3.5]}), tmp_path / "a")
     assert match(["T", "t"]) == [[2.5, 1.5]]

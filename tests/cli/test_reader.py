@@ -29,7 +29,7 @@ CLEAN = HEADER + BODY
 LINES = CLEAN.splitlines()
 VALUES = np.loadtxt(io.StringIO(BODY), delimiter=",")
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
-Read = namedtuple("Read", "values names positions cells")
+Read = namedtuple("Read", "values names positions")
 
 
 def each_line(template):
@@ -45,8 +45,8 @@ def read(path, content=None, columns=None, **options):
     if content is not None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     with open_table(str(path), ReadOptions(**options)) as table:
-        values, places, block = read_complete(table, columns and find_columns(table.names, columns, "table"))
-    return Read(values, list(places), block.positions, block.cells)
+        values, places, block, _ = read_complete(table, columns and find_columns(table.names, columns, "table"))
+    return Read(values, list(places), block.positions)
 
 
 def located(table, names, dim, keys=None):
@@ -291,7 +291,7 @@ def test_columns_match_by_name_and_by_position_only_without_names(path):
     def match(content, names, dim, keys=None):
         path.write_text(content)
         with open_table(str(path), ReadOptions()) as table:
-            return read_complete(table, located(table, names, dim, keys))[0]
+            return read_complete(table, located(table, names, dim, keys)).values
 
     np.testing.assert_array_equal(match(CLEAN, ["mag", "lat"], 2), VALUES[:, [2, 0]])
     np.testing.assert_array_equal(match(CLEAN, ["p", "q"], 2, ["mag", "0"]), VALUES[:, [2, 0]])
@@ -339,9 +339,10 @@ def test_a_character_may_straddle_the_end_of_the_head(path, shift):
 @pytest.mark.parametrize(("n_rows", "ending"), [(2, "\n"), (30_000, "\r\n"), (100_000, "\n")])
 def test_the_first_accent_may_be_the_last_character(path, encoding, n_rows, ending):
     path.write_bytes(ending.join(["a,s", *["1.5,tearoom"] * n_rows, "2.5,café"]).encode(encoding))
-    numbers = read(path, columns=["a"])
-    assert numbers.cells[1].to_pylist() == ["tearoom"] * n_rows + ["café"]
-    assert numbers.positions[-1] == n_rows + 2
+    with open_table(str(path), ReadOptions()) as table:
+        block = read_complete(table, [0], group=1).block
+    assert block.cells[1].to_pylist() == ["tearoom"] * n_rows + ["café"]
+    assert block.positions[-1] == n_rows + 2
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])

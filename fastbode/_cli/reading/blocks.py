@@ -14,7 +14,7 @@ from pyarrow import csv
 
 from fastbode._data.text.numbers import is_number, is_text
 
-from ..arrays import from_numpy, strings
+from ..arrays import strings
 from ..output import note
 from .layout import SPACE, Layout, Record, records
 from .notes import find_notes
@@ -135,9 +135,9 @@ def _check_ragged(
 
     Had it lost another, its last cell would belong further right. `sorts` gathers what the columns have held.
     """
-    full = np.delete(np.arange(len(block.positions)), [*ragged, *remarks])
-    for j, column in enumerate(block.cells if ragged else ()):
-        sorts[j] |= {*map(_sort, column.take(from_numpy(full)).unique()[:1000].to_pylist())} - {""}
+    full = block.without(block.positions[[*ragged, *remarks]].tolist()).cells if ragged else ()
+    for j, column in enumerate(full):
+        sorts[j] |= {*map(_sort, column.unique()[:1000].to_pylist())} - {""}
     for i, cells in ragged.items():
         later = [j for j in range(len(cells), layout.width) if sorts[j] or not layout.header or layout.header[j]]
         sort = _sort(cells[-1])

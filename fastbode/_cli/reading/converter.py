@@ -21,11 +21,19 @@ class Numbers(NamedTuple):
     values: np.ndarray  # NaN for gaps and text
     strays: np.ndarray  # the rows that hold text
     doubt: str  # about its decimal mark or its unit
+    text: str = ""  # the first stray cell,
+    place: str = ""  # and a description of it
 
     def settled(self) -> np.ndarray:
         if self.doubt:
             raise ValueError(self.doubt)
         return self.values
+
+    def without_text(self, other_way: str) -> np.ndarray:
+        """The values of a column to be fitted."""
+        if len(self.strays):
+            raise ValueError(f"{self.place}, among numbers; check --decimal, name it with --missing, or {other_way}")
+        return self.settled()
 
 
 class Converter:
@@ -60,7 +68,8 @@ class Converter:
             if odd is not None:
                 cell = self.table.describe(block, j, odd)
                 doubt = f"{cell}, which is in {self._units[j]}; write its numbers in one unit"
-        return Numbers(values, strays, doubt)
+        stray = (cells[strays[0]].as_py(), self.table.describe(block, j, strays[0])) if len(strays) else ("", "")
+        return Numbers(values, strays, doubt, *stray)
 
     def mark(self, j: int) -> str:
         """The decimal mark to write in a column: its own so far, else that of the other columns."""
@@ -86,11 +95,3 @@ class Converter:
         values = np.array([parse_number(cell, mark) or parse_number(cell, ".") for cell in self._missing], float)
         with np.errstate(over="ignore"):
             return np.r_[values, values.astype(np.float32)]
-
-
-def only_numbers(table: Table, block: Block, j: int, numbers: Numbers, other_way: str) -> np.ndarray:
-    """The values of a column to be fitted, in which text is an error."""
-    if len(numbers.strays):
-        cell = table.describe(block, j, numbers.strays[0])
-        raise ValueError(f"{cell}, among numbers; check --decimal, name it with --missing, or {other_way}")
-    return numbers.settled()

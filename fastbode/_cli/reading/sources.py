@@ -54,7 +54,8 @@ def open_data(
     """Open a file as the flags say, for a model with those `fields` if there is one yet."""
     flags = {key: value for key, value in vars(arguments).items() if key in ReadOptions._fields}
     levels = {loose(str(level)) for field in fields.values() for level in field.levels}
-    return open_table(path, ReadOptions(**flags, is_mixed=is_mixed, names=list(fields), levels=levels))
+    names = list(fields) if is_mixed else []  # Among numbers alone, the header shows without them.
+    return open_table(path, ReadOptions(**flags, is_mixed=is_mixed, names=names, levels=levels))
 
 
 @contextmanager

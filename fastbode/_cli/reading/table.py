@@ -1,7 +1,7 @@
 """A file as the commands see it: named columns of text, in blocks of rows that know their places."""
 
 import dataclasses
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,10 +66,13 @@ class Table:
                 filled[j] += "_"
         return [name or default for name, default in zip(self.names, filled, strict=True)]
 
-    def whole(self) -> Block:
-        """Every row that is no remark."""
-        blocks = [block.without(block.remarks) for block in self.blocks]
-        if not any(len(block.positions) for block in blocks):
+    def data_blocks(self) -> Iterator[Block]:
+        """The rows that are no remarks."""
+        return (data for block in self.blocks if len((data := block.without(block.remarks)).positions))
+
+    def whole(self, blocks: Iterable[Block] | None = None) -> Block:
+        """The data as one block, or else `blocks` made from it."""
+        if not (blocks := list(self.data_blocks() if blocks is None else blocks)):
             raise ValueError(f"{self.label} has no rows")
         columns = zip(*(block.cells for block in blocks), strict=True)
         return Block(list(map(pa.concat_arrays, columns)), np.concatenate([block.positions for block in blocks]))

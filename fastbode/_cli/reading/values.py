@@ -21,7 +21,7 @@ from fastbode._data.text.times import is_no_time, read_times
 
 from ..arrays import floats, from_numpy
 from ..output import note
-from .converter import Converter, Numbers, only_numbers
+from .converter import Converter, Numbers
 from .table import Block, Table
 
 _SYNONYMS = {"True": ("yes", "y", "t", 1.0), "False": ("no", "No", "n", "f", 0.0)}
@@ -139,8 +139,9 @@ class Values:
                 array, strays = self._levels(block, j), np.empty(0, np.intp)
             arrays.append(array)
             if len(strays):
-                is_good[strays], what = False, "a finite number" if j in numbers else "a time"
-                faults.append((row := strays.min(), f"{self.table.describe(block, j, row)}, which is not {what}"))
+                is_good[strays] = False
+                row, what = strays.min(), "a finite number" if j in numbers else "a time"
+                faults.append((row, f"{self.table.describe(block, j, row)}, which is not {what}"))
         arrays = [array.filter(from_numpy(is_good)) for array in arrays]
         return arrays, block.where(is_good), min(faults)[1] if faults else ""
 
@@ -178,7 +179,7 @@ class Values:
         return self._only_times(block, j) if spelled == "time" else self._numbers(block, j, numbers, kind)
 
     def _numbers(self, block: Block, j: int, read: Numbers, kind: str | None) -> pa.Array:
-        numbers = only_numbers(self.table, block, j, read, "give the column a kind with --kinds")
+        numbers = read.without_text("give the column a kind with --kinds")
         array, known = floats(numbers), numbers[is_number := ~np.isnan(numbers)]
         if kind != "real" and (np.abs(known) >= 2**53).any():
             with suppress(pa.ArrowInvalid):  # With its last digits, for the model to keep or to refuse.
