@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pytest
 from hypothesis import event, example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -41,6 +42,27 @@ def tables(draw):
     return rows, np.exp(spread * rng.uniform(-1, 1, n_rows))
 
 
+ORDINARY = np.array([[0, 5], [1, 3], [4, 4], [2, 9], [7, 0]])
+SMALL_NUMBERS = arrays.arrays(
+    arrays.floating_dtypes() | arrays.integer_dtypes(),
+    st.tuples(st.integers(3, 12), st.integers(1, 3)),
+    elements=st.integers(0, 100),
+    unique=True,
+)
+
+
+def must_fit(rows, weights=None):
+    """Enough finite rows of like weight, whose middle half has a spread, and which lie near no line or plane."""
+    if rows.ndim != 2 or not rows.size or len(rows) < max(3, rows.shape[1] + 1):
+        return False
+    if not (np.abs(rows := rows.astype(float)) <= 1e100).all() or (weights is not None and np.ptp(weights) > 0):
+        return False
+    low, high = np.sort(rows, axis=0)[[len(rows) // 4, -1 - len(rows) // 4]]
+    if not (high - low > np.maximum(1e-4 * np.abs(rows).max(axis=0), 1e-90)).all():
+        return False
+    return np.linalg.svd((rows - rows.mean(axis=0)) / rows.std(axis=0), compute_uv=False).min() > 0.1
+
+
 def fit_or_explain(rows, weights=None, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -48,6 +70,7 @@ def fit_or_explain(rows, weights=None, **options):
         try:
             model = BoostedDensity(**options, n_draws=500, n_jobs=1, random_state=0).fit(rows, None, weights)
         except ValueError as error:
+            assert not must_fit(rows, weights)
             assert type(error) is ValueError and any(cause in str(error) for cause in CAUSES)
             event("refused")
             return
@@ -55,9 +78,18 @@ def fit_or_explain(rows, weights=None, **options):
         assert np.isfinite(model.score_samples(model.sample(20, random_state=0))).all()
 
 
-@settings(max_examples=100)
+@pytest.mark.parametrize("dtype", ["u1", "i8", "f2", "f4", "f8"])
+def test_an_ordinary_table_must_fit_and_does(dtype):
+    rows = ORDINARY.astype(dtype)
+    assert must_fit(rows)
+    fit_or_explain(rows)
+
+
+@settings(max_examples=130)
 @given(
-    ANYTHING | arrays.arrays(float, st.tuples(st.integers(3, 12), st.integers(1, 3)), elements=st.floats(-1e100, 1e100))
+    ANYTHING
+    | SMALL_NUMBERS
+    | arrays.arrays(float, st.tuples(st.integers(3, 12), st.integers(1, 3)), elements=st.floats(-1e100, 1e100))
 )
 def test_fitting_anything(rows):
     fit_or_explain(rows)
