@@ -68,7 +68,7 @@ def codes(density: "Density | TableDensity") -> dict[Any, Any]:
     >>> codes(fastbode.fit({"size": ["small", "large"] * 50}, effort=0.1))
     {'size': ['large', 'small']}
     """
-    return checked(density)._codes()
+    return checked(density)._notes().codes
 
 
 def logpdf(packed: Packed | PackedTable, x: ArrayLike) -> float:

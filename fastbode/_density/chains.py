@@ -1,19 +1,23 @@
-"""What both models' Metropolis chains share: their settings, the walk's tuning, and the result."""
+"""What both models' Metropolis chains share: their settings, their warm-up, and the result."""
 
 import dataclasses
 import statistics
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbode_kernels.layout import Doubles
+from fastbode_kernels.layout import Doubles, Integers
+from fastbode_kernels.seam import JUMPS_ACCEPTED, JUMPS_PROPOSED, WALKS_ACCEPTED, Moves
 
 from .._core import checks
 from .._core.limits import inside
 from .._data.schema import Schema
 
 MAX_STEPS = 2**31 - 1  # warm-up and sampling share a 32-bit step counter
-WINDOWS = 16  # of the warm-up; the walk is rescaled after each
+WATCHED_CHAINS = 32  # that the check of mixing reads
+_WINDOWS = 16  # of the warm-up; the walk is rescaled after each
+_FIRST_JUMP_PROBABILITY = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,18 +29,17 @@ class Chains:
 
 
 class Settings(NamedTuple):
-    n_chains: int
     n_steps: int
     warmup: int
     thin: int
-    factor: Doubles | None  # of the walk's covariance; None asks for tuning
-    jump_probability: float | None
+    factor: Doubles | None = None  # of the walk's covariance; None asks for tuning
+    jump_probability: float | None = None  # likewise
 
 
 def check_settings(
-    schema: Schema, n_chains: Any, n_steps: Any, warmup: Any, thin: Any, scale: Any, jump_probability: Any
+    schema: Schema, n_chains: int, n_steps: Any, warmup: Any, thin: Any, scale: Any, jump_probability: Any
 ) -> Settings:
-    n_chains, n_steps = checks.integer("n_chains", n_chains, 1), checks.integer("n_steps", n_steps, 1, MAX_STEPS)
+    n_steps = checks.integer("n_steps", n_steps, 1, MAX_STEPS)
     thin, dim = checks.integer("thin", thin, 1, n_steps), schema.dim
     checks.result_fits(n_chains, n_steps // thin, dim)
     n_warmup = 200 + 10 * dim if checks.is_auto(warmup) else checks.integer("warmup", warmup, 0, MAX_STEPS)
@@ -48,7 +51,7 @@ def check_settings(
         if len(spread) not in (1, dim) or not (spread > 0).all():
             raise ValueError(f"scale must be one positive number or {dim} of them, not {scale!r}")
         factor = np.eye(dim) * spread
-    return Settings(n_chains, n_steps, n_warmup, thin, factor, jumping)
+    return Settings(n_steps, n_warmup, thin, factor, jumping)
 
 
 def check_start(schema: Schema, start: Any, n_chains: int) -> Doubles:
@@ -79,6 +82,32 @@ def rescaling(n_accepted: int, n_walks: int, dim: int, window: int) -> float:
     return min(quantile(target / 2) / quantile(rate / 2), 4.0) ** min(1.0, 8 / window)
 
 
+def tune_and_run(
+    advance: Callable[[Doubles, Moves], tuple[Any, Integers]], factor: Doubles, settings: Settings, seed: int = 0
+) -> Chains:
+    """`advance` moves the chains in place, as `Device.metropolis` does, and `factor` is their first walk.
+
+    All chains share one walk and one jump probability, and both are frozen after warm-up.
+    """
+    jumping = _FIRST_JUMP_PROBABILITY if settings.jump_probability is None else settings.jump_probability
+    total, done = np.zeros(3, np.int64), 0
+    for window in range(1, _WINDOWS + 1):
+        if length := settings.warmup * window // _WINDOWS - done:
+            counts = advance(factor, Moves(length, length + 1, jumping, seed, done))[1]
+            total, done = total + counts.sum(axis=0), done + length
+            if settings.factor is None:
+                n_walks = (length - counts[:, JUMPS_PROPOSED]).sum()
+                factor = factor * rescaling(counts[:, WALKS_ACCEPTED].sum(), n_walks, len(factor), window)
+    if settings.jump_probability is None and total[JUMPS_PROPOSED]:
+        jumping = jump_share(float(total[JUMPS_ACCEPTED] / total[JUMPS_PROPOSED]))
+    draws, counts = advance(factor, Moves(settings.n_steps, settings.thin, jumping, seed, done))
+    return Chains(draws, share_accepted(counts, settings.n_steps))
+
+
+def share_accepted(counts: Integers, n_steps: int) -> float:
+    return float(counts[:, [WALKS_ACCEPTED, JUMPS_ACCEPTED]].sum() / (len(counts) * n_steps))
+
+
 def _split_r_hat(draws: Doubles) -> Doubles:
     """Gelman and Rubin's ratio for each column, on ranks so that heavy tails do not decide it."""
     half, dim = draws.shape[1] // 2, draws.shape[2]
@@ -87,15 +116,16 @@ def _split_r_hat(draws: Doubles) -> Doubles:
     return np.sqrt((half - 1) / half + ranks.mean(axis=1).var(axis=0, ddof=1) / within)
 
 
-def warn_if_poorly_mixed(chains: Chains, n_steps: int, schema: Schema) -> None:
-    n_chains, n_kept, _ = chains.draws.shape
-    if chains.acceptance < 0.01 and n_chains * n_steps >= 100:
+def warn_if_poorly_mixed(draws: Doubles, acceptance: float, n_proposals: int, schema: Schema) -> None:
+    """`draws` may be those of only the watched chains."""
+    n_chains, n_kept, _ = draws.shape
+    if acceptance < 0.01 and n_proposals >= 100:
         checks.warn(
-            f"the chains accepted only {chains.acceptance:.2%} of their proposals: lower scale, "
+            f"the chains accepted only {acceptance:.2%} of their proposals: lower scale, "
             "or leave it out and raise warmup"
         )
     elif n_kept >= 20:
-        r_hat = _split_r_hat(chains.draws[:: -(-n_chains // 32), :: -(-n_kept // 64)])
+        r_hat = _split_r_hat(draws[:: -(-n_chains // WATCHED_CHAINS), :: -(-n_kept // 64)])
         if r_hat.max() > 1.2:
             checks.warn(
                 f"the chains have not mixed in {schema.label(int(r_hat.argmax()))} (split R-hat "

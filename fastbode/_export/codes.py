@@ -1,10 +1,6 @@
 """What the numbers in a table model's row stand for."""
 
-from typing import Any
-
 from .._data.codec import Codec
-from .._data.kinds.field import Field
-from .._data.schema import Key
 from .interface import Notes, legend, quoted
 
 _UNITS = {"D": "days", "s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
@@ -19,17 +15,11 @@ _GRADIENTS = (
 )
 
 
-def _modelled(codec: Codec) -> list[tuple[Key, Field]]:
-    return [(key, field) for key, field in zip(codec.reported, codec.all_fields, strict=True) if field]
-
-
-def codes_of(codec: Codec) -> dict[Key, Any]:
-    return {key: meaning for key, field in _modelled(codec) if (meaning := field.meaning()) is not None}
-
-
 def table_notes(codec: Codec, is_smooth: bool) -> Notes:
-    codes, columns = codes_of(codec), []
-    for key, field in _modelled(codec):
+    fields = {key: field for key, field in zip(codec.reported, codec.all_fields, strict=True) if field}
+    codes = {key: meaning for key, field in fields.items() if (meaning := field.meaning()) is not None}
+    columns = []
+    for key, field in fields.items():
         lines = [legend(key) if codec.names else f"is column {key} of the fitted data"]
         if field.kind == "category":
             lines += [f'    {code} is "{quoted(str(level))}"' for code, level in enumerate(codes[key])]
@@ -37,4 +27,4 @@ def table_notes(codec: Codec, is_smooth: bool) -> Notes:
             zone = f" in {quoted(field.dtype.zone) if field.clock.is_local else 'UTC'}" * bool(field.dtype.zone)
             lines.append(f"    in {_UNITS[field.clock.unit]} from {codes[key][0]}{zone}")
         columns.append(lines)
-    return Notes(columns, [*_RULES, _GRADIENTS[is_smooth]])
+    return Notes(columns, [*_RULES, _GRADIENTS[is_smooth]], codes)

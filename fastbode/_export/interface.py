@@ -2,7 +2,7 @@
 
 import re
 import urllib.parse
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._data.io.frames import Names
 
@@ -52,10 +52,11 @@ def check_name(name: str) -> None:
 
 
 class Notes(NamedTuple):
-    """For the comment at the top of each file."""
+    """What a caller must know of a row. Each file starts with it, as a comment."""
 
     columns: list[list[str]]  # the first line of each follows its place in x
     rules: list[str]
+    codes: dict[Any, Any]  # as `fastbode.embed.codes` gives them
 
 
 def quoted(text: str) -> str:
@@ -68,7 +69,7 @@ def legend(name: object) -> str:
 
 
 def joint_notes(names: Names) -> Notes:
-    return Notes([[legend(name)] for name in names or ()], [_EDGES])
+    return Notes([[legend(name)] for name in names or ()], [_EDGES], {})
 
 
 def _about(title: str, notes: Notes, *, is_fortran: bool = False) -> list[str]:

@@ -16,7 +16,7 @@ from .._mixture.mixture import Mixture
 from . import fitting
 from .density import Density
 from .learner import MLP
-from .plan import check_options
+from .plan import check_options, make_plan
 from .steps import StepSize
 
 
@@ -96,14 +96,15 @@ class Booster:
 
 def fit_table(estimator: Booster, table: Table, schema: Schema, held_out: Table | None = None) -> None:
     """Fit to rows that have been checked against `schema`, wherever they are kept."""
-    options = check_options(estimator, schema.dim)
+    check_options(estimator, schema.dim)
     device, rng = open_device(estimator.device, estimator.n_jobs), checks.generator(estimator.random_state)
     with host_threads(estimator.n_jobs):
         prepared = data.prepare(
             table, held_out,
             schema=schema, resolution=estimator.resolution, validation_fraction=estimator.validation_fraction, rng=rng,
         )  # fmt: skip
-        saved, estimator.history_ = fitting.fit(options, prepared, device, rng)
+        plan = make_plan(estimator, prepared.training.weights.sum(), schema.dim)
+        saved, estimator.history_ = fitting.fit(plan, prepared, device, rng)
     estimator.density_ = Density._of(saved, estimator.device, estimator.n_jobs)
     estimator.resolution_ = schema.keyed(column.step for column in prepared.schema.columns)
     estimator.off_resolution_, estimator.n_features_in_ = schema.keyed(prepared.off_lattice), schema.dim

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,10 +20,7 @@ from .population import Population, Sampler
 from .steps import Trial, choose_step
 from .tilted import Tilted, outputs
 
-
-class Round(NamedTuple):
-    learner: MLP
-    report: dict[str, Any]
+Round: TypeAlias = dict[str, Any]  # a row of the history
 
 
 class Trainer:
@@ -59,7 +56,7 @@ class Trainer:
         return network
 
     def trial(self, network: Network, model: Tilted, on_draws: Doubles, population: Population) -> Trial:
-        tilts = model.but(ceiling=np.inf).tilt(self.device, self.held_out)
+        tilts = model.uncapped_tilt(self.device, self.held_out)
         on_rows = outputs(network, self.device, self.held_out)
         return Trial(on_rows, tilts, self.data.held_out, on_draws, population, network.bound)
 
@@ -73,7 +70,7 @@ def _schedule(plan: Plan, rounds: list[Round]) -> Iterator[MLP]:
                 return
             if misses[index] < plan.thrift.rounds:
                 yield learner
-                report = rounds[-1].report
+                report = rounds[-1]
                 if plan.step_size == "adabode" and not report["kept"]:
                     return
                 if plan.n_rounds is None:
@@ -85,7 +82,8 @@ def boost(
     model: Tilted, plan: Plan, trainer: Trainer, sampler: Sampler, progress: Callable[[Round], None]
 ) -> tuple[Tilted, list[Round]]:
     rounds: list[Round] = []
-    is_fresh = plan.is_base_fresh and all(learner.early_stop is None for learner in plan.learners)
+    # The held-out rows have a part in choosing a mixture, and a checkpoint.
+    is_fresh = plan.base != "mixture" and all(learner.early_stop is None for learner in plan.learners)
     population = sampler.draw(model)
     for learner in _schedule(plan, rounds):
         # The step is judged on fresh draws, since the negatives would overstate its gain.
@@ -95,7 +93,7 @@ def boost(
         trial = trainer.trial(network, model, on_draws, population)
         step = choose_step(plan.step_size, len(rounds) + 1, trial, plan.thrift.least_gain)
         report = trial.report(step.alpha, plan.most_rounds, is_fresh)
-        rounds.append(Round(learner, {"kept": step.kept, **report}))
+        rounds.append({"round": len(rounds) + 1, "features": learner.features, "kept": step.kept, **report})
         progress(rounds[-1])
         if step.kept:
             model = model.with_round(network, step.alpha)

@@ -15,16 +15,14 @@ from fastbode_kernels.seam import DENSITY, LOG_DENSITY, Buffer
 from .. import theory
 from .._core import checks
 from .._core.checks import RandomState
-from .._core.devices import open_device
+from .._core.devices import on_host, open_device
 from .._core.lazy import lazy
 from .._core.limits import inside
 from .._core.weights import normalised
-from .._data.io.names import labels_of
 from .._data.schema import Bounds, Key, Schema
-from .._density.base import Distribution
-from .._density.chains import Chains, check_settings, check_start, warn_if_poorly_mixed
+from .._density.base import Distribution, checked
+from .._density.chains import WATCHED_CHAINS, Chains, Settings, check_start
 from .._export import interface
-from .._files.sections import Sections
 from .._mixture.conditionals import Slicer
 from .._mixture.mixture import Mixture
 from .._mixture.scoring import draw_base
@@ -65,7 +63,7 @@ class Density(Distribution):
     (0.5, array([ 1.,  0., -1.]))
     """
 
-    _KIND = files.KIND
+    _FILES = files
     _saved: files.Saved
 
     def __init__(
@@ -97,32 +95,19 @@ class Density(Distribution):
 
     def _assign(self, saved: files.Saved, device: str = "cpu", n_jobs: int | None = None) -> None:
         self._saved, self._placement, self._device = saved, (device, n_jobs), open_device(device, n_jobs)
-        self._model, self._schema, self._dim = saved.model, saved.schema, saved.schema.dim
-        self._packed = saved.packed
-
-    def _sections(self) -> Sections:
-        return files.to_sections(self._saved)
+        self._model, self._schema, self._names = saved.model, saved.schema, saved.schema.names
+        self._packed, self._dim = saved.packed, saved.schema.dim
 
     def _for_points(self) -> Packed:
         return self._saved.for_points
 
-    def _c_notes(self) -> interface.Notes:
-        return interface.joint_notes(self._schema.names)
+    def _notes(self) -> interface.Notes:
+        return interface.joint_notes(self._names)
 
     def _c_source(self, name: str, notes: interface.Notes) -> str:
         from .._export.joint import joint_source
 
         return joint_source(self._packed, self._model.envelope, self._saved.acceptance, name, notes)
-
-    @property
-    def dim(self) -> int:
-        """The number of columns."""
-        return self._dim
-
-    @property
-    def columns(self) -> tuple[Key, ...] | None:
-        """The columns' labels, or None if the data had none."""
-        return labels_of(self._schema.names)
 
     @property
     def bounds(self) -> dict[Key, tuple[float | None, float | None]]:
@@ -155,13 +140,11 @@ class Density(Distribution):
         return float(self._saved.normalisers.errors[-1])
 
     def __repr__(self) -> str:
-        columns = f"({', '.join(names)})" if (names := self._schema.names) else f"{self._dim} column(s)"
         ceiling = "no ceiling" if self.ceiling is None else f"ceiling {self.ceiling:.3g}"
         bounds = f", bounds {self.bounds}" if self.bounds else ""
-        return (
-            f"<Density of {columns}: {len(self.base.weights)} base component(s), "
-            f"{len(self.networks)} round(s), "
-            f"{ceiling}{bounds}, log Z {self.log_z:.4f} +- {self.log_z_error:.4f}>"
+        return self._describe(
+            f"{len(self.base.weights)} base component(s), {len(self.networks)} round(s), "
+            f"{ceiling}{bounds}, log Z {self.log_z:.4f} +- {self.log_z_error:.4f}"
         )
 
     @lazy
@@ -245,64 +228,31 @@ class Density(Distribution):
             )
         return sampling.chain_draws(self._model, self._proposal, size, self._device, rng)
 
+    def _check_exact(self) -> None:
+        if self.ceiling is None and self.networks:
+            raise ValueError("proposal has no ceiling, so its draws are not exact, and nor would the chains be")
+
+    def _jumps(self, size: int, rng: "np.random.Generator") -> Doubles:
+        return self.rvs(size, rng)
+
     def _start(self, start: ArrayLike | None, n_chains: int, rng: "np.random.Generator") -> Buffer:
         model, device = self._model, self._device
         if start is None:
             if self._acceptance >= 0.02:
                 return sampling.exact_draws(model, self.log_z, n_chains, device, rng)
             return sampling.starting_points(model, self._proposal, n_chains, device, rng)
-        resident = device.adopt(start)
-        return device.upload(
-            check_start(self._schema, start if resident is None else device.download(resident), n_chains)
-        )
+        return device.upload(check_start(self._schema, on_host(start, device), n_chains))
 
-    def metropolis(
-        self,
-        n_chains: int,
-        n_steps: int,
-        *,
-        start: ArrayLike | None = None,
-        scale: ArrayLike | None = None,
-        jump_probability: float | str = "auto",
-        warmup: int | str = "auto",
-        thin: int = 1,
-        random_state: RandomState = None,
-        on_device: bool = False,
-    ) -> Chains:
-        """Run chains of random-walk moves and jumps. Poor mixing gives a warning.
-
-        Parameters
-        ----------
-        n_chains, n_steps : int
-            Each chain makes `n_steps` transitions after warm-up, and keeps `n_steps // thin` of them.
-        start : one point, or one for each chain
-            By default, draws of the density.
-        scale : number, or one for each column
-            The walk's standard deviation in the data's units. If left out, it is tuned during warm-up.
-        jump_probability : number or "auto"
-            The share of proposals that are drawn from the base, which lets chains cross between modes.
-        warmup : int or "auto"
-            Steps to discard first. "auto" is 200 + 10 dim.
-        on_device : bool
-            Leave the draws on the GPU, if the density is on one.
-
-        Returns
-        -------
-        An object with `draws[chain, draw, column]`, and `acceptance`, the share of all proposals accepted.
-        """
-        settings = check_settings(self._schema, n_chains, n_steps, warmup, thin, scale, jump_probability)
-        rng = checks.generator(random_state)
-        chains = run_chains(
-            self._model, self._device, self._start(start, settings.n_chains, rng), rng,
-            n_steps=settings.n_steps, warmup=settings.warmup, thin=settings.thin, factor=settings.factor,
-            adapt=scale is None, jump_probability=settings.jump_probability,
-        )  # fmt: skip
+    def _run_chains(
+        self, n_chains: int, start: Any, settings: Settings, rng: "np.random.Generator", on_device: bool
+    ) -> tuple[Chains, Doubles]:
+        device = self._device
+        chains = run_chains(self._model, device, self._start(start, n_chains, rng), settings, rng)
         if on_device:
-            sampling.check_mixing(chains, n_steps, self._schema, self._device)
-            return chains
-        on_host = Chains(self._device.download(chains.draws), chains.acceptance)
-        warn_if_poorly_mixed(on_host, n_steps, self._schema)
-        return on_host
+            watched = np.arange(0, n_chains, -(-n_chains // WATCHED_CHAINS))
+            return chains, device.download(device.take(chains.draws, watched))
+        draws = device.download(chains.draws)
+        return Chains(draws, chains.acceptance), draws
 
     def conditional(self, given: Mapping[Any, float], random_state: RandomState = None) -> "Density":
         """The density of the other columns, in their order, given {column name or index: value}."""
@@ -381,10 +331,7 @@ class Density(Distribution):
 
 def parts(density: Any) -> files.Saved:
     """What a user's density is made of."""
-    if not isinstance(density, Density):
-        hint = "; pass its density_" if hasattr(density, "density_") else ""
-        raise TypeError(f"density must be a Density, not {type(density).__name__}{hint}")
-    return density._saved
+    return checked(density)._saved
 
 
 def importance_sample(density: Density, size: int, rng: "np.random.Generator") -> tuple[Doubles, Doubles]:

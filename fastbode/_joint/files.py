@@ -1,15 +1,19 @@
 """The joint model as the sections of a model file. docs/file-format.md describes them."""
 
+import math
 from typing import NamedTuple
+
+import numpy as np
 
 from fastbode_kernels.layout import Model
 from fastbode_kernels.models import packing
 
+from .._core import checks
 from .._data import saved as saved_columns
 from .._data.schema import Schema
-from .._files.sections import Sections, require
+from .._files.sections import Section, Sections, require, take
 from .._mixture import saved as saved_base
-from . import sampling, saved_networks, saved_tilt
+from . import sampling, saved_networks
 from .importance import Normalisers
 from .tilted import Tilted
 
@@ -37,15 +41,28 @@ class Saved(NamedTuple):
 
 
 def to_sections(saved: Saved) -> Sections:
-    model = saved.model
+    model, (values, errors) = saved.model, saved.normalisers
+    tilt = {"alphas": model.alphas, "ceiling": model.ceiling, "log_z": values, "log_z_error": errors}
     inputs, networks = saved_networks.to_sections(model.networks)
     return {
         "columns": saved_columns.to_section(saved.schema),
         "base": saved_base.to_section(model.base),
         "inputs": inputs,
         "networks": networks,
-        "tilt": saved_tilt.to_section(model.alphas, model.ceiling, saved.normalisers),
+        "tilt": {name: np.asarray(value, "<f8") for name, value in tilt.items()},
     }
+
+
+def _tilt(section: Section, n_networks: int) -> tuple[tuple[float, ...], float, Normalisers]:
+    """The step sizes, the ceiling, and log Z after each round."""
+    alphas, values, errors = (
+        checks.finite_array(name, take(section, name, "<f8", length), 1)
+        for name, length in (("alphas", n_networks), ("log_z", n_networks + 1), ("log_z_error", n_networks + 1))
+    )
+    ceiling = float(take(section, "ceiling", "<f8"))
+    require(ceiling > -math.inf, "its ceiling is invalid")
+    require((errors >= 0).all(), "a standard error is negative")
+    return tuple(alphas.tolist()), ceiling, Normalisers(values, errors)
 
 
 def from_sections(sections: Sections) -> Saved:
@@ -55,7 +72,7 @@ def from_sections(sections: Sections) -> Saved:
     schema = saved_columns.from_section(sections["columns"])
     base = saved_base.from_section(sections["base"], schema.dim)
     networks = saved_networks.from_sections(sections["inputs"], sections["networks"], base.dim)
-    alphas, ceiling, normalisers = saved_tilt.from_section(sections["tilt"], len(networks))
+    alphas, ceiling, normalisers = _tilt(sections["tilt"], len(networks))
     model = Tilted(base, schema.limits, networks, alphas, ceiling)
     model.check_normalisable()
     return Saved(model, normalisers, schema)

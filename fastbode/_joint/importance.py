@@ -16,10 +16,11 @@ from fastbode_kernels.seam import Buffer, Device
 from .._core import checks
 from .._core.weights import effective_size, log_mean, normalised, resample
 from .._data.bulk import find_bulk
+from .._density.chains import Settings
 from .._mixture import em, seeding
 from .._mixture.mixture import Mixture, blend, overall
 from .._mixture.scoring import draw_base, log_base
-from .chains import run_chains, walk_factor
+from .chains import run_chains
 from .coverage import Covering, covering
 from .tilted import Tilted, outputs
 
@@ -85,7 +86,7 @@ def weighted_draws(
         points, log_ratios = draw_base(proposal, size, device, rng), np.zeros(size)
         if proposal is not model.base:
             log_ratios = log_base(model.base, device, points) - log_base(proposal, device, points)
-    return WeightedDraws(points, log_ratios, model.but(ceiling=math.inf).tilt(device, points), model.ceiling)
+    return WeightedDraws(points, log_ratios, model.uncapped_tilt(device, points), model.ceiling)
 
 
 def _chain_starts(model: Tilted, draws: WeightedDraws, device: Device, rng: "np.random.Generator") -> Buffer:
@@ -119,8 +120,8 @@ def fit_proposal(model: Tilted, proposal: Proposal, device: Device, rng: "np.ran
             best, best_efficiency = proposal, efficiency
         if efficiency > 0.4 or has_stalled or attempt == _ATTEMPTS:
             break
-        states, factor = _chain_starts(model, draws, device, rng), walk_factor(shape, model.limits)
-        chains = run_chains(model, device, states, rng, n_steps=80, warmup=96, thin=10, factor=factor)
+        states = _chain_starts(model, draws, device, rng)
+        chains = run_chains(model, device, states, Settings(n_steps=80, warmup=96, thin=10), rng, shape)
         points = device.download(chains.draws).reshape(-1, dim)
         bulk, ones = find_bulk(points), np.ones(len(points))
         shape = seeding.start(points, ones, max(1, min(24, 200 // dim**2 + 32 // dim)), bulk, rng)

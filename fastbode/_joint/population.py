@@ -9,6 +9,7 @@ from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Buffer, Device
 
 from .._core.weights import effective_size, log_mean, normalised, resample
+from .._density.chains import Settings
 from .._mixture.scoring import draw_base
 from . import importance, sampling
 from .chains import run_chains
@@ -42,30 +43,30 @@ class Population(NamedTuple):
 class Sampler:
     """Plain importance sampling from the base. The others also act when its weights degenerate."""
 
+    least_efficiency = 0.0  # of a round's draws, under which they are stale
+
     def __init__(self, size: int, device: Device, rng: "np.random.Generator") -> None:
         self.size, self.device, self.rng = size, device, rng
 
     def draw(self, model: Tilted) -> Population:
-        return self._weighted(model, model.base, self._propose(model, model.base))
+        return self._weighted(self._propose(model, model.base), is_independent=not model.networks)
 
     def after_round(self, population: Population, model: Tilted, change: Doubles) -> Population:
         """Draws of `model`, whose newest network added `change` to the tilt of each draw."""
         draws = population.draws._replace(tilts=population.draws.tilts + change)
-        return (
-            self.draw(model) if self._is_stale(draws) else Population(draws, False, effective_size(draws.log_weights))
-        )
+        return self.draw(model) if self._is_stale(draws) else self._weighted(draws)
 
     def _is_stale(self, draws: WeightedDraws) -> bool:
-        return False
+        return draws.efficiency < self.least_efficiency
 
     def _propose(self, model: Tilted, proposal: Proposal) -> WeightedDraws:
         return _checked(importance.weighted_draws(model, proposal, self.size, self.device, self.rng))
 
-    def _weighted(self, model: Tilted, proposal: Proposal, draws: WeightedDraws) -> Population:
-        return Population(draws, not model.networks and proposal is model.base, effective_size(draws.log_weights))
+    def _weighted(self, draws: WeightedDraws, is_independent: bool = False, is_spent: bool = False) -> Population:
+        return Population(draws, is_independent, effective_size(draws.log_weights), is_spent)
 
     def _even(self, model: Tilted, points: Buffer, is_independent: bool) -> Population:
-        tilts = model.but(ceiling=math.inf).tilt(self.device, points)
+        tilts = model.uncapped_tilt(self.device, points)
         draws = WeightedDraws(points, -np.minimum(tilts, model.ceiling), tilts, model.ceiling)
         return Population(draws, is_independent, len(tilts) if is_independent else math.nan)
 
@@ -79,8 +80,7 @@ def _checked(draws: WeightedDraws) -> WeightedDraws:
 class Thinning(Sampler):
     """Draws more of the base, and thins them by rejection. Under tight bounds it draws only inside them."""
 
-    def _is_stale(self, draws: WeightedDraws) -> bool:
-        return draws.efficiency < importance.DEGENERATE
+    least_efficiency = importance.DEGENERATE
 
     def draw(self, model: Tilted) -> Population:
         proposal: Proposal = model.base
@@ -89,22 +89,19 @@ class Thinning(Sampler):
         draws = self._propose(model, proposal)
         if isinstance(proposal, Covering):
             # With no thinning, the same effective number of draws is reached this much sooner.
-            is_spent = draws.efficiency < _SPENT / (2 * _THINNED_SHARE)
-            return Population(draws, False, effective_size(draws.log_weights), is_spent)
+            return self._weighted(draws, is_spent=draws.efficiency < _SPENT / (2 * _THINNED_SHARE))
         if not self._is_stale(draws):
-            return self._weighted(model, proposal, draws)
+            return self._weighted(draws, is_independent=not model.networks)
         kept = sampling.thinned_draws(model, draws, _THINNED_SHARE, self.size // 2, self.device, self.rng)
-        return Population(kept, False, effective_size(kept.log_weights), is_spent=draws.efficiency < _SPENT)
+        return self._weighted(kept, is_spent=draws.efficiency < _SPENT)
 
 
 class Adaptive(Sampler):
     """Refits its proposal to the model, and then runs short chains."""
 
+    least_efficiency = importance.DEGENERATE
     least_acceptance = math.inf  # at which it draws exactly, by rejection
     _proposal: Proposal | None = None
-
-    def _is_stale(self, draws: WeightedDraws) -> bool:
-        return draws.efficiency < importance.DEGENERATE
 
     def draw(self, model: Tilted) -> Population:
         draws, proposal = importance.good_draws(model, self._proposal or model.base, self.size, self.device, self.rng)
@@ -113,9 +110,9 @@ class Adaptive(Sampler):
         if sampling.acceptance(model, log_z) > self.least_acceptance:
             return self._even(model, sampling.exact_draws(model, log_z, self.size, self.device, self.rng), True)
         if not self._is_stale(draws):
-            return self._weighted(model, proposal, draws)
+            return self._weighted(draws, is_independent=not model.networks and proposal is model.base)
         states = sampling.resampled(draws, self.size, self.device, self.rng)
-        run_chains(model, self.device, states, self.rng, n_steps=16, warmup=16, thin=17)
+        run_chains(model, self.device, states, Settings(n_steps=16, warmup=16, thin=17), self.rng)
         return self._even(model, states, False)._replace(effective_size=effective_size(draws.log_weights))
 
 
@@ -128,16 +125,13 @@ class ExactFirst(Adaptive):
 class PaperChains(Sampler):
     """The paper's sampler: random-walk chains, started from the base."""
 
-    def _is_stale(self, draws: WeightedDraws) -> bool:
-        return True
+    least_efficiency = math.inf
 
     def draw(self, model: Tilted) -> Population:
         n_chains = max(_PAPER_CHAINS, self.size // 50)
         starts = np.clip(self.device.download(draw_base(model.base, n_chains, self.device, self.rng)), *model.limits)
         states, n_steps = self.device.take(self.device.upload(starts), np.arange(n_chains)), -(-self.size // n_chains)
-        chains = run_chains(
-            model, self.device, states, self.rng,
-            n_steps=n_steps * _PAPER_THIN, warmup=_PAPER_WARMUP, thin=_PAPER_THIN, jump_probability=0.0,
-        )  # fmt: skip
+        settings = Settings(n_steps * _PAPER_THIN, _PAPER_WARMUP, _PAPER_THIN, jump_probability=0.0)
+        chains = run_chains(model, self.device, states, settings, self.rng)
         picks = self.rng.permutation(n_chains * n_steps)[: self.size]
         return self._even(model, self.device.take(chains.draws.reshape(-1, model.base.dim), picks), False)

@@ -1,6 +1,7 @@
 """The default learners and budgets, which grow with the number of rows."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 from .learner import MLP
@@ -25,24 +26,11 @@ def default_learners(n_rows: float, dim: int) -> list[MLP]:
     """Each finds what the others miss: the shape of single columns, smooth interactions, and fine detail."""
     n_steps = round(1000 * min(max(math.sqrt(n_rows / 16_000), 0.1), 3.0))
     hidden = (64, 64) if n_rows > 50_000 else (32, 32) if dim <= 24 else (48, 48)
-
-    def learner(features: str, hidden: tuple[int, ...], n_steps: int, rate: float, decay: float) -> MLP:
-        return MLP(
-            hidden,
-            features=features,
-            n_steps=n_steps,
-            learning_rate=rate,
-            betas=(0.9, 0.99),
-            weight_decay=decay,
-            schedule="linear",
-            early_stop="best",
-            warm_start=True,
-        )
-
+    learner = partial(MLP, betas=(0.9, 0.99), schedule="linear", early_stop="best", warm_start=True)
     return [
-        learner("hats", (), n_steps // 3, 0.04, 0.0),
-        learner("whitened", hidden, n_steps, 0.01, 0.1),
-        learner("fourier", hidden, n_steps, 0.01, 0.1),
+        learner((), features="hats", n_steps=n_steps // 3, learning_rate=0.04),
+        learner(hidden, features="whitened", n_steps=n_steps, learning_rate=0.01, weight_decay=0.1),
+        learner(hidden, features="fourier", n_steps=n_steps, learning_rate=0.01, weight_decay=0.1),
     ]
 
 

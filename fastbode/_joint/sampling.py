@@ -8,8 +8,7 @@ from fastbode_kernels.seam import Buffer, Device
 
 from .._core import checks
 from .._core.weights import cap_for_acceptance, log_mean, normalised, resample
-from .._data.schema import Schema
-from .._density.chains import Chains, warn_if_poorly_mixed
+from .._density.chains import Settings
 from .._mixture.scoring import draw_base
 from .chains import run_chains
 from .importance import Proposal, WeightedDraws, weighted_draws
@@ -17,7 +16,6 @@ from .tilted import Tilted
 
 MIN_ACCEPTANCE = 1e-4
 _MOST_CHAINS = 50_000
-_WATCHED_CHAINS = 32  # as many as the check of mixing reads
 _PILOT_DRAWS = 40  # expected to be accepted; by chance, none is once in exp(40)
 
 
@@ -52,7 +50,7 @@ def thinned_draws(
     cap = min(cap_for_acceptance(pilot.log_weights, share), model.envelope)
     size = math.ceil(size * min(np.isfinite(pilot.tilts).mean() / share, 1.0))
     points = exact_draws(model.but(ceiling=cap), log_mean(np.minimum(pilot.log_weights, cap))[0], size, device, rng)
-    tilts = model.but(ceiling=math.inf).tilt(device, points)
+    tilts = model.uncapped_tilt(device, points)
     return WeightedDraws(points, -np.minimum(tilts, cap), tilts, model.ceiling)
 
 
@@ -74,15 +72,6 @@ def chain_draws(model: Tilted, proposal: Proposal, size: int, device: Device, rn
     dim, parts = model.base.dim, []
     for first in range(0, size, _MOST_CHAINS):
         states = starting_points(model, proposal, min(size - first, _MOST_CHAINS), device, rng)
-        run_chains(model, device, states, rng, n_steps=16 + 4 * dim, warmup=32, thin=17 + 4 * dim)
+        run_chains(model, device, states, Settings(n_steps=16 + 4 * dim, warmup=32, thin=17 + 4 * dim), rng)
         parts.append(states)
     return device.join(parts)
-
-
-def check_mixing(chains: Chains, n_steps: int, schema: Schema, device: Device) -> None:
-    """`warn_if_poorly_mixed` for draws that stay on the device. Only the chains that it reads come to the host."""
-    n_chains = len(chains.draws)
-    picks = np.arange(0, n_chains, -(-n_chains // _WATCHED_CHAINS))
-    watched = Chains(device.download(device.take(chains.draws, picks)), chains.acceptance)
-    # The acceptance is that of all the chains, so all their steps count as its evidence.
-    warn_if_poorly_mixed(watched, -(-n_steps * n_chains // len(picks)), schema)

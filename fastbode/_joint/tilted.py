@@ -67,6 +67,9 @@ class Tilted:
         """The capped tilt, and -inf outside the limits."""
         return device.download(device.evaluate(self.packed, rows, TILT))
 
+    def uncapped_tilt(self, device: Device, rows: Buffer) -> Doubles:
+        return self.but(ceiling=math.inf).tilt(device, rows)
+
     @property
     def has_heavy_tails(self) -> bool:
         """Networks grow at most linearly, which a Gaussian tail outweighs and a Student-t tail does not."""

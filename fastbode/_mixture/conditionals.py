@@ -19,7 +19,7 @@ class Slicer:
         self.free = [column for column in range(mixture.dim) if column not in fixed]
         order, split = self.fixed + self.free, len(fixed)
         matrices = mixture.scale_matrices[:, order][:, :, order]
-        self.marginal = marginal(mixture, fixed)
+        self.marginal = Mixture(mixture.weights, mixture.means[:, self.fixed], matrices[:, :split, :split], mixture.df)
         factors = np.linalg.cholesky(matrices)
         self._regression, residual = factors[:, split:, :split], factors[:, split:, split:]
         self._scales = residual @ residual.transpose(0, 2, 1)
@@ -36,10 +36,3 @@ class Slicer:
         stretch = (1 + distance * inverse_df) / (1 + len(self.fixed) * inverse_df)
         kept, df = weights > 1e-300, self.mixture.df + len(self.fixed)
         return Mixture(weights[kept], means[kept], (self._scales * stretch[:, None, None])[kept], df[kept])
-
-
-def marginal(mixture: Mixture, columns: Sequence[int]) -> Mixture:
-    listed = list(columns)
-    return Mixture(
-        mixture.weights, mixture.means[:, listed], mixture.scale_matrices[:, listed][:, :, listed], mixture.df
-    )

@@ -11,15 +11,14 @@ from numpy.typing import ArrayLike
 
 from fastbode_kernels.cpu.device import Cpu
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.seam import JUMPS_ACCEPTED, WALKS_ACCEPTED
 
 from .._core import checks
 from .._core.checks import RandomState
 from .._core.devices import open_device
-from .._density.chains import MAX_STEPS
+from .._density.base import Distribution, checked
+from .._density.chains import MAX_STEPS, share_accepted
 from .._joint.conditioning import Estimate
 from .diagnostics import diagnose
-from .models import Proposal
 from .target import FURTHEST, compiled, show, warn_of_far_faults
 from .warmup import FEWEST_TO_LEARN, warm_up
 
@@ -69,7 +68,7 @@ def _warn_if_unreliable(result: Sampled, n_weights: float, proposal: Any) -> Non
         )
     elif proposal is not None and n_weights < _LEAST_ESS:
         checks.warn(f"log_z rests on {n_weights:.0f} effective jump(s), so its error may be too small: {advice}")
-    if isinstance(proposal, Proposal):
+    if isinstance(proposal, Distribution):
         rows = result.draws.reshape(-1, result.draws.shape[2])
         if share := np.isinf(proposal.logpdf(rows[:: -(-len(rows) // 4096)])).mean():
             checks.warn(f"{share:.1%} of the draws lie outside the proposal's bounds, and log_z leaves out their mass")
@@ -132,7 +131,9 @@ def metropolis(
         if n_warmup is not None and n_warmup < FEWEST_TO_LEARN:
             raise ValueError(f"learning a proposal needs a warmup of at least {FEWEST_TO_LEARN}, not {n_warmup}")
     elif proposal is not None:
-        proposal = Proposal(proposal, dim)
+        checked(proposal, 'proposal, unless "learn" or None,')._check_exact()
+        if proposal.dim != dim:
+            raise ValueError(f"proposal has {proposal.dim} column(s), but start has {dim}")
     with compiled(log_density, args, dim, device) as target:
         started = time.perf_counter()
         if (is_outside := target(states) == -math.inf).any():
@@ -142,7 +143,7 @@ def metropolis(
         run = walker.run(states, n_steps, thin, rng)
     value, error, n_weights = run.evidence()
     log_z = Estimate(value, math.hypot(error, getattr(proposal, "log_z_error", 0.0)))
-    acceptance = float(run.counts[:, [WALKS_ACCEPTED, JUMPS_ACCEPTED]].sum() / (n_chains * n_steps))
+    acceptance = share_accepted(run.counts, n_steps)
     result = Sampled(run.draws, acceptance, *diagnose(run.draws, device), time.perf_counter() - started, log_z)
     warn_of_far_faults(run.records)
     _warn_if_unreliable(result, n_weights, proposal)

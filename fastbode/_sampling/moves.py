@@ -13,6 +13,7 @@ from fastbode_kernels.layout import Doubles, Integers
 from fastbode_kernels.seam import JUMPS_ACCEPTED, JUMPS_PROPOSED, WALKS_ACCEPTED, Moves
 
 from .._core import checks
+from .._density.base import Distribution
 from .._mixture.mixture import Mixture, packed_base
 from .marginals import Marginals
 from .target import UserDensity, new_records
@@ -121,7 +122,7 @@ class MixtureJumper(Walker):
 class ModelJumper(Walker):
     """A model is quick only on batches. So jumps are drawn ahead, and come in runs between runs of walks."""
 
-    model: Any  # with draw(size, rng) and logpdf(rows)
+    model: Distribution
 
     def _fill(self, run: Run, rng: "np.random.Generator") -> None:
         (n_chains, dim), n_steps = run.states.shape, run.moves.n_steps
@@ -129,7 +130,7 @@ class ModelJumper(Walker):
         per_batch = _CYCLE * max(1, _BATCH_CELLS // (n_chains * n_jumps * dim))
         for batch in range(0, n_steps, per_batch):
             starts = range(batch, min(batch + per_batch, n_steps), _CYCLE)
-            points = self.model.draw(len(starts) * n_chains * n_jumps, rng)
+            points = np.ascontiguousarray(self.model._jumps(len(starts) * n_chains * n_jumps, rng))
             logs = self.model.logpdf(points).reshape(-1, n_chains, n_jumps)
             logs[logs == -np.inf] = np.inf  # a draw that rounding took over a bound is refused
             for first, *jumps in zip(starts, points.reshape(*logs.shape, dim), logs, strict=True):

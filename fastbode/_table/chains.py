@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastbode_kernels.layout import Doubles
+from fastbode_kernels.layout import Doubles, Integers
+from fastbode_kernels.seam import JUMPS_ACCEPTED, JUMPS_PROPOSED, WALKS_ACCEPTED, Moves
 
 from .._data.schema import Schema
-from .._density.chains import WINDOWS, Chains, Settings, rescaling
+from .._density.chains import Chains, Settings, tune_and_run
 
 _JUMP_PROBABILITY = 0.5
 _PILOT_DRAWS = 1024
@@ -30,31 +31,28 @@ def run_chains(
     rng: "np.random.Generator",
 ) -> Chains:
     """Advance `states` in place. A jump is an exact draw of the density, and so is always accepted."""
-    n_chains, n_steps, warmup, thin, given_factor, jumping = settings
-    factor = _walk_factor(draw(_PILOT_DRAWS)) if given_factor is None else given_factor
-    jumping, logs, spare = _JUMP_PROBABILITY if jumping is None else jumping, log_density(states), states[:0]
+    factor = _walk_factor(draw(_PILOT_DRAWS)) if settings.factor is None else settings.factor
+    n_chains, logs, spare = len(states), log_density(states), states[:0]
+    if settings.jump_probability is None:
+        settings = settings._replace(jump_probability=_JUMP_PROBABILITY)
 
-    def step() -> tuple[int, int]:
-        """The numbers of walks accepted, and of jumps."""
+    def advance(factor: Doubles, moves: Moves) -> tuple[Doubles, Integers]:
         nonlocal spare
-        is_jump = rng.random(n_chains) < jumping
-        if len(spare) < (n_jumps := int(is_jump.sum())):
-            spare = draw(max(n_jumps, _PILOT_DRAWS))
-        proposals = schema.wrapped(states + np.einsum("ij,nj->ni", factor, rng.standard_normal(states.shape)))
-        proposals[is_jump], spare = spare[:n_jumps], spare[n_jumps:]
-        new_logs = log_density(proposals)
-        moves = is_jump | (new_logs > logs - rng.exponential(size=n_chains))
-        states[moves], logs[moves] = proposals[moves], new_logs[moves]
-        return int(moves.sum()) - n_jumps, n_jumps
+        draws, counts = np.empty((n_chains, moves.n_steps // moves.thin, schema.dim)), np.zeros((n_chains, 3), np.int64)
+        for done in range(1, moves.n_steps + 1):
+            is_jump = rng.random(n_chains) < moves.jump_probability
+            if len(spare) < (n_jumps := int(is_jump.sum())):
+                spare = draw(max(n_jumps, _PILOT_DRAWS))
+            proposals = schema.wrapped(states + np.einsum("ij,nj->ni", factor, rng.standard_normal(states.shape)))
+            proposals[is_jump], spare = spare[:n_jumps], spare[n_jumps:]
+            new_logs = log_density(proposals)
+            accepted = is_jump | (new_logs > logs - rng.exponential(size=n_chains))
+            states[accepted], logs[accepted] = proposals[accepted], new_logs[accepted]
+            counts[:, WALKS_ACCEPTED] += accepted & ~is_jump
+            counts[:, JUMPS_PROPOSED] += is_jump
+            if done % moves.thin == 0:
+                draws[:, done // moves.thin - 1] = states
+        counts[:, JUMPS_ACCEPTED] = counts[:, JUMPS_PROPOSED]
+        return draws, counts
 
-    for window in range(1, WINDOWS + 1):
-        length = warmup * window // WINDOWS - warmup * (window - 1) // WINDOWS
-        n_walked, n_jumped = sum((np.array(step()) for _ in range(length)), np.zeros(2, int))
-        if given_factor is None:
-            factor = factor * rescaling(n_walked, n_chains * length - n_jumped, schema.dim, window)
-    draws, n_accepted = np.empty((n_chains, n_steps // thin, schema.dim)), 0
-    for done in range(1, n_steps + 1):
-        n_accepted += sum(step())
-        if done % thin == 0:
-            draws[:, done // thin - 1] = states
-    return Chains(draws, n_accepted / (n_chains * n_steps))
+    return tune_and_run(advance, factor, settings)

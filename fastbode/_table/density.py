@@ -14,13 +14,11 @@ from .._core import checks
 from .._core.checks import RandomState
 from .._core.devices import open_table_device
 from .._data.io.alignment import index_of
-from .._data.io.names import labels_of
 from .._data.schema import Key
 from .._density.base import Distribution
-from .._density.chains import Chains, check_settings, check_start, warn_if_poorly_mixed
+from .._density.chains import Chains, Settings, check_start
 from .._export import codes
 from .._export.interface import Notes
-from .._files.sections import Sections
 from . import files
 from .answers import asking
 from .answers.predictive import Predictive
@@ -35,7 +33,7 @@ class TableDensity(Distribution):
     table had names, a frame's columns are picked by name.
     """
 
-    _KIND = files.KIND
+    _FILES = files
     _saved: files.Saved
 
     def __init__(self, saved: files.Saved, device: str = "cpu", n_jobs: int | None = None) -> None:
@@ -46,33 +44,18 @@ class TableDensity(Distribution):
     def _assign(self, saved: files.Saved, device: str, n_jobs: int | None) -> None:
         self._saved, self._placement, self._device = saved, (device, n_jobs), open_table_device(device, n_jobs)
         self._model, self._codec = saved.model, saved.codec
-
-    def _sections(self) -> Sections:
-        return files.to_sections(self._saved)
+        self._schema, self._names = saved.model.schema, saved.codec.names
 
     def _for_points(self) -> PackedTable:
         return self._model.packed
 
-    def _codes(self) -> dict[Any, Any]:
-        return codes.codes_of(self._codec)
-
-    def _c_notes(self) -> Notes:
+    def _notes(self) -> Notes:
         return codes.table_notes(self._codec, self._model.is_smooth)
 
     def _c_source(self, name: str, notes: Notes) -> str:
         from .._export.table import table_source
 
         return table_source(self._model.packed, name, notes)
-
-    @property
-    def dim(self) -> int:
-        """The number of modelled columns."""
-        return self._codec.dim
-
-    @property
-    def columns(self) -> tuple[Key, ...] | None:
-        """The modelled columns' labels, or None if the table had none."""
-        return labels_of(self._codec.names)
 
     @property
     def kinds(self) -> dict[Key, str]:
@@ -97,7 +80,7 @@ class TableDensity(Distribution):
             keys[index]: tuple(
                 None if end is None else self._codec.answers(index, np.array([end]))[0] for end in own.bounds
             )
-            for index, own in enumerate(self._model.schema.columns)
+            for index, own in enumerate(self._schema.columns)
             if not own.is_free
         }
 
@@ -107,13 +90,12 @@ class TableDensity(Distribution):
         return {name: values.copy() for name, values in self._saved.history.items()}
 
     def __repr__(self) -> str:
-        columns = f"({', '.join(names)})" if (names := self._codec.names) else f"{self.dim} column(s)"
-        return f"<TableDensity of {columns}: {len(self._model.orders)} order(s) of the columns>"
+        return self._describe(f"{len(self._model.orders)} order(s) of the columns")
 
     def _open_rows(self, rows: NDArray[Any], is_suspect: NDArray[np.bool_]) -> tuple[NDArray[np.intp], Doubles]:
         """The places of those of some rows that are within the bounds, and those rows. An infinite cell is refused."""
         places = np.flatnonzero(is_suspect)
-        own, is_outside = asking.checked(self._model.schema, self._codec, rows[places], "table", places)
+        own, is_outside = asking.checked(self._schema, self._codec, rows[places], "table", places)
         return places[is_inside := ~is_outside.any(axis=1)], own[is_inside]
 
     def _warn_of_new_gaps(self, rows: Doubles) -> None:
@@ -170,9 +152,7 @@ class TableDensity(Distribution):
 
         A cell that is out of bounds gets inf. A gap in a column that had none gets NaN.
         """
-        rows, is_outside = asking.checked(
-            self._model.schema, self._codec, self._codec.encode(table, "table")[0], "table"
-        )
+        rows, is_outside = asking.checked(self._schema, self._codec, self._codec.encode(table, "table")[0], "table")
         with Asker(self._model, self._device) as asker:
             found = asker.surprises(asking.question(self._model, rows, is_outside))
         return self._codec.like(table, np.where(is_outside, np.inf, found))
@@ -241,51 +221,39 @@ class TableDensity(Distribution):
 
     def grad_logpdf(self, x: ArrayLike) -> Any:
         """The gradient of `logpdf`, in the shape of `x` and the order of `columns`; 0 out of bounds."""
-        require_smooth(self, "grad_logpdf")
+        self._require_smooth("grad_logpdf")
         rows, shape = asking.read_points(self._codec, x, "x")
-        self._model.schema.check_finite(rows, "x")
+        self._schema.check_finite(rows, "x")
         out = self._device.gradient(self._model.packed, rows)
         return out.reshape(shape if self.dim == 1 and np.ndim(x) < 2 else (*shape, self.dim))[()]
 
-    def metropolis(
-        self,
-        n_chains: int,
-        n_steps: int,
-        *,
-        start: ArrayLike | None = None,
-        scale: ArrayLike | None = None,
-        jump_probability: float | str = "auto",
-        warmup: int | str = "auto",
-        thin: int = 1,
-        random_state: RandomState = None,
-    ) -> Chains:
-        """As `Density.metropolis`, but a jump is an exact draw, and "auto" makes half of the moves jumps."""
-        require_smooth(self, "metropolis")
-        schema, rng = self._model.schema, checks.generator(random_state)
-        settings = check_settings(schema, n_chains, n_steps, warmup, thin, scale, jump_probability)
-        states = draw_exactly(self, n_chains, rng) if start is None else check_start(schema, start, n_chains)
-        chains = run_chains(self.logpdf, lambda size: draw_exactly(self, size, rng), schema, states, settings, rng)
-        warn_if_poorly_mixed(chains, settings.n_steps, schema)
-        return chains
+    def _require_smooth(self, purpose: str) -> None:
+        if rough := [column for column, marginal in enumerate(self._model.marginals) if not marginal.is_smooth]:
+            raise ValueError(
+                f"for {purpose} every column must be real, but {self._codec.label(rough[0])} has levels, steps, point "
+                "masses or gaps. A fit with resolution=None keeps every float column real"
+            )
+
+    def _check_exact(self) -> None:
+        self._require_smooth("a proposal")
+
+    def _jumps(self, size: int, rng: "np.random.Generator") -> Doubles:
+        """Unlike `sample`'s, they may hold a negative amount."""
+        return self._model.draw(self._device, size, checks.new_seed(rng), keeps_signs=False)
+
+    def _run_chains(
+        self, n_chains: int, start: Any, settings: Settings, rng: "np.random.Generator", on_device: bool
+    ) -> tuple[Chains, Doubles]:
+        self._require_smooth("metropolis")
+        states = self._jumps(n_chains, rng) if start is None else check_start(self._schema, start, n_chains)
+        chains = run_chains(self.logpdf, lambda size: self._jumps(size, rng), self._schema, states, settings, rng)
+        return chains, chains.draws
 
     def truncate(self, n_rounds: int) -> "TableDensity":
         """The model with at most `n_rounds` rounds in each column. It is still normalised exactly."""
         count, history = checks.integer("n_rounds", n_rounds, 0), self._saved.history
         shorter = {name: values[history["round"] <= count] for name, values in history.items()}
         return TableDensity(self._saved._replace(model=self._model.truncate(count), history=shorter), *self._placement)
-
-
-def require_smooth(density: TableDensity, purpose: str) -> None:
-    if rough := [column for column, marginal in enumerate(density._model.marginals) if not marginal.is_smooth]:
-        raise ValueError(
-            f"for {purpose} every column must be real, but {density._codec.label(rough[0])} has levels, steps, point "
-            "masses or gaps. A fit with resolution=None keeps every float column real"
-        )
-
-
-def draw_exactly(density: TableDensity, size: int, rng: "np.random.Generator") -> Doubles:
-    """Draws of `logpdf` itself, as a chain's jumps must be. Unlike `sample`'s, they may hold a negative amount."""
-    return density._model.draw(density._device, size, checks.new_seed(rng), keeps_signs=False)
 
 
 def parts_of(density: TableDensity) -> files.Saved:

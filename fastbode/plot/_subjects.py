@@ -1,7 +1,6 @@
 """What a picture needs to know of either model. Rows are in the axes' units, in which a time is a number too."""
 
 import datetime
-from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +10,12 @@ from fastbode_kernels.layout import Doubles
 
 from .._core import checks
 from .._core.weights import resample
+from .._data.codec import Codec
 from .._data.io.alignment import aligned, index_of
 from .._data.io.zones import on_wall
 from .._data.kinds.clock import NANOSECONDS, SECOND
 from .._data.kinds.field import Field
+from .._data.schema import Schema
 from .._joint.density import Density, importance_sample, parts
 from .._table.density import TableDensity, parts_of
 from ._layout import Layout
@@ -37,27 +38,31 @@ class Data(NamedTuple):
         return Data(self.rows[kept], self.weights[kept] / self.weights[kept].sum()) if kept.any() else None
 
 
-class Subject(ABC):
-    """The defaults describe a column of plain numbers."""
+class Subject:
+    """A joint model, whose columns are all plain numbers."""
 
-    density: Any
     is_exact = True  # `density.pdf` takes rows in the axes' units, and is smooth
 
-    @abstractmethod
-    def indices(self, columns: Any) -> list[int]: ...
+    def __init__(self, density: Any, keys: Schema | Codec) -> None:
+        self.density, self._keys, self._schema = density, keys, density._schema
 
-    @abstractmethod
-    def rows(self, table: Any, name: str, columns: list[int]) -> Doubles: ...
+    def indices(self, columns: Any) -> list[int]:
+        return list(range(self.density.dim)) if columns is None else self._keys.indices(columns)
 
-    @abstractmethod
-    def draws(self, size: int) -> Doubles: ...
-
-    @abstractmethod
-    def layout(self, column: int) -> Layout: ...
-
-    @abstractmethod
     def label(self, *columns: int) -> str:
         """For a message."""
+        return self._keys.label(*columns)
+
+    def rows(self, table: Any, name: str, columns: list[int]) -> Doubles:
+        return self._schema.points(table, name)[0]
+
+    def draws(self, size: int) -> Doubles:
+        """By importance, whose cost does not depend on how often rejection accepts."""
+        points, weights = importance_sample(self.density, 2 * size, rng := np.random.default_rng(0))
+        return points[rng.permutation(resample(weights, size, rng))]
+
+    def layout(self, column: int) -> Layout:
+        return Layout(*self._schema.limits[:, column])
 
     def coordinate(self, column: int, value: Any, name: str) -> float:
         return checks.coordinate(name, value)
@@ -79,7 +84,6 @@ class Subject(ABC):
 
     def set_ticks(self, axis: Any, column: int) -> None:
         """Matplotlib's own ticks suit numbers."""
-        return
 
     def data(self, table: Any, name: str, weights: ArrayLike | None, columns: list[int]) -> Data:
         rows, weights = self.rows(table, name, columns), aligned(weights, index_of(table), "weights")
@@ -92,28 +96,6 @@ class Subject(ABC):
             raise ValueError("weights must not be negative, nor all zero; for log-weights, pass their exp")
         shares = shares / shares.max()
         return Data(rows[shares > 0], shares[shares > 0] / shares.sum())
-
-
-class _Joint(Subject):
-    def __init__(self, density: Density) -> None:
-        self.density, self._schema = density, parts(density).schema
-
-    def indices(self, columns: Any) -> list[int]:
-        return list(range(self.density.dim)) if columns is None else self._schema.indices(columns)
-
-    def rows(self, table: Any, name: str, columns: list[int]) -> Doubles:
-        return self._schema.points(table, name)[0]
-
-    def draws(self, size: int) -> Doubles:
-        """By importance, whose cost does not depend on how often rejection accepts."""
-        points, weights = importance_sample(self.density, 2 * size, rng := np.random.default_rng(0))
-        return points[rng.permutation(resample(weights, size, rng))]
-
-    def layout(self, column: int) -> Layout:
-        return Layout(*self._schema.limits[:, column])
-
-    def label(self, *columns: int) -> str:
-        return self._schema.label(*columns)
 
 
 class _Axis(NamedTuple):
@@ -144,7 +126,8 @@ def _axis(field: Field, extent: float) -> _Axis:
 
 class _Table(Subject):
     def __init__(self, density: TableDensity) -> None:
-        self.density, self._codec, self._marginals = density, parts_of(density).codec, parts_of(density).model.marginals
+        self._codec, self._marginals = parts_of(density).codec, parts_of(density).model.marginals
+        super().__init__(density, self._codec)
         self._fields = [field for field in self._codec.all_fields if field]
         few = self._numbers(500) if "time" in self._codec.kinds else np.zeros((1, density.dim))
         extents = np.quantile(np.abs(np.nan_to_num(few)), 0.99, axis=0)
@@ -158,9 +141,6 @@ class _Table(Subject):
     def _place(self, column: int, numbers: Any) -> Any:
         return self._offsets[column] + self._scales[column] * np.asarray(numbers)
 
-    def indices(self, columns: Any) -> list[int]:
-        return list(range(self.density.dim)) if columns is None else self._codec.indices(columns)
-
     def rows(self, table: Any, name: str, columns: list[int]) -> Doubles:
         rows, is_present = self._codec.encode(table, name, partial=True)
         if absent := [column for column in columns if not is_present[column]]:
@@ -170,13 +150,10 @@ class _Table(Subject):
         if (found := np.argwhere(np.isinf(rows[:, columns]))).size:
             row, place = found[0].tolist()
             raise ValueError(f"{name} is infinite at row {row}, {self.label(columns[place])}; drop or fill such rows")
-        return self._offsets + self._scales * parts_of(self.density).model.schema.wrapped(np.array(rows, np.float64))
+        return self._offsets + self._scales * self._schema.wrapped(np.array(rows, np.float64))
 
     def draws(self, size: int) -> Doubles:
         return self._offsets + self._scales * self._numbers(size)
-
-    def label(self, *columns: int) -> str:
-        return self._codec.label(*columns)
 
     def coordinate(self, column: int, value: Any, name: str) -> float:
         if self.is_time(column):
@@ -240,7 +217,7 @@ def subject_of(density: Model) -> Subject:
     if isinstance(density, TableDensity):
         return _Table(density)
     if isinstance(density, Density):
-        return _Joint(density)
+        return Subject(density, parts(density).schema)
     raise TypeError(
         f"a picture needs a Density or a TableDensity, such as a fitted estimator's density_, "
         f"not a {type(density).__name__}"

@@ -8,7 +8,7 @@ import pytest
 from fastbode import BoostedDensity, Density, Mixture, Network
 from fastbode._core.weights import dot, effective_size, normalised
 from fastbode._joint import importance, sampling
-from fastbode._joint.plan import check_options, make_plan
+from fastbode._joint.plan import make_plan
 from fastbode._joint.population import Thinning
 from fastbode._mixture import search as mixtures
 from fastbode_kernels.cpu.device import Cpu
@@ -49,5 +49,5 @@ def test_the_default_stays_within_reach_of_a_poor_base(monkeypatch):
 
 
 def test_a_given_ceiling_leaves_the_sampler_alone():
-    samplers = [make_plan(check_options(BoostedDensity(ceiling=c), 2), 1000, 2).sampler for c in ("auto", 8, None)]
+    samplers = [make_plan(BoostedDensity(ceiling=c), 1000, 2).sampler for c in ("auto", 8, None)]
     assert samplers == [Thinning] * 3
