@@ -9,6 +9,7 @@ from .._core.weights import resample
 from .._data.bulk import Bulk
 from .mixture import Mixture, blend
 
+START_DF = 15.0
 BACKGROUND_DF = 2.0  # heavier than any other component, so that it is the one that explains an outlier
 _START_ROWS = 4000  # to choose among: 15 for each component of the largest mixture
 _MOST_CLUSTERS = 16  # a mixture this small looks for separate modes, whose gaps ranks would hide
@@ -56,7 +57,7 @@ def start(rows: Doubles, weights: Doubles, size: int, bulk: Bulk, rng: "np.rando
     else:
         means, widths = _seeds_by_rank(picked, size, bulk, rng)
     variances = np.maximum(widths, 1e-6 * bulk.scale) ** 2  # tied values leave no width
-    small = Mixture(np.ones(size), means, [np.diag(row) for row in variances], 15.0)
+    small = Mixture(np.ones(size), means, [np.diag(row) for row in variances], START_DF)
     return blend([small, Mixture([1], [bulk.centre], [2 * bulk.covariance], BACKGROUND_DF)], [1, 1e-30])
 
 

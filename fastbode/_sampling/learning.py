@@ -12,11 +12,10 @@ from .._mixture import em, seeding
 from .._mixture.mixture import Mixture
 from .._mixture.scoring import log_base
 from .marginals import Marginals, fit_marginals, no_warp
-from .splitting import START_DF, split
 
 _MOST_COMPONENTS = 64
 _ITERATIONS, _TOLERANCE = 20, 3e-3  # of EM, which the next round goes on with
-_SAMPLE_ROWS = 6000  # to split components by
+_BULK_ROWS = 6000
 _TRIAL_FITS, _FAR_BEHIND = 3, 0.15  # after so many fits, a transform that is this many nats behind is dropped
 _LEAST_GAIN = 0.01  # nats, for twice the components
 _BACKGROUND = 0.02  # the least share of the broad component, which keeps the importance weights bounded
@@ -38,7 +37,6 @@ class Fit(NamedTuple):
 
 class Rows(NamedTuple):
     training: Doubles
-    levels: Doubles  # the target's log-density at them
     held_out: Doubles
     weight: float  # of a training row, in independent draws
 
@@ -49,9 +47,9 @@ class _Transformed:
     def __init__(self, marginals: Marginals, rows: Rows, device: Device) -> None:
         self._marginals, self._device = marginals, device
         self._training = marginals.to_scores(rows.training)[0]
-        self._levels, self._weights = rows.levels, np.full(len(rows.training), rows.weight)
+        self._weights = np.full(len(rows.training), rows.weight)
         self._held_out, self._log_slopes = marginals.to_scores(rows.held_out)
-        self._bulk = find_bulk(self._training, _SAMPLE_ROWS)
+        self._bulk = find_bulk(self._training, _BULK_ROWS)
 
     def _improved(self, start: Mixture) -> Fit:
         found = em.improve(start, self._device, self._training, self._weights, self._bulk, _ITERATIONS, _TOLERANCE)
@@ -63,10 +61,8 @@ class _Transformed:
         return Fit(mixture, self._marginals, float(merit))
 
     def _single(self) -> Fit:
-        centre, covariance = self._bulk.centre, self._bulk.covariance
-        return self._improved(
-            Mixture([1, _BACKGROUND], [centre] * 2, [covariance, 2 * covariance], [START_DF, seeding.BACKGROUND_DF])
-        )
+        centre, covariance, df = self._bulk.centre, self._bulk.covariance, [seeding.START_DF, seeding.BACKGROUND_DF]
+        return self._improved(Mixture([1, _BACKGROUND], [centre] * 2, [covariance, 2 * covariance], df))
 
     def seeded(self, rng: "np.random.Generator") -> Fit:
         """Look for separate modes: double the number of well-spread seeds until that twice fails to help."""
@@ -77,15 +73,13 @@ class _Transformed:
             best, misses = (larger, 0) if larger.beats(best) else (best, misses + 1)
         return best
 
-    def grown(self, last: Fit | None) -> Fit:
+    def grown(self, last: Fit | None, rng: "np.random.Generator") -> Fit:
         """Go on from the last fit, unless one component is as good, and split while that helps."""
-        best, every = self._single(), -(-len(self._training) // _SAMPLE_ROWS)
+        best = self._single()
         if last and last.size > 1 and (refitted := self._improved(last.mixture)).beats(best):
             best = refitted
-        fewest = (10 + 3 * best.mixture.dim) / min(1.0, every * self._weights[0])
         while best.size <= _MOST_COMPONENTS // 2:
-            start = split(best.mixture, self._training[::every], self._levels[::every], self._bulk.scale, fewest)
-            if not (larger := self._improved(start)).beats(best):
+            if not (larger := self._improved(seeding.split(best.mixture, 2 * best.size, rng))).beats(best):
                 break
             best = larger
         return best
@@ -115,8 +109,8 @@ class Learner:
         generators = dict(zip(keys, self._rng.spawn(len(keys)), strict=True))
 
         def search(key: bool) -> Fit:
-            transform = _Transformed(transforms[key], rows, self._device)
-            return transform.grown(self._fits.get(key)) if self._n_fits else transform.seeded(generators[key])
+            transform, rng = _Transformed(transforms[key], rows, self._device), generators[key]
+            return transform.grown(self._fits.get(key), rng) if self._n_fits else transform.seeded(rng)
 
         fits = self._device.map(search, keys)
         best, self._n_fits = max(fits, key=lambda fit: fit.merit), self._n_fits + 1

@@ -86,9 +86,9 @@ def _shares(budget: int) -> list[int]:
     return np.diff((budget * ends / ends[-1]).round().astype(int), prepend=0).tolist()
 
 
-def _rows(target: UserDensity, training: list[Doubles], held_out: list[Doubles], weight: float) -> Rows:
-    first, second = (np.concatenate([part.reshape(-1, target.dim) for part in parts]) for parts in (training, held_out))
-    return Rows(first, target(first), second, weight)
+def _rows(training: list[Doubles], held_out: list[Doubles], weight: float) -> Rows:
+    first, second = (np.vstack([part.reshape(-1, part.shape[-1]) for part in parts]) for parts in (training, held_out))
+    return Rows(first, second, weight)
 
 
 def _learn(
@@ -97,7 +97,7 @@ def _learn(
     (n_chains, dim), cut = states.shape, walked.shape[1] * 3 // 4
     walked = walked[rng.permutation(n_chains)[:_MOST_TEACHERS]]
     # The first fit holds out the walks' ends and not whole chains, since a mode may have only one.
-    rows = _rows(target, [walked[:, :cut]], [walked[:, cut:]], 0.3)
+    rows = _rows([walked[:, :cut]], [walked[:, cut:]], 0.3)
     learner, scouted = Learner(target.device, rng), rng.permutation(walked.reshape(-1, dim))
     lift, size, thin, runs = NO_LIFT, 2.38 / math.sqrt(dim), 4, []
     lengths: list[Any] = [None] * _MOST_ROUNDS if budget is None else _shares(budget)
@@ -106,7 +106,7 @@ def _learn(
         n_rows = int(min((2000 + 200 * dim) * _GROWTH**number, 6000 + 1000 * dim))
         n_kept = max(4, n_rows // n_chains)
         thin = max(thin, _SHORTEST_ROUND // n_kept) if length is None else max(1, length // n_kept)
-        lift = _next_lift(rows.levels, lift) if number and fit.size > 1 else NO_LIFT
+        lift = _next_lift(target(rows.training), lift) if number and fit.size > 1 else NO_LIFT
         jumper = MixtureJumper(target, size, _JUMPING, mixture=fit.mixture, marginals=fit.marginals, lift=lift)
         runs.append(run := _tuned_run(jumper, states, length or n_kept * thin, thin, rng))
         target.has_mass_at(run.draws.reshape(-1, dim))
@@ -116,7 +116,7 @@ def _learn(
         size, n_held = jumper.size, len(draws) // 4
         fresh = _JUMPING * run.jump_acceptance / 2 + (1 - _JUMPING) * 0.3 / dim  # effective draws a step, roughly
         extra = np.array_split(scouted[: int(_SCOUTED_SHARE * n_rows) if number < 2 else 0], 4)
-        rows = _rows(target, [draws[n_held:], *extra[1:]], [draws[:n_held], extra[0]], min(1.0, thin * fresh))
+        rows = _rows([draws[n_held:], *extra[1:]], [draws[:n_held], extra[0]], min(1.0, thin * fresh))
         thin = int(np.clip(1 / fresh, 4, 4 + dim))
     _unlift(jumper, states, rng)
     return jumper

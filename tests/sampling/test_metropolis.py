@@ -125,7 +125,7 @@ def test_only_heavy_tailed_draws_get_a_proposal_that_outlasts_a_cauchy():
     rng = np.random.default_rng(0)
     normal = rng.normal(size=(4000, 6))
     for rows, is_heavy in ((normal, False), (normal / rng.normal(size=(4000, 1)), True)):
-        fit = Learner(Cpu(), rng).fit(Rows(rows[:3000], np.zeros(3000), rows[3000:], 1.0))
+        fit = Learner(Cpu(), rng).fit(Rows(rows[:3000], rows[3000:], 1.0))
         assert (fit.mixture.df.min() < 1) == is_heavy
 
 
