@@ -52,7 +52,9 @@ def _progress(plan: Plan) -> Iterator[Callable[[Round], None]]:
 
 
 def _history(rounds: Sequence[Round], normalisers: importance.Normalisers) -> dict[str, NDArray[Any]]:
-    history = {name: np.array([each[name] for each in rounds], kind) for name, kind in _HISTORY.items()}
+    history: dict[str, NDArray[Any]] = {
+        name: np.array([each[name] for each in rounds], kind) for name, kind in _HISTORY.items()
+    }
     n_kept = np.cumsum(history["kept"])
     return {**history, "log_z": normalisers.values[n_kept], "log_z_error": normalisers.errors[n_kept]}
 

@@ -32,6 +32,14 @@ def test_draws(density):
     assert (x == 2.5).all() and y.mean() == pytest.approx(7.5, abs=0.1)
 
 
+def test_chains(density):
+    chains, placed = (density.metropolis(40, 200, thin=4, random_state=0, on_device=flag) for flag in (False, True))
+    assert chains.draws.shape == (40, 50, 2) and chains.draws[..., 1].mean() == pytest.approx(2, abs=0.2)
+    assert_array_equal(chains.draws, placed.draws)
+    with pytest.warns(UserWarning, match="have not mixed"):
+        density.metropolis(40, 200, scale=1e-3, jump_probability=0, random_state=0, on_device=True)
+
+
 @pytest.mark.parametrize("part", ["source", "header", "fortran"])
 def test_export(density, part):
     assert "own_logpdf" in density.to_c("own", part=part) == fastbode.embed.to_c(density, "own", part=part)
