@@ -43,7 +43,7 @@ def _draw(marks: Sequence[Mark], leads: np.ndarray, times: np.ndarray, path: str
         ax.set(xscale="log", xlabel=label)
         ax.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
     figure.axes[0].set(ylabel="Lead on test rows, nats")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), frameon=False, loc="outside upper center", ncols=5)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), frameon=False, loc="outside upper center", ncols=3)
     figure.savefig(path, dpi=120)
 
 

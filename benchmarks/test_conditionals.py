@@ -71,7 +71,7 @@ def test_score(contest, n_rows, dim):
     for variant in variants:
         np.testing.assert_allclose(np.array(ours())[:, 0, :2], np.dstack(variant()), 1e-4, 1e-3)
     flops = sum(products(network.widths) for network in networks)
-    contest(f"Links of {dim} columns, scoring", "row", (ours, N_POINTS), {"JAX": (variants, N_POINTS)}, flops)
+    contest(f"Conditionals of {dim} columns, scoring", "row", (ours, N_POINTS), {"JAX": (variants, N_POINTS)}, flops)
 
 
 @each_table
@@ -89,4 +89,4 @@ def test_train(contest, n_rows, dim):
     widths = [course.network.widths for course in courses]
     flops = courses[0].picks.shape[1] * sum(3 * products(own) - products(own[:2]) for own in widths)
     ours = (lambda: trained(courses)), N_STEPS
-    contest(f"Links of {dim} columns, training", "step", ours, {"JAX": (variants, N_STEPS)}, flops)
+    contest(f"Conditionals of {dim} columns, training", "step", ours, {"JAX": (variants, N_STEPS)}, flops)

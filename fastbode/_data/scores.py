@@ -68,10 +68,8 @@ def _through_quantiles(values: Doubles, count: int) -> Scores | None:
     outer = np.array([values[0], values[-1]]) + span * np.array([[-0.5, 0.5], [-0.05, 0.05]])
     # A long tail, or the space beside a spike, would otherwise keep the slope of its start and reach absurd scores.
     gaps = outer[1] - knots[[0, -1]]
-    tails, near = (
-        np.minimum(slopes[[0, -1]], 3 / np.abs(gaps)),
-        knots[[0, -1]] + gaps / (2 + abs(gaps) * slopes[[0, -1]]),
-    )
+    tails = np.minimum(slopes[[0, -1]], 3 / np.abs(gaps))
+    near = knots[[0, -1]] + gaps / (2 + abs(gaps) * slopes[[0, -1]])
     knots = np.concatenate([outer[:, 0], near[:1], knots, near[1:], outer[::-1, 1]])
     raw = Scores.through(knots, np.concatenate([tails[[0, 0, 0]], slopes, tails[[1, 1, 1]]]), 0.0)
     scores = raw.apply(values[len(values) // 50 : len(values) - len(values) // 50 : 1 + len(values) // 1000])[0]

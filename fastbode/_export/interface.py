@@ -93,10 +93,8 @@ def c_declarations(name: str) -> str:
 
 
 def header(name: str, notes: Notes) -> str:
-    comment, guard = (
-        c_comment("A probability density, declared by fastbode for C and C++.", notes),
-        f"FASTBODE_{name}_H",
-    )
+    comment = c_comment("A probability density, declared by fastbode for C and C++.", notes)
+    guard = f"FASTBODE_{name}_H"
     return f"{comment}\n#ifndef {guard}\n#define {guard}\n\n{c_declarations(name)}\n\n#endif\n"
 
 

@@ -93,10 +93,8 @@ class MixtureSearch:
     def average(self, lesson: Sample | None = None, n_bagged: int = 2) -> None:
         """Make `mixture`. With a `lesson` of rows drawn from another model, pupils fitted to that may join in."""
         best = int(np.argmax([self._merit(member) for member in self._ladder]))
-        gains, shares = (
-            self._ladder[best].scores - self._ladder[0].scores,
-            self._held_weights / self._held_weights.sum(),
-        )
+        gains = self._ladder[best].scores - self._ladder[0].scores
+        shares = self._held_weights / self._held_weights.sum()
         errors = shares * (gains - dot(shares, gains))
         if dot(shares, gains) < _SIGNIFICANCE * math.sqrt(dot(errors, errors)):
             best = 0

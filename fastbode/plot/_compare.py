@@ -97,10 +97,8 @@ def _bins(layout: Layout, cells: _Cells, may_be_logarithmic: bool) -> tuple[Doub
     sides, real = cells.evened(), cells.weights[0]
     count = int(np.clip(real.sum() / math.sqrt(dot(real, real) or 1), 10, 40))
     spans = np.array([layout._replace(low=-math.inf, high=math.inf).span(values) for values in sides])
-    low, high = (
-        max(spans.min(), cells.values.min() - layout.step / 2),
-        min(spans.max(), cells.values.max() + layout.step / 2),
-    )
+    low = max(spans.min(), cells.values.min() - layout.step / 2)
+    high = min(spans.max(), cells.values.max() + layout.step / 2)
     first, below, middle, above, last = np.quantile(np.concatenate(sides), [0.002, 0.03, 0.5, 0.97, 0.998])
     if (
         may_be_logarithmic

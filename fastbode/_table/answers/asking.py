@@ -96,10 +96,8 @@ def conditions(
     codec.check_names(table, name, target)
     given, is_present = codec.encode(table, name, partial=True)
     if target is not None:
-        given, is_present = (
-            np.where(np.arange(codec.dim) == target, np.nan, given),
-            is_present & (np.arange(codec.dim) != target),
-        )
+        given = np.where(np.arange(codec.dim) == target, np.nan, given)
+        is_present = is_present & (np.arange(codec.dim) != target)
     rows, is_outside = checked(model.schema, codec, given, name)
     if is_outside.any():
         row, column = np.argwhere(is_outside)[0].tolist()

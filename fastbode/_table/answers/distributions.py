@@ -97,11 +97,9 @@ class Distributions(NamedTuple):
 
     def mean(self) -> Doubles:
         """On a circle, the direction of the mean point."""
-        column, values, masses = (
-            self.marginal.column,
-            np.broadcast_to(self.marginal.listed.values, self.listed.shape),
-            self.listed,
-        )
+        column = self.marginal.column
+        values = np.broadcast_to(self.marginal.listed.values, self.listed.shape)
+        masses = self.listed
         if self.marginal.has_number:
             middles = self._numbers(self.edges[:, 1:] / 2 + self.edges[:, :-1] / 2)
             values, masses = np.c_[values, middles], np.c_[masses, np.diff(self.totals, axis=1)]

@@ -71,10 +71,8 @@ def _propose(
     """A draw and its log-weight for each key, [row, draw]."""
     (n_rows, count), dim = keys.shape, len(model.marginals)
     rows, wanted = np.repeat(question.rows[:, None], count, axis=1), np.repeat(question.wanted[:, None], count, axis=1)
-    n_proposed, shares = (
-        int(is_proposed * _PROPOSED_SHARE * count),
-        (1 - _EVENNESS) * model.weights + _EVENNESS / len(model.weights),
-    )
+    n_proposed = int(is_proposed * _PROPOSED_SHARE * count)
+    shares = (1 - _EVENNESS) * model.weights + _EVENNESS / len(model.weights)
     is_unknown, has_value = (wanted != 0).reshape(-1, dim).T, (wanted == ANY_BUT_THE_LAST).reshape(-1, dim).T
     if n_proposed and model.proposal:
         proposal, own = model.proposal, np.s_[:, :n_proposed]

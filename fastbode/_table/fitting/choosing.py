@@ -50,10 +50,8 @@ def _losses(likelihoods: Doubles, weights: Doubles) -> Doubles:
 def _as_independent(weights: Doubles, units: Integers, scores: Doubles) -> Doubles:
     """The weights, shrunk as far as the rows of a unit score alike. Near-copies would otherwise overrule the priors."""
     errors = weights * (scores - dot(weights, scores) / weights.sum())
-    alone, together = (
-        dot(errors, errors),
-        np.square(np.bincount(np.unique(units, return_inverse=True)[1], errors)).sum(),
-    )
+    alone = dot(errors, errors)
+    together = np.square(np.bincount(np.unique(units, return_inverse=True)[1], errors)).sum()
     return weights * (alone / together if together > alone else 1)
 
 

@@ -65,10 +65,8 @@ def _find_spikes(cells: Doubles, weights: Doubles, taken: Doubles, common: Doubl
         expected = (rows[last + 1] - rows[first] - counts * ~is_spike + 0.5) / np.maximum(n_cells, 1)
         # That the cell holds a row at all is no evidence.
         chances = pdtrc(np.maximum(counts - 1, 0), expected) / -np.expm1(-expected)
-        is_spike, widths = (
-            (chances < _SPIKE_CHANCE) & (counts > 1.5 * expected) & may_be_spike,
-            (counts - 0.5) / expected,
-        )
+        is_spike = (chances < _SPIKE_CHANCE) & (counts > 1.5 * expected) & may_be_spike
+        widths = (counts - 0.5) / expected
     kept = np.flatnonzero(is_spike)[np.argsort(-counts[is_spike], kind="stable")[: MOST_SPIKES - len(taken)]]
     spikes = np.concatenate([[values[kept], np.maximum(widths[kept], 1)], [taken, 0 * taken]], axis=1)
     return spikes[:, spikes[0].argsort()]

@@ -36,12 +36,10 @@ class Batches:
         self, encoder: Encoder, one_pass: Callable[[], Iterable[Sample]], n_rows: int, is_streamed: bool
     ) -> None:
         most = max(_MOST_FEATURES // len(encoder.feature_centres), 4096)
-        self.is_whole, self._encoder, self._one_pass, self._most = (
-            n_rows <= 2 * most and not is_streamed,
-            encoder,
-            one_pass,
-            most,
-        )
+        self.is_whole = n_rows <= 2 * most and not is_streamed
+        self._encoder = encoder
+        self._one_pass = one_pass
+        self._most = most
         self._source = self._cycle()
 
     def _cycle(self) -> Iterator[Batch]:

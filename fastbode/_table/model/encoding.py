@@ -87,10 +87,8 @@ class Encoder:
 
     def ends(self, transform: int, rank: int) -> tuple[float, float]:
         """The targets at the column's bounds."""
-        marginal, bounds = (
-            self.marginals[rank],
-            np.array([self.marginals[rank].column.low, self.marginals[rank].column.high]),
-        )
+        marginal = self.marginals[rank]
+        bounds = np.array([self.marginals[rank].column.low, self.marginals[rank].column.high])
         if marginal.scores is None or marginal.column.is_free or marginal.column.is_circular:
             return -math.inf, math.inf
         middles, halves, _ = marginal.transformed(np.array(marginal.limits))
@@ -116,11 +114,9 @@ def _regression(z: Doubles, is_number: NDArray[np.bool_]) -> tuple[Doubles, floa
 def fit_encoder(marginals: Sequence[Marginal], rows: Doubles, n_octaves: int, rng: "np.random.Generator") -> Encoder:
     """The rows are of equal weight, and their columns are in the order of the columns."""
     dim, few = len(marginals), rows[:: 1 + len(rows) // 50_000]
-    centres, gains, residuals = (
-        np.zeros((len(TRANSFORMS), dim)),
-        np.ones((len(TRANSFORMS), dim)),
-        np.tile(np.eye(dim), (2, 1, 1)),
-    )
+    centres = np.zeros((len(TRANSFORMS), dim))
+    gains = np.ones((len(TRANSFORMS), dim))
+    residuals = np.tile(np.eye(dim), (2, 1, 1))
     ranks = [rank for rank, marginal in enumerate(marginals) if marginal.has_number and not marginal.column.is_circular]
     points = np.array([marginals[rank].transformed(few[:, rank]).spread(rng) for rank in ranks])
     is_gap, are_numbers = np.isnan(few[:, ranks]).T, [marginals[rank].is_number(few[:, rank]) for rank in ranks]

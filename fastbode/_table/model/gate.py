@@ -42,10 +42,8 @@ def fit_gate(logs: Doubles, weights: Doubles, n_steps: int = 12) -> Gate:
     """Newton's method on held-out rows, for all conditionals at once, under a bound on the curvature."""
     n_experts, n_ranks, _ = logs.shape
     is_present, memories = np.isfinite(logs).any(axis=2), _memories(logs)
-    priors, values = (
-        np.r_[np.full(n_experts, _BIAS_PRIOR), _MEMORY_PRIOR, _MEMORY_PRIOR],
-        np.zeros((n_ranks, n_experts + 2)),
-    )
+    priors = np.r_[np.full(n_experts, _BIAS_PRIOR), _MEMORY_PRIOR, _MEMORY_PRIOR]
+    values = np.zeros((n_ranks, n_experts + 2))
 
     def gate(values: Doubles) -> Gate:
         return Gate(np.where(is_present, values[:, :n_experts].T, -np.inf), values[:, n_experts:].T.copy())

@@ -43,11 +43,9 @@ class MixtureExpert:
         """The fields of each conditional's `layout.Step`."""
         from scipy.special import gammaln
 
-        base, counts, is_student = (
-            packed_base(self.mixture),
-            np.arange(1, self.dim + 1)[:, None],
-            np.isfinite(self.mixture.df),
-        )
+        base = packed_base(self.mixture)
+        counts = np.arange(1, self.dim + 1)[:, None]
+        is_student = np.isfinite(self.mixture.df)
         df = np.where(is_student, self.mixture.df, 1.0)
         excess = is_student * (gammaln((df + counts) / 2) - gammaln(df / 2) - counts / 2 * np.log(df / 2))
         # A raw column's units would cost float32 its digits, so the heights are relative to the widest deviations.

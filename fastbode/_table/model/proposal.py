@@ -32,12 +32,10 @@ class Proposal:
     """Its draws are transformed points, so other proposals' cells are spread over their widths to match."""
 
     def __init__(self, mixture: Mixture, transform: int, columns: list[int], marginals: Sequence[Marginal]) -> None:
-        self.mixture, self.transform, self.columns, self._marginals = (
-            mixture,
-            transform,
-            columns,
-            [marginals[i] for i in columns],
-        )
+        self.mixture = mixture
+        self.transform = transform
+        self.columns = columns
+        self._marginals = [marginals[i] for i in columns]
         self.scales = np.einsum("kii->ik", packed_base(mixture).factors).max(axis=1)
         whiteners = packed_base(mixture).whiteners[:, :, :-1]
         self._precisions = np.einsum("kij,kil->kjl", whiteners, whiteners)

@@ -78,7 +78,9 @@ def _check(marginal: Marginal, n_levels: int) -> None:
     require(not column.is_circular or math.isfinite(column.high - column.low), "a circular column lacks an end")
     require(min(column.step, marginal.number_share, marginal.gap_share) >= 0, "a column's step or share is negative")
     require((marginal.scores is not None) == marginal.has_number, "a column's scores are missing")
-    require((np.diff(marginal.spikes[0]) > 0).all() and (marginal.spikes[1] >= 0).all(), "a column's heaps are invalid")
+    require(
+        (np.diff(marginal.spikes[0]) > 0).all() and (marginal.spikes[1] >= 0).all(), "a column's spikes are invalid"
+    )
 
 
 def from_section(section: Section, codec: Codec) -> tuple[Marginal, ...]:
@@ -90,15 +92,11 @@ def from_section(section: Section, codec: Codec) -> tuple[Marginal, ...]:
     limits, is_circular = take(section, "limits", "<f8", codec.dim, 4), take(section, "is_circular", "|b1", codec.dim)
     require(not np.isnan(limits).any(), "'limits' holds NaN")
     steps, shares = (take_parts(section, name, "<f8", [(codec.dim, 2)])[0].tolist() for name in ("steps", "shares"))
-    listed, states = (
-        ragged("listed", "n_listed", MAX_LEVELS + 1, 3),
-        ragged("states", "n_listed", MAX_LEVELS + 1, dtype="<i8"),
-    )
-    spikes, scores, marginals = (
-        ragged("heaps", "n_heaps", MOST_SPIKES, 2),
-        ragged("scores", "n_knots", _MOST_KNOTS, 3),
-        [],
-    )
+    listed = ragged("listed", "n_listed", MAX_LEVELS + 1, 3)
+    states = ragged("states", "n_listed", MAX_LEVELS + 1, dtype="<i8")
+    spikes = ragged("heaps", "n_heaps", MOST_SPIKES, 2)
+    scores = ragged("scores", "n_knots", _MOST_KNOTS, 3)
+    marginals = []
     decimals = take_counts(section, "decimals", codec.dim, 0, MOST_DECIMALS)
     least_common = take(section, "least_common", "<f8", codec.dim)
     for index, (low, high, floor, least) in enumerate(limits.tolist()):

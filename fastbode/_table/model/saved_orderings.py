@@ -95,10 +95,8 @@ def _encoder(section: Section, marginals: tuple[Marginal, ...]) -> Encoder:
 
 def _shapes(section: Section, count: int) -> Iterator[tuple[int, Integers | None, list[int], list[int]]]:
     """Each network's Gaussians, its inputs or None for all, its hidden widths, and the conditionals that it gathers."""
-    n_inputs, depths = (
-        take_counts(section, "n_inputs", count, -1, 1 << 30),
-        take_counts(section, "n_hidden", count, 1, checks.MAX_LAYERS),
-    )
+    n_inputs = take_counts(section, "n_inputs", count, -1, 1 << 30)
+    depths = take_counts(section, "n_hidden", count, 1, checks.MAX_LAYERS)
     inputs = take_parts(section, "inputs", "<i8", [(max(n, 0),) for n in n_inputs])
     hidden = iter(take_counts(section, "hidden", sum(depths), 1, checks.MAX_WIDTH))
     gathers = take_parts(section, "gathers", "<i8", [(n,) for n in take_counts(section, "n_gathers", count, 0, 256)])
@@ -118,17 +116,17 @@ def _networks(section: Section, encoder: Encoder) -> tuple[Boosted, ...]:
         marginal, own, stages = encoder.marginals[rank], [*itertools.islice(shapes, count)], []
         require(
             transform == SCORES or (RAW in encoder.transforms and marginal.has_raw_transform),
-            "a link has a stray network",
+            "a conditional has a stray network",
         )
         heads = [
             head for head in [first_head(encoder, transform, rank, max(own[0][0] if own else 0, 1))] if head.n_outputs
         ]
-        require(count == len(heads) or (count > len(heads) and marginal.has_number), "a link lacks a network")
+        require(count == len(heads) or (count > len(heads) and marginal.has_number), "a conditional lacks a network")
         heads += [tilt_head(marginal.column.is_circular)] * (count - len(heads))
         for head, (_, inputs, hidden, gathers) in zip(heads, own, strict=True):
             inputs = encoder.sources(transform, rank) if inputs is None else inputs
             is_valid = 0 < len(inputs) == len(np.intersect1d(inputs, encoder.sources(transform, rank)))
-            require(is_valid, "a network reads a feature that its link lacks")
+            require(is_valid, "a network reads a feature that its conditional lacks")
             is_valid = all(0 <= other < rank and encoder.marginals[other].n_states > 1 for other in gathers)
             require(is_valid and not (gathers and hidden[0] % TABLE_STEP), "a network's table of levels is invalid")
             stages.append((head, (len(inputs), *hidden, head.n_outputs), inputs, tuple(gathers)))

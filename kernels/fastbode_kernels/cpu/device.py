@@ -134,10 +134,8 @@ class Cpu:
         nearby = np.ones((-(-len(rows) // RUN), size), np.int32) if nearby is None else nearby
 
         def sum_chunk(start: int) -> tuple[Doubles, Doubles, Doubles]:
-            sums, chunk = (
-                (np.zeros(1), np.zeros((size, 2)), np.zeros((size, padded, padded))),
-                slice(start, start + length),
-            )
+            sums = (np.zeros(1), np.zeros((size, 2)), np.zeros((size, padded, padded)))
+            chunk = slice(start, start + length)
             expecting.expect(
                 base,
                 contiguous(rows[chunk]),

@@ -50,11 +50,9 @@ class _Sums:
         self.base, self.weights, self.totals, self.products = base, weights, totals, products
         (size, self.dim), self.padded, room = base.means.shape, products.shape[1], _ENOUGH + TILE + LANES
         self.rows, self.log_densities = scratch(F64, rows.shape[0], self.padded), scratch(F64, rows.shape[0] + LANES)
-        self.lengths, self.places, self.log_shares = (
-            scratch(I64, size),
-            scratch(I32, size, room),
-            scratch(F32, size, room),
-        )
+        self.lengths = scratch(I64, size)
+        self.places = scratch(I32, size, room)
+        self.log_shares = scratch(F32, size, room)
         self._mean, self._forces, self._levels = scratch(F64, self.padded), scratch(F64, room), scratch(F64, room)
         self._plain, self._scaled = scratch(F64, room, self.padded), scratch(F64, room, self.padded)
         for row in loop(rows.shape[0]):

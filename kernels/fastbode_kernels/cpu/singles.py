@@ -80,18 +80,14 @@ class Singles:
             fill(self._z.row(column), constant(TILE, I64), 0.0)
 
     def _is_tame(self, component: Value) -> Value:
-        whitener, factor, cancelling = (
-            self.base.whiteners.row(component),
-            self.base.factors.row(component),
-            Variable(constant(0, F64)),
-        )
+        whitener = self.base.whiteners.row(component)
+        factor = self.base.factors.row(component)
+        cancelling = Variable(constant(0, F64))
         is_tame = Variable((self.size >= _FEWEST) & (self.base.components[component, POWER] < _MOST_POWER))
         for column in loop(self.dim):
-            offset, variance, gain = (
-                self.base.means[component, column] - self.centre[column],
-                Variable(constant(0, F64)),
-                Variable(constant(0, F64)),
-            )
+            offset = self.base.means[component, column] - self.centre[column]
+            variance = Variable(constant(0, F64))
+            gain = Variable(constant(0, F64))
             for other in loop(column + 1):
                 variance.add(factor[column, other] * factor[column, other])
             for row in loop(self.dim, start=column):

@@ -45,10 +45,8 @@ def train(ensemble: Any, state: Array, positives: Array, negatives: Array, adam:
     sizes, optimiser, batches = measure(ensemble), Optimiser(state, adam, _TILE), _Batches(positives, negatives, adam)
     network = TileNetwork(ensemble, 0, optimiser.weights)
     input_map = InputMap(ensemble, 0, tile(F32, sizes.columns, _TILE))
-    stack, deltas = (
-        tile(F32, sizes.stack, _TILE),
-        (tile(F32, sizes.widest + WIDE, _TILE), tile(F32, sizes.widest + WIDE, _TILE)),
-    )
+    stack = tile(F32, sizes.stack, _TILE)
+    deltas = (tile(F32, sizes.widest + WIDE, _TILE), tile(F32, sizes.widest + WIDE, _TILE))
     clear(*deltas)
     network.set_bias_rows(stack, constant(_TILE, I64))
     n_samples = 2 * adam.batch_size

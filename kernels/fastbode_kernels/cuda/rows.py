@@ -74,7 +74,7 @@ def draw_rows(
 
 
 class GpuRows:
-    """The operations of a `LinkDevice` on whole rows. A model is copied to the device once."""
+    """The operations of a `TableDevice` on whole rows. A model is copied to the device once."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget, self._kept = budget, Kept()

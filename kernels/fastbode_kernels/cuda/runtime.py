@@ -227,11 +227,9 @@ def _vector_accesses() -> tuple[Any, Any]:
     from llvmlite import ir
     from numba.cuda.extending import intrinsic
 
-    quad_type, vector_type, lane_type = (
-        types.UniTuple(types.float32, 4),
-        ir.VectorType(ir.FloatType(), 4),
-        ir.IntType(32),
-    )
+    quad_type = types.UniTuple(types.float32, 4)
+    vector_type = ir.VectorType(ir.FloatType(), 4)
+    lane_type = ir.IntType(32)
 
     def address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data

@@ -60,10 +60,8 @@ def on_stack(typing_context: Any, size: Any) -> Any:
     kind = types.float64[::1]
 
     def emit(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
-        data, array = (
-            cgutils.alloca_once(builder, F64, size.literal_value),
-            context.make_array(kind)(context, builder),
-        )
+        data = cgutils.alloca_once(builder, F64, size.literal_value)
+        array = context.make_array(kind)(context, builder)
         data.align = 64
         shape, step = [context.get_constant(types.intp, size.literal_value)], context.get_constant(types.intp, 8)
         populate_array(array, data=data, shape=shape, strides=[step], itemsize=step, meminfo=None)

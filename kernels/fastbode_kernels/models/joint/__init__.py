@@ -2,5 +2,4 @@
 
 With no batch to fill a vector, its lanes hold a layer's outputs or the base's components. Scratch memory is
 on the stack, so calls share nothing. `entries` has the compiled functions, and `packing` their buffer.
-The table model has the files `table_*`, of which `table_layout` comes first.
 """

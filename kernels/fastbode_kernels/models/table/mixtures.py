@@ -93,11 +93,9 @@ class MixtureExpert:
         """The centred value in the mixture's transform, from three uniforms."""
         on, room, first, step = self.on, self.room, self.mixture.first, self._step(rank)
         wanted, passed = single(picking) * room.sums[self.number], on.variable("float32")
-        count, distance, z = (
-            on.variable("float32"),
-            on.variable("float32", room.distances[first]),
-            on.variable("float64"),
-        )
+        count = on.variable("float32")
+        distance = on.variable("float32", room.distances[first])
+        z = on.variable("float64")
         for component in on.loop(self.mixture.size - 1):
             passed.add(room.parts[first + component])
             count.set(select(passed < wanted, count + 1.0, count))
