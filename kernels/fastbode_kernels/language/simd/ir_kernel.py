@@ -39,6 +39,11 @@ def _wrap(kind: Any, value: Any) -> Any:
     return Value(value)
 
 
+def _optimise_once(library: Any) -> None:
+    """Numba simplifies each function and then, again, the module. The first pass is a quarter of the wait."""
+    library._optimize_functions = lambda module: setattr(module, "data_layout", library.codegen._data_layout)
+
+
 def kernel(*signature: Any, calls_user: bool = False) -> Callable[[Callable[..., Value | None]], Kernel]:
     """Declare a kernel and its Numba argument types. It may return one integer.
 
@@ -48,6 +53,7 @@ def kernel(*signature: Any, calls_user: bool = False) -> Callable[[Callable[...,
     def declare(function: Callable[..., Value | None]) -> Kernel:
         def emit(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
             current.context, current.builder, current.allocations = context, builder, []
+            _optimise_once(context.active_code_library)
             current.restore_mode = (lambda: None) if calls_user else flush_to_zero()
             result = function(*_wrap(call.args[0], arguments[0]))
             current.restore_mode()
