@@ -113,7 +113,7 @@ def _gradient(weights, mask, features, extras, targets):
 
 def trainers(courses: Team, sizes: Sequence[int]) -> list[Callable]:
     """For each team size. All conditionals take the last one's batches. A variant gives each team's weights."""
-    (_, _, _, inputs, _, picks, adam, lasso, rates, _), n_rows = courses[-1], len(courses[0].lessons.states)
+    (_, _, _, inputs, _, _, picks, adam, lasso, rates, _), n_rows = courses[-1], len(courses[0].lessons.states)
     count = np.arange(1, len(rates) + 1)
     schedule = np.float32([rates, 1 / (1 - adam.beta1**count), 1 / (1 - adam.beta2**count)]).T
 
