@@ -26,6 +26,7 @@ _BLOCK_VALUES = 1 << 17
 _FEWEST_PAIRS, _MOST_NEIGHBOURS = 32, 256
 # How much more slowly the count must grow in the stall, than beyond it and than before it.
 _STALL, _ONSET = 1.3, 1.15
+_FALL = 1.35  # the same, than at four times the count
 
 
 def _normal_scores(codes: Codes, columns: Sequence[int]) -> Doubles:
@@ -84,6 +85,9 @@ def _find_stall(points: Doubles, probes: Integers, doubt: float) -> tuple[float,
     before, beyond = np.minimum.accumulate(highs), np.minimum.accumulate(highs[::-1])[::-1]
     is_stall = (lows > _STALL * beyond) & (lows > _ONSET * before * (doubt > 0))
     is_stall &= (counts > 0.3) & (counts < min(n_rows / _FEWEST_SUBJECTS, _MOST_VISITS[points.shape[1] > 2]))
+    if doubt:  # A thin curve stalls the count too, but from its width all the way to its next bend.
+        later = growths[np.minimum(np.arange(len(growths))[:, None] + np.arange(1, 5), len(growths) - 1)]
+        is_stall &= (growths > later[:, 1]) & (growths > _FALL * later[:, 3])
     best = int(np.where(is_stall, growths, 0).argmax())
     return (float(np.sqrt(radii[best] * radii[best + 2])), counts[best] * 2**0.5) if is_stall.any() else (0.0, 0.0)
 

@@ -90,8 +90,10 @@ def library_of(table: Any) -> str:
 def split_off(table: Any, label: Any) -> tuple[Any, NDArray[Any]]:
     """A frame without one of its columns, and that column's cells."""
     frame = as_frame(table)
-    if frame is None or label not in frame.columns:
-        raise ValueError(f"the table must be a data frame with a column {label!r}; its columns are {_labels(table)}")
+    if frame is None:
+        raise ValueError(f"the table must be a data frame with a column {label!r}, or groups a label for each row")
+    if label not in frame.columns:
+        raise ValueError(f"the table has no column {label!r}; its columns are {_labels(table)}")
     return frame.drop(label).to_native(), frame.get_column(label).to_numpy()
 
 
