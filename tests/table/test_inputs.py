@@ -53,7 +53,7 @@ def test_frames_are_read_by_name(model, table):
         (FRAME, {"periods": {"a": (0, None)}}, "needs two finite ends"),
         (FRAME, {"periods": (0, 1)}, "periods must be a dict"),
         (FRAME, {"periods": {"a": (-9, 9)}, "bounds": {"a": (-8, 8)}}, "both a period and other bounds"),
-        (FRAME, {"groups": "c"}, "with a column 'c'"),
+        (FRAME, {"groups": "c"}, "has no column 'c'; its columns are"),
         (FRAME, {"groups": [1] * 400}, "the same label"),
         (ROWS, {"validation": ROWS[:, :1]}, "validation has 1 features"),
         (ROWS, {"sample_weight": [1, 2]}, "sample_weight has 2 values"),
