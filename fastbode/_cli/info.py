@@ -2,12 +2,12 @@
 
 import sys
 from argparse import Namespace
-from typing import Any
 
 import numpy as np
 
 from fastbode import Density, TableDensity, load
 from fastbode._table.density import parts_of
+from fastbode._table.words import shown
 
 from .model import Model
 from .output import printable
@@ -46,12 +46,12 @@ def _table_facts(density: TableDensity) -> list[tuple[str, str]]:
         else:
             what = "point mass(es)" if marginal.has_number else "value(s)"
         if len(values):
-            shown = ", ".join(map(_shown, saved.codec.cells(k, values[:_SHOWN_VALUES])))
-            parts.append(f"{len(values):,} {what}: {shown}" + ", ..." * (len(values) > _SHOWN_VALUES))
+            listed = ", ".join(map(shown, saved.codec.cells(k, values[:_SHOWN_VALUES])))
+            parts.append(f"{len(values):,} {what}: {listed}" + ", ..." * (len(values) > _SHOWN_VALUES))
         if name in steps:
-            parts.append(f"step {_shown(steps[name])}")
+            parts.append(f"step {shown(steps[name])}")
         if not marginal.is_category and not marginal.column.is_free:
-            ends = ("" if end is None else _shown(saved.codec.cells(k, end)[()]) for end in marginal.column.bounds)
+            ends = ("" if end is None else shown(saved.codec.cells(k, end)[()]) for end in marginal.column.bounds)
             parts.append(("period " if marginal.column.is_circular else "bounds ") + ":".join(ends))
         parts.append(f"{100 * marginal.gap_share:.3g}% gaps" if marginal.has_gaps else "no gaps")
         lines.append(("column", f"{name}: {'; '.join(parts)}"))
@@ -59,18 +59,11 @@ def _table_facts(density: TableDensity) -> list[tuple[str, str]]:
     return [
         ("model", "table"),
         *lines,
+        *(("rule", rule) for rule in density.rules),
         ("left out", ", ".join(left_out) or "none"),
         ("orders", str(len(saved.model.orders))),
         ("rounds", f"{density.history['kept'].sum()} kept, over all columns"),
     ]
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, np.timedelta64):
-        return str(value.astype("m8[us]").item()).removesuffix(", 0:00:00")
-    if isinstance(value, str):
-        return repr(str(value))
-    return f"{value:.12g}" if isinstance(value, float) else str(value).removesuffix("T00:00:00")
 
 
 def info(arguments: Namespace) -> None:

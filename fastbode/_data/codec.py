@@ -50,7 +50,7 @@ class Codec:
         return [place for place, field in enumerate(self.all_fields) if field]
 
     @lazy
-    def _fields(self) -> list[Field]:
+    def fields(self) -> list[Field]:
         return [field for field in self.all_fields if field]
 
     @lazy
@@ -64,11 +64,11 @@ class Codec:
 
     @lazy
     def kinds(self) -> tuple[str, ...]:
-        return tuple(field.kind for field in self._fields)
+        return tuple(field.kind for field in self.fields)
 
     @lazy
     def n_levels(self) -> tuple[int, ...]:
-        return tuple(len(field.levels) for field in self._fields)
+        return tuple(len(field.levels) for field in self.fields)
 
     @property
     def dim(self) -> int:
@@ -96,33 +96,30 @@ class Codec:
         return f"{name} holds {{}}, {self.label(column)}"
 
     def levels(self, column: int) -> NDArray[Any]:
-        return self._fields[column].levels
-
-    def has_true_zero(self, column: int) -> bool:
-        return self._fields[column].has_true_zero()
+        return self.fields[column].levels
 
     def numbers(self, column: int, values: Any, name: str) -> Doubles:
         """A user's values as the matrix's numbers, in the same shape."""
         values = values if is_series(values) else as_array(values)
         shape, where = sheet.shape_of(values), self._where(column, name)
         cells = read(values.reshape(-1) if isinstance(values, np.ndarray) else values, where)
-        return np.array(self._fields[column].encode(cells, where)).reshape(shape)
+        return np.array(self.fields[column].encode(cells, where)).reshape(shape)
 
     def width(self, column: int, value: Any, name: str) -> float:
-        return self._fields[column].width(value, f"{name} of {self.label(column)}")
+        return self.fields[column].width(value, f"{name} of {self.label(column)}")
 
     def cells(self, column: int, numbers: Any) -> NDArray[Any]:
         """The inverse of `numbers`, unrounded. A zone's times come in UTC."""
         numbers = np.asarray(numbers, np.float64)
-        return self._fields[column].values(numbers.reshape(-1)).reshape(numbers.shape)
+        return self.fields[column].values(numbers.reshape(-1)).reshape(numbers.shape)
 
     def answers(self, column: int, numbers: Doubles) -> NDArray[Any]:
         """As `cells`, but a zone's times keep it."""
-        return self._fields[column].answers(numbers.reshape(-1)).reshape(numbers.shape)
+        return self.fields[column].answers(numbers.reshape(-1)).reshape(numbers.shape)
 
     def would_change(self, column: int, numbers: Doubles) -> NDArray[np.bool_]:
         """Which numbers a column of integers or of dates could hold only as other ones."""
-        field, is_changed = self._fields[column], np.zeros(len(numbers), bool)
+        field, is_changed = self.fields[column], np.zeros(len(numbers), bool)
         if (field.kind == "integer" or field.dtype.unit == "D") and (at := ~np.isnan(numbers)).any():
             is_changed[at] = field.encode(field.decode(numbers[at]), "{}") != numbers[at]
         return is_changed
@@ -188,7 +185,7 @@ class Codec:
     def encode(self, table: Any, name: str = "table", partial: bool = False) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The matrix, and which of its columns the table has. A numeric array may come back as it is, in its dtype."""
         if self.names and (row := frames.lone_row(table)) and {*map(type, row)} == {str}:
-            pairs = zip(self._fields, self.names, strict=True)
+            pairs = zip(self.fields, self.names, strict=True)
             numbers = [field.plain_number(row.get(key, ())) for field, key in pairs]
             if None not in numbers:
                 return np.array([numbers], np.float64), np.ones(self.dim, bool)
@@ -199,20 +196,20 @@ class Codec:
         if is_plain and places == [*range(found.shape[1])] and {*self.kinds} <= {"real", "integer"}:
             return array, present  # type: ignore[return-value]
         columns = np.empty((self.dim, found.shape[0]))
-        for column, (field, place) in enumerate(zip(self._fields, places, strict=True)):
+        for column, (field, place) in enumerate(zip(self.fields, places, strict=True)):
             where = self._where(column, name)
             columns[column] = np.nan if place is None else field.encode(read(found.column(place), where), where)
         return np.ascontiguousarray(columns.T), present
 
     def decode(self, rows: NDArray[Any]) -> Any:
         """A table like the training one."""
-        columns = zip(self._fields, np.ascontiguousarray(rows.T, np.float64), strict=True)
+        columns = zip(self.fields, np.ascontiguousarray(rows.T, np.float64), strict=True)
         return sheet.assemble([field.decode(values) for field, values in columns], self.keys, self.library)
 
     def fill(self, table: Any, rows: NDArray[Any], mask: NDArray[np.bool_]) -> Any:
         """A copy of the table, with the cells that `mask` marks taken from `rows`. Absent columns stay absent."""
         (found, places), patched = self._open(table, "table", True), {}
-        for column, (field, place) in enumerate(zip(self._fields, places, strict=True)):
+        for column, (field, place) in enumerate(zip(self.fields, places, strict=True)):
             if place is not None and (at := np.ascontiguousarray(mask[:, column])).any():
                 old, where = found.column(place), self._where(column, "table")
                 new = field.like(old, where).decode(rows[at, column].astype(np.float64))

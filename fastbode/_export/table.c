@@ -31,39 +31,31 @@ void NAME_logpdf_batch(size_t n, const double *x, double *out) {
     }
 }
 
-/* One attempt at each row of a batch that is still at this attempt, and whose key chooses this order. */
-static void draw_order(uint64_t seed, size_t first, int size, int attempt, int order, char *attempts, double *out) {
+/* The rows of a batch whose keys choose this order. */
+static void draw_order(uint64_t seed, size_t first, int size, int order, double *out) {
     for (int row = 0; row < size;) {
         uint64_t keys[TILE] = {0};
-        int places[TILE], is_negative[TILE], count = 0, chosen;
+        int places[TILE], count = 0, chosen;
         WideLanes rows[DIM];
         for (; row < size && count < TILE; row++) {
-            if (attempts[row] != attempt) continue;
-            choose(seed, ((uint64_t)first + (uint64_t)row) * ATTEMPTS + (uint64_t)attempt, keys + count, &chosen);
+            choose(seed, (uint64_t)first + (uint64_t)row, keys + count, &chosen);
             if (chosen == order) places[count++] = row;
         }
-        if (count) draw_tile(order, &keys, attempt == ATTEMPTS - 1, rows, &is_negative);
-        for (int lane = 0; lane < count; lane++) {
+        if (count) draw_tile(order, &keys, rows);
+        for (int lane = 0; lane < count; lane++)
             for (int j = 0; j < DIM; j++) out[(first + (size_t)places[lane]) * DIM + j] = rows[j][lane];
-            if (is_negative[lane]) attempts[places[lane]]++;
-        }
     }
 }
 
-/* A row is drawn again if it is negative in a column that never was. */
 int NAME_rvs(uint64_t seed, size_t n, double *out) {
     for (size_t row = 0; n <= FEW_DRAWS && row < n; row++) {
-        int order, is_open[1] = {1};
-        for (uint64_t key[1], attempt = 0; *is_open && attempt < ATTEMPTS; attempt++) {
-            choose(seed, row * ATTEMPTS + attempt, key, &order);
-            draw_lane(order, &key, attempt == ATTEMPTS - 1, (double(*)[1])(out + row * DIM), &is_open);
-        }
+        int order;
+        uint64_t key[1];
+        choose(seed, row, key, &order);
+        draw_lane(order, &key, (double(*)[1])(out + row * DIM));
     }
-    for (size_t first = 0; n > FEW_DRAWS && first < n; first += BATCH) {
-        const int size = n - first < BATCH ? (int)(n - first) : BATCH;
-        char attempts[BATCH] = {0};
-        for (int attempt = 0; attempt < ATTEMPTS; attempt++)
-            for (int order = 0; order < N_ORDERS; order++) draw_order(seed, first, size, attempt, order, attempts, out);
-    }
+    for (size_t first = 0; n > FEW_DRAWS && first < n; first += BATCH)
+        for (int order = 0; order < N_ORDERS; order++)
+            draw_order(seed, first, n - first < BATCH ? (int)(n - first) : BATCH, order, out);
     return 0;
 }

@@ -47,13 +47,9 @@ def _choose(header: Header) -> str:
 def _draw_tile(header: Header) -> str:
     """And the same for one row, which then gets the very values that it would in a tile."""
     on = Routine(is_tile=True)
-    given = on.define("order", "int"), on.argument("keys", "key")[0], on.define("reflects", "bool")
-    found = draws.draw(on, make_room(on, header, False), header, *given, on.argument("x", "float64"))
-    on.argument("is_negative", "bool")[0] = found
-    text = on.as_c(
-        "APART void draw_tile(int order, uint64_t (*RESTRICT keys)[TILE], int reflects, double (*RESTRICT x)[TILE],\n"
-        "                     int (*RESTRICT is_negative)[TILE])"
-    )
+    given = on.define("order", "int"), on.argument("keys", "key")[0], on.argument("x", "float64")
+    draws.draw(on, make_room(on, header, False), header, *given)
+    text = on.as_c("APART void draw_tile(int order, uint64_t (*RESTRICT keys)[TILE], double (*RESTRICT x)[TILE])")
     return text + "\n\n" + text.replace("TILE", "1").replace("EACH_LANE", "ONE_LANE").replace("_tile(", "_lane(")
 
 
@@ -62,7 +58,7 @@ def table_source(packed: PackedTable, name: str, notes: Notes) -> str:
     header = header_of(records)
     sizes = {"DIM": header.dim, "N_ORDERS": header.n_orders, "IS_SMOOTH": header.is_smooth, "WIDEST": header.n_units}
     parts = [
-        source.integers(sizes | {"ATTEMPTS": draws.ATTEMPTS}),
+        source.integers(sizes),
         source.array("records", records),
         source.array("weights", weights),
         *map(source.template, ("point.c", "table_layers.c")),

@@ -13,6 +13,22 @@ def _links(section: Section) -> Section:
     return section | {"n_gaussians": n_gaussians, "n_inputs": -each, "inputs": each[:0], "n_hidden": 2 * each} | gathers
 
 
+def _no_rules(dim: int) -> Section:
+    """The least value that a column's draws had becomes its limit."""
+    counts = ("slacks", "n_terms", "shapes", "columns", "n_entries")
+    numbers = ("orders", "unruled", "formulas", "misses", "weights", "entries")
+    return {
+        "most": np.full(dim, np.inf),
+        "periods": np.zeros(dim),
+        "n_runs": np.ones(dim, "<i8"),
+        "runs": np.tile([0.0, 1.0], dim),
+        "words": np.zeros(dim, "S1"),
+        **dict.fromkeys(("n_orders", "n_formulas"), np.zeros(dim, "<i8")),
+        **dict.fromkeys(counts, np.zeros(0, "<i8")),
+        **dict.fromkeys(numbers, np.zeros(0)),
+    }
+
+
 def migrate(sections: Sections) -> Sections:
     if "table" not in sections:
         return sections
@@ -24,4 +40,4 @@ def migrate(sections: Sections) -> Sections:
     }
     links = {title: _links(section) for title, section in sections.items() if title.startswith("links_")}
     margins = sections.get("margins", {}) | {"least_common": np.ones(dim)}
-    return sections | links | {"table": sections["table"] | plain_forms, "margins": margins}
+    return sections | links | {"table": sections["table"] | plain_forms, "margins": margins, "rules": _no_rules(dim)}

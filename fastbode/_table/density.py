@@ -19,7 +19,7 @@ from .._density.base import Distribution
 from .._density.chains import Chains, Settings, check_start
 from .._export import codes
 from .._export.interface import Notes
-from . import files
+from . import files, words
 from .answers import asking
 from .answers.predictive import Predictive
 from .answers.questions import Asker
@@ -83,6 +83,11 @@ class TableDensity(Distribution):
             for index, own in enumerate(self._schema.columns)
             if not own.is_free
         }
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        """The limits, orders, patterns and formulas that the fit found, such as "total = net + tax"."""
+        return tuple(words.rules_of(self._codec, self._model.marginals))
 
     @property
     def history(self) -> dict[str, NDArray[Any]]:
@@ -158,7 +163,7 @@ class TableDensity(Distribution):
         return self._codec.like(table, np.where(is_outside, np.inf, found))
 
     def sample(self, n: int = 1, *, given: Any = None, random_state: RandomState = None) -> Any:
-        """Draws, in a table like the training one. A column that had no negative value gets none.
+        """Draws, in a table like the training one. They keep the `rules`.
 
         `given` is a dict of some columns' values, or a table of them for `n` draws of each of its rows in turn.
         A level or a gap that the model does not have in that column is refused.
@@ -231,15 +236,14 @@ class TableDensity(Distribution):
         if rough := [column for column, marginal in enumerate(self._model.marginals) if not marginal.is_smooth]:
             raise ValueError(
                 f"for {purpose} every column must be real, but {self._codec.label(rough[0])} has levels, steps, point "
-                "masses or gaps. A fit with resolution=None keeps every float column real"
+                "masses, formulas or gaps. A fit with resolution=None keeps every float column real"
             )
 
     def _check_exact(self) -> None:
         self._require_smooth("a proposal")
 
     def _jumps(self, size: int, rng: "np.random.Generator") -> Doubles:
-        """Unlike `sample`'s, they may hold a negative amount."""
-        return self._model.draw(self._device, size, checks.new_seed(rng), keeps_signs=False)
+        return self._model.draw(self._device, size, checks.new_seed(rng))
 
     def _run_chains(
         self, n_chains: int, start: Any, settings: Settings, rng: "np.random.Generator", on_device: bool

@@ -9,7 +9,7 @@ from .._data import codec as codecs
 from .._files.sections import Section, Sections, require, take, take_counts, take_parts
 from .._mixture import saved as saved_mixture
 from .answers.calibration import Calibration
-from .model import saved_marginals, saved_orderings
+from .model import saved_marginals, saved_orderings, saved_rules
 from .model.average import Model
 from .model.marginals import TRANSFORMS, Marginal
 from .model.proposal import Proposal, may_propose
@@ -43,6 +43,7 @@ def to_sections(saved: Saved) -> Sections:
     sections = {
         "table": saved.codec.to_section(),
         "margins": saved_marginals.to_section(saved.model.marginals),
+        "rules": saved_rules.to_section(saved.model.marginals),
         "orders": {"weights": np.asarray(saved.model.weights, "<f8")},
         "calibration": {name: np.asarray(array, "<f8").ravel() for name, array in saved.calibration._asdict().items()},
         "history": saved.history,
@@ -57,10 +58,10 @@ def to_sections(saved: Saved) -> Sections:
 
 def from_sections(sections: Sections) -> Saved:
     """This checks all that a kernel relies on: anyone can write a matching checksum."""
-    for title in ("table", "margins", "orders", "calibration", "history"):
+    for title in ("table", "margins", "rules", "orders", "calibration", "history"):
         require(title in sections, f"it has no section {title!r}")
     codec, weights = codecs.from_section(sections["table"]), take(sections["orders"], "weights", "<f8", None)
-    marginals = saved_marginals.from_section(sections["margins"], codec)
+    marginals = saved_rules.from_section(sections["rules"], saved_marginals.from_section(sections["margins"], codec))
     is_valid = len(weights) <= _MOST_ORDERS and (weights > 0).all() and abs(weights.sum() - 1) < 1e-9
     require(is_valid, "the weights of its orders are invalid")
     orders = tuple(saved_orderings.from_sections(sections, number, marginals) for number in range(len(weights)))

@@ -162,9 +162,7 @@ class _Table(Subject):
 
     def layout(self, column: int) -> Layout:
         marginal, axis = self._marginals[column], self._axes[column]
-        low, high = self._place(column, [marginal.column.low, marginal.column.high])
-        if not marginal.column.step and not marginal.column.is_circular:
-            low = max(low, self._place(column, marginal.least))
+        low, high = self._place(column, marginal.column.bounds if marginal.column.is_circular else marginal.support)
         if axis.zone:
             low, high = np.clip([low, high], *_days(_CALENDAR))
         step = marginal.column.step * axis.scale

@@ -72,6 +72,7 @@ class Lessons(NamedTuple):
 
     targets: Floats
     states: Floats  # [row]. Only the rows of state 0 have targets.
+    ends: Floats = np.zeros((0, 0), np.float32)  # [2, row]: in place of those of the head's that are finite
 
 
 class Inputs(NamedTuple):
@@ -125,8 +126,8 @@ class Trace(NamedTuple):
     # The rest are of the last order, and only the host gives them.
     experts: Doubles  # [rank, expert]: the number's log-density, and 0 where there is none
     log_slopes: Doubles  # [transform, rank]: of the target in the column, or of a cell's width
-    targets: Floats  # [transform, rank, 2]
-    states: Floats  # [rank]
+    targets: Floats  # [transform, rank, 4]: the middle, half the width, and the two ends
+    states: Floats  # [rank]: the labels
     levels: Integers  # [rank]
     features: Floats  # where an indicator is 0 or 1
 
@@ -143,7 +144,6 @@ class Request(NamedTuple):
     # [row, column]: 0 for a known cell, ANY_STATE or ANY_BUT_THE_LAST. With no rows, every cell is drawn.
     wanted: NDArray[np.int8]
     evenness: float  # the share of the rows that pick their order evenly, and not by its weight
-    reflects: bool  # a negative amount
     is_shown: bool  # to the user, so that a kept level takes the place of a withheld one
 
 
@@ -158,8 +158,8 @@ class TableDevice(Protocol):
 
     def gradient(self, model: "PackedTable", rows: NDArray) -> Doubles: ...
 
-    def draw(self, model: "PackedTable", rows: Doubles, request: Request) -> NDArray[np.bool_]:
-        """Fill in the rows, and return which got a negative amount."""
+    def draw(self, model: "PackedTable", rows: Doubles, request: Request) -> None:
+        """Fill in the rows."""
 
     def assess(self, trials: Sequence[Trial]) -> list[Floats]:
         """For each, [gain, 4, row]: the log of the mean density over the target, the target's middle and half its width

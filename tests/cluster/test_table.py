@@ -249,3 +249,11 @@ def test_bad_arguments_are_refused_at_once(fitted, table):
         ]:
             with pytest.raises(kind, match=message):
                 call()
+
+
+def test_rules_are_found_and_a_limit_holds_for_every_partition(table):
+    a, b = np.random.default_rng(0).poisson([[30], [200]], (2, len(table)))
+    ruled = pd.DataFrame({"a": a, "b": b, "total": a + b, "wait": np.abs(table.x.to_numpy())})
+    assert {"total = a + b", "wait >= 0"} <= {*fd.fit(estimator(effort=0.05), as_frame(ruled)).density_.rules}
+    ruled.loc[5000, "wait"] = -0.5
+    assert "wait >= 0" not in fd.fit(estimator(effort=0.05), as_frame(ruled)).density_.rules

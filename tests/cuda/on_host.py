@@ -24,7 +24,7 @@ _WORD = ctypes.c_int64
 PARAMETERS = {
     "score_row": [_WORD] * 9,
     "differentiate_row": [_WORD] * 6,
-    "draw_row": [*[_WORD] * 5, ctypes.c_uint64, _WORD, ctypes.c_double, _WORD, _WORD],
+    "draw_row": [*[_WORD] * 5, ctypes.c_uint64, _WORD, ctypes.c_double, _WORD],
 }
 
 

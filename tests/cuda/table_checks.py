@@ -143,7 +143,7 @@ class TableChecks:
         wanted, keys = np.random.default_rng(0).integers(-2, 1, rows.shape, np.int8), noise.children(1, range(90))
 
         def fill(device):
-            device.draw(model.packed, out := rows.copy(), Request(keys, wanted, 0.5, True, False))
+            device.draw(model.packed, out := rows.copy(), Request(keys, wanted, 0.5, True))
             return out
 
         for run in (fill, lambda device: model.draw(device, 90, 5)):

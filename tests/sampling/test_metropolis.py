@@ -218,6 +218,6 @@ def test_bad_settings(options, error, message):
 @pytest.mark.parametrize("spoil", [np.round, lambda x: np.where(x > 3, np.nan, x), lambda x: np.where(x > 1, "a", "b")])
 def test_a_table_model_must_be_all_real(spoil, table_model):
     frame = table_model.sample(2048, random_state=0)
-    table_model = fastbode.fit(frame.assign(b=spoil(frame.b)), effort=0.1, random_state=0)
+    table_model = fastbode.fit(frame.assign(b=spoil(frame.b)), min_count=1, effort=0.1, random_state=0)
     with pytest.raises(ValueError, match="must be real"):
         sample(EXPONENTIAL, [1, 1], proposal=table_model)

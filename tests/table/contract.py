@@ -59,7 +59,10 @@ def some_weights(rng, widths):
 
 
 def some_course(rng, name, widths, n_rows, batch_size, rates):
-    """`widths` lacks the outputs. Mixed heads get cells and a lasso, and a first width of 16 brings two gathers."""
+    """`widths` lacks the outputs. Mixed heads get cells and a lasso, and a first width of 16 brings two gathers.
+
+    Under two of the heads, each row has its own ends.
+    """
     head, lasso = (HEADS[name], 0.0) if name in HEADS else (MIXED[name.split()[0]], 2.0)
     head, widths = head._replace(basis=frozen(normal(rng, N_KNOTS, N_KNOTS) / 6, np.float32)), (*widths, head.n_outputs)
     weights, values = some_weights(rng, widths), normal(rng, widths[0], n_rows)
@@ -72,9 +75,11 @@ def some_course(rng, name, widths, n_rows, batch_size, rates):
     (state := np.zeros((4, len(weights)), np.float32))[0], sources = weights, rng.permutation(widths[0] + 1)[1:]
     (features := normal(rng, widths[0] + 1, n_rows))[sources] = values
     whitener = normal(rng, widths[0], widths[0]) / widths[0] ** 0.5 if lasso else None
+    lessons = Lessons(targets, states.astype("f4"))
+    if name in ("half-line", "interval cells"):
+        lessons = lessons._replace(ends=np.float32([head.low - rng.random(n_rows), 1.2 + rng.random(n_rows)]))
     return Course(
-        relu_network(widths, weights), state, head, Selected(features, sources, whitener), levels,
-        Lessons(targets, states.astype("f4")),
+        relu_network(widths, weights), state, head, Selected(features, sources, whitener), levels, lessons,
         rng.integers(n_rows, size=(len(rates), batch_size), dtype=np.int32), Adam(batch_size, 0.9, 0.99, 0.3, 0, 0),
         lasso, np.array(rates), 0.5,
     )  # fmt: skip
@@ -146,6 +151,7 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
             trials = some_trials(rng, shapes, n_tables)
             for (network, head, inputs, lessons, gains), marks in zip(trials, device.assess(trials), strict=True):
                 values, states = inputs.features[: network.widths[0]], lessons.states.astype(int)
+                head = reference.cut(head, lessons.ends)
                 for gain, found in zip(gains, marks, strict=True):
                     outputs = gain * reference.outputs(network.widths, network.weights, values, inputs.levels)
                     wanted = np.zeros((4, len(states)))
@@ -162,7 +168,7 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
                 rng, name, (4, 16 if name in ("tilt", "free cells") else 6, 5), n_rows, batch_size, [0.01, 0.02]
             )
             device.train_heads([course])
-            network, state, head, inputs, levels, (targets, states), picks, adam, lasso, rates, memory = course
+            network, state, head, inputs, levels, (targets, states, ends), picks, adam, lasso, rates, memory = course
             widths, weights, states, decay = network.widths, network.weights, states.astype(int), adam.weight_decay
             values = (np.eye(4) if inputs.whitener is None else inputs.whitener).T @ inputs.features[inputs.sources]
 
@@ -171,8 +177,9 @@ def contract(device_name, *, n_rows=3 * PADDING, batch_size=PADDING, shapes=SHAP
                     outputs = reference.outputs(widths, weights.ravel(), values[:, rows], levels[:, rows])
                     return head.basis.T @ outputs if head.kind == KNOTS else outputs
 
+                own = reference.cut(head, ends[:, rows] if len(ends) else ends)
                 by_outputs = reference.differences(
-                    lambda x: reference.loss(head, x, targets[:, rows], states[rows]), run(weights), 1e-4
+                    lambda x: reference.loss(own, x, targets[:, rows], states[rows]), run(weights), 1e-4
                 )
                 return reference.differences(lambda w: (by_outputs * run(w)).sum() / len(rows), weights[:, None])
 

@@ -61,7 +61,16 @@ def results(head, outputs, targets):
 
 
 def state_logs(head, outputs):
-    return special.log_softmax(np.asarray(outputs, float)[3 * head.n_gaussians :] + head.priors[:, None], axis=0)
+    logits = np.asarray(outputs, float)[3 * head.n_gaussians :] + head.priors[:, None]
+    return special.log_softmax(np.maximum(logits - logits.max(axis=0), -30), axis=0)
+
+
+def cut(head, ends):
+    """With each row's own ends, where the head has any."""
+    if not len(ends):
+        return head
+    low, high = (np.where(np.isfinite(own), rows, own) for rows, own in zip(ends, (head.low, head.high), strict=True))
+    return head._replace(low=low, high=high)
 
 
 def loss(head, outputs, targets, states):

@@ -29,7 +29,7 @@ FIXTURE, ROWS = Path(__file__).with_name("format-3.npz"), everything(4, 5)
 SCORES = FIXTURE.with_suffix(".json")
 
 if __name__ == "__main__":
-    (fitted := fastbode.fit(as_text(everything(1000, 0)), **SETTINGS)).save(FIXTURE)
+    (fitted := fastbode.fit(as_text(everything(1000, 2)), **SETTINGS)).save(FIXTURE)
     SCORES.write_text(
         json.dumps([fitted.logpdf(ROWS).round(4).tolist(), fitted.pvalues(ROWS).round(3).tolist()]) + "\n"
     )

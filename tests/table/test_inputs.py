@@ -47,7 +47,7 @@ def test_frames_are_read_by_name(model, table):
         (FRAME.assign(b=3), {"resolution": {"b": 0.5}}, "holds integers"),
         (FRAME, {"resolution": 0.1}, "resolution must be"),
         (FRAME, {"validation": FRAME.assign(b=np.nan)}, "every row of validation has a gap"),
-        (FRAME.assign(b=2 * FRAME.a), {}, "linearly dependent"),
+        (FRAME.assign(b=2 * FRAME.a)[:20], {}, "linearly dependent"),
         (FRAME, {"bounds": {"a": (0, None)}}, "outside its bounds"),
         (FRAME, {"periods": {"a": (0, 1)}}, "outside its bounds"),
         (FRAME, {"periods": {"a": (0, None)}}, "needs two finite ends"),

@@ -234,8 +234,10 @@ def test_rules_among_discrete_columns_are_learnt():
     draws = fit(table, effort=1).sample(5000, random_state=0)
     assert (draws.a + draws.b == draws.total).mean() > 0.98
     assert (draws.town.str[1:].astype(int) % 7 == draws.region.str[1:].astype(int)).mean() > 0.97
+    table = pd.DataFrame({"a": a, "x": (x := rng.normal(size=4000)), "y": x + a})
+    assert fit(table).sample(1000, random_state=0).eval("abs(x + a - y) < 1e-6").all()
     with pytest.raises(ValueError, match="column 'a', column 'x', column 'y' are linearly dependent"):
-        fit(pd.DataFrame({"a": a, "x": (x := rng.normal(size=4000)), "y": x + a}))
+        fit(table[:25])  # too few rows to tell a formula
 
 
 def test_odd_columns_are_modelled_or_left_out():

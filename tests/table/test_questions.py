@@ -80,7 +80,7 @@ def test_conditional_draws_of_an_amount_are_positive():
     x, noise, w = np.random.default_rng(0).normal(size=(3, 1000))
     table = pd.DataFrame({"x": 10 * np.abs(x), "y": 10 * np.abs(x) + 3 * noise, "w": w})
     model, row = fastbode.fit(table, effort=0.25, random_state=0), {"y": -3.0, "w": 0.0}
-    assert model.predict(row, "x").cdf(0) > 0.005  # the density does leave mass below zero
+    assert model.predict(row, "x").cdf(0) < 1e-6
     assert model.sample(2000, given={"y": -3.0}, random_state=0).x.min() > 0
     assert model.predict(row, "x").rvs(2000, random_state=0).min() > 0
 

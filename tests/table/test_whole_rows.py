@@ -40,15 +40,16 @@ def test_scores(name, target, n_rows, seed):
 
 
 @pytest.mark.parametrize("target", ["tiles", "njit", "C"])
-def test_gradients(target):
+@pytest.mark.parametrize("name", ["real", "ranges"])
+def test_gradients(name, target):
     def one_by_one(rows):
-        function = in_c("real").model_grad_logpdf if target == "C" else functools.partial(embed.grad_logpdf, packed)
+        function = in_c(name).model_grad_logpdf if target == "C" else functools.partial(embed.grad_logpdf, packed)
         for row in (out := rows.copy()):
             function(row, row)
         return out
 
-    packed = embed.pack(fitted("real"))
-    check_gradients("real", fitted("real").grad_logpdf if target == "tiles" else one_by_one, some_rows("real", 100, 1))
+    packed = embed.pack(fitted(name))
+    check_gradients(name, fitted(name).grad_logpdf if target == "tiles" else one_by_one, some_rows(name, 100, 1))
 
 
 def test_the_fits_have_every_part():
@@ -61,6 +62,8 @@ def test_the_fits_have_every_part():
     assert any(len(model.orders) > 1 for model in models)
     assert any(own.spikes.size for own in marginals) and any(np.isfinite(own.floor) for own in marginals)
     assert any(own.state_scores is not None for own in marginals) and any(own.withheld_state >= 0 for own in marginals)
+    assert all(any(getattr(own, part) for own in marginals) for part in ("orders", "formulas"))
+    assert any(own.pattern.period for own in marginals) and any(np.isfinite(own.most) for own in marginals)
     assert any(own.n_rounds for own in experts) and any(stage.gathers for own in experts for stage in own.stages)
     assert (
         {own.transform for own in experts}

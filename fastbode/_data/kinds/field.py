@@ -82,6 +82,14 @@ class Field(ABC):
         """Whether the matrix's sign is the value's."""
         return True
 
+    def limits(self) -> tuple[float, float]:
+        """Those of its dtype, in the matrix."""
+        return -np.inf, np.inf
+
+    def axis(self) -> tuple[float, float]:
+        """The matrix's unit and its zero, on a scale that the columns of its kind share."""
+        return 1.0, 0.0
+
     def width(self, value: Any, name: str) -> float:
         """A resolution, in the matrix's unit."""
         if isinstance(value, np.timedelta64):  # which passes for an integer

@@ -32,6 +32,13 @@ class Number(Written):
     def _parsed(self, cells: Cells, where: str) -> tuple[Cells, Form]:
         return parsing.as_numbers(cells, self.form, where, kind=self.kind, is_fitted=True)
 
+    def limits(self) -> tuple[float, float]:
+        if "int" in self.dtype.type and not self.text:
+            return float(np.iinfo(self.dtype.type).min), float(np.iinfo(self.dtype.type).max)
+        is_decimal = self.dtype.type == "decimal"
+        most = 10.0 ** (self.dtype.precision - self.dtype.scale) - 10.0**-self.dtype.scale if is_decimal else np.inf
+        return -most, most
+
     def plain_number(self, cell: Any) -> float | None:
         return None if type(cell) not in PLAIN_CELLS or type(cell) is str else np.nan if cell is None else float(cell)
 

@@ -12,7 +12,7 @@ from ..io.cells import Cells, Dtype, as_array, read
 from ..text.form import Form
 from ..text.times import write_times
 from . import parsing
-from .clock import Clock
+from .clock import NANOSECONDS, SECOND, Clock
 from .field import TIME_TYPES, Beside, Field, Written
 
 
@@ -59,6 +59,15 @@ class Time(Written):
         """A date's sign only tells its side of the clock's origin."""
         is_span = self.dtype.type.startswith(("duration", "time32", "time64"))
         return is_span and not self.clock.seconds and not self.clock.nanoseconds
+
+    def limits(self) -> tuple[float, float]:
+        if not self.dtype.type.startswith(("time32", "time64")):
+            return super().limits()
+        return 0.0, 86_400 / self.axis()[0] - 1
+
+    def axis(self) -> tuple[float, float]:
+        """In seconds."""
+        return NANOSECONDS[self.clock.unit] / SECOND, self.clock.seconds + self.clock.nanoseconds / SECOND
 
     def width(self, value: Any, name: str) -> float:
         if not (type(value) in (int, float) and value == 0):

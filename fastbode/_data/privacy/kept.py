@@ -45,8 +45,8 @@ class Kept(NamedTuple):
         levels = [census.levels[column][is_kept] for column, is_kept in masks]
         counts = [census.counts[column][is_kept] for column, is_kept in masks]
         withheld = [float(census.levels[column][~is_kept].sum()) for column, is_kept in masks]
-        gaps, lowest = census.gaps[self.columns], census.lowest[self.columns]
-        return Census(gaps, lowest, levels, counts, census.log_weight), withheld
+        gaps, lowest, highest = (each[self.columns] for each in census[:3])
+        return Census(gaps, lowest, highest, levels, counts, census.log_weight), withheld
 
     def notice(self, learnt: Learnt, census: Census) -> str:
         """It refuses a table with nothing left."""

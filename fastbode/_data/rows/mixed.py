@@ -27,7 +27,7 @@ from . import data
 from .census import Census, take_census
 from .sample import Sample
 from .tables import ArrayTable, Table, checked_table
-from .validation import check_shape, check_spread, check_weights, dependent_columns
+from .validation import check_shape, check_weights
 
 _LOST_ROWS = 10  # of one level, which chance alone would not all hold out
 _HELD_SHARE, _MOST_HELD = 0.15, 3000  # with no mixture to refit, the held-out rows are never learnt from
@@ -43,6 +43,7 @@ class Mixed(data.Data):
     census: Census
     withheld: list[float]  # each column's share of rows with a level that is not kept
     notice: str  # for the user, of what was left out
+    may_tie: list[bool]  # a column's values, unless the user has asked for a real one
 
 
 def _fill_values(rows: NDArray[Any], census: Census, n_levels: Sequence[int]) -> Doubles:
@@ -69,21 +70,6 @@ def _restored(schema: Schema, fills: Doubles, kept: Kept, sample: Sample, rng: "
 
 def _recorded(cells: Doubles, ties: Ties, fill: float) -> Ties:
     return ties if np.isnan(fill) else find_ties(cells[cells != fill])
-
-
-def _check_real_columns(rows: Doubles, schema: Schema, recordings: Sequence[Recording], fills: Doubles) -> None:
-    """Refuse a real column that is a linear function of others. Among cells, such a rule can be learnt."""
-    is_real = [recording.has_number and not recording.step for recording in recordings]
-    if not any(is_real):
-        return
-    is_gap = rows == fills
-    columns = [column for column, found in enumerate(recordings) if found.has_number and is_gap[:, column].mean() < 0.1]
-    rows = rows[~is_gap[:, columns].any(axis=1)]
-    columns = [column for column in columns if len(rows) > len(columns) and np.ptp(rows[:, column])]
-    while columns and (culprits := dependent_columns(rows[:, columns], schema.select(columns))):
-        if any(is_real[columns[index]] for index in culprits):
-            check_spread(rows[:, columns], schema.select(columns))
-        del columns[culprits[-1]]
 
 
 def _warn_of_lost_levels(training: Sample, held_out: Sample, codec: Codec) -> None:
@@ -196,7 +182,6 @@ def prepare_table(
     survey = _Survey(learnt, schema, widths, fills, Codes(sampled.values))
     roles = _roles(learnt, found := spread(survey.step, range(schema.dim)), census)
     check_shape((len(sampled.values), max(len(roles.real), 1)))
-    _check_real_columns(sampled.values, schema, found, fills)
     grouping = find_grouping(sampled, survey.codes, has_groups, roles)
     kept = survey.screened(found, grouping, census, len(sampled.values) == table.shape[0], has_groups)
     notice = kept.notice(learnt, census)
@@ -215,5 +200,6 @@ def prepare_table(
     if parts.stream:
         n_rows *= max(table.shape[0] / (len(training.rows) + len(held_out.rows)), 1)
     everything = parts.everything and restore(parts.everything, rng)
+    may_tie = [widths[column] != 0 for column in kept.columns]
     rows = training, held_out, everything, parts.stream and parts.stream.converted(restore)
-    return Mixed(*rows, schema, parts.units, codec, n_rows, kept.recordings, *kept.census(census), notice)
+    return Mixed(*rows, schema, parts.units, codec, n_rows, kept.recordings, *kept.census(census), notice, may_tie)

@@ -1,13 +1,12 @@
 """One column's distribution in each of many rows, given that it is not a gap."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbode_kernels.layout import Doubles
 
-from ..model.marginals import RAW, SCORES, Marginal
+from ..model.marginals import SCORES, Marginal
 
 
 def interpolate(x: Doubles, known: Doubles, values: Doubles) -> Doubles:
@@ -58,32 +57,24 @@ class Distributions(NamedTuple):
         return cls(marginal, listed, edges, np.r_[0, shares[1:-1], 1] * totals[:, -1:])
 
     def _numbers(self, scores: Doubles) -> Doubles:
-        marginal = self.marginal
-        numbers, least = marginal.number_at(SCORES, scores), np.array([marginal.least + marginal.column.step / 2])
-        return numbers if marginal.least == -np.inf else np.maximum(numbers, marginal.number_at(RAW, least))
+        return self.marginal.number_at(SCORES, scores)
 
     def _number_below(self, y: Doubles) -> Doubles:
         if not self.marginal.has_number:
             return np.zeros(y.shape)
         step, y = self.marginal.column.step, self.marginal.last_up_to(np.clip(y, -1e100, 1e100))
         masses = interpolate(score_ends(self.marginal, y)[1], self.edges, self.totals)
-        return np.where(y < max(self.marginal.limits[0] - step / 2, self.marginal.least), 0, masses)
+        return np.where(y < self.marginal.limits[0] - step / 2, 0, masses)
 
     def cdf(self, y: Doubles) -> Doubles:
         values, below = self.marginal.listed.values, np.cumsum(np.c_[np.zeros(len(y)), self.listed], axis=1)
         counts = np.searchsorted(values - 2e-7 * np.abs(values) * (values % 1 != 0), y, "right")
         return np.minimum(self._number_below(y) + np.take_along_axis(below, counts, axis=1), 1)
 
-    def _drawn_numbers(self, scores: Doubles) -> Doubles:
-        return self.marginal.reflected(self.marginal.number_at(SCORES, scores))
-
     def ppf(self, q: Doubles) -> Doubles:
-        return self._invert(q, self._numbers)
-
-    def _invert(self, q: Doubles, numbers: Callable[[Doubles], Doubles]) -> Doubles:
         values, row, q = self.marginal.listed.values, np.arange(len(q))[:, None], np.clip(q, 1e-12, 1 - 1e-12)
         if not len(values):
-            return numbers(interpolate(q, self.totals, self.edges))
+            return self._numbers(interpolate(q, self.totals, self.edges))
         before = np.cumsum(np.c_[np.zeros(len(q)), self.listed], axis=1)
         tops = before[:, 1:] + self._number_below(np.broadcast_to(values, self.listed.shape))
         passed = np.array([np.searchsorted(own, each) for own, each in zip(tops, q, strict=True)]).reshape(q.shape)
@@ -92,7 +83,7 @@ class Distributions(NamedTuple):
             return values[index]
         is_listed = (passed < len(values)) & (q > (tops - self.listed)[row, index])
         return np.where(
-            is_listed, values[index], numbers(interpolate(q - before[row, passed], self.totals, self.edges))
+            is_listed, values[index], self._numbers(interpolate(q - before[row, passed], self.totals, self.edges))
         )
 
     def mean(self) -> Doubles:
@@ -123,4 +114,4 @@ class Distributions(NamedTuple):
     def draw(self, uniforms: Doubles) -> Doubles:
         seen = self.listed * (self.marginal.listed.shares > 0)
         shares = uniforms * (1 - (self.listed - seen).sum(axis=1, keepdims=True))
-        return self._replace(listed=seen)._invert(shares, self._drawn_numbers)
+        return self._replace(listed=seen).ppf(shares)

@@ -93,7 +93,7 @@ class Asker:
     def predict(self, question: Question, column: int) -> tuple[Distributions, Doubles]:
         """The column's distributions, and the evidence. It must be wanted, as not a gap, in every row."""
         marginal, size = self.model.marginals[column], len(question.keys)
-        n_edges, evidence = count_edges(marginal, FINE), np.empty(size)
+        n_edges, evidence = count_edges(self.model, column, FINE), np.empty(size)
         checks.result_fits(size, 2 * n_edges + len(marginal.listed.values))
         out = Distributions(marginal, np.empty((size, len(marginal.listed.values))), *np.empty((2, size, n_edges)))
 

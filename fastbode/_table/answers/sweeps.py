@@ -11,8 +11,10 @@ from fastbode_kernels.table_seam import TableDevice
 from ..model.average import Model, log_sum
 from ..model.marginals import SCORES, Marginal
 from .distributions import Distributions, interpolate, score_ends
+from .solving import allowed_range, log_heights, stretches
 
 FINE, COARSE = (64, 48, 48, 48), (40, 24, 24)  # the numbers of points in the first grid, and in each refinement
+_HAIR = 0.001  # of the stretch of real numbers that a formula gives
 _BEYOND = np.array([0.03, 0.15, 0.5, 2, 10])  # the first grid's points outside the data, in its range
 
 
@@ -27,8 +29,21 @@ def size_of(marginal: Marginal, sizes: tuple[int, ...]) -> int:
     return max(marginal.has_number * max(sizes), marginal.n_levels)
 
 
-def count_edges(marginal: Marginal, sizes: tuple[int, ...]) -> int:
-    return marginal.has_number * sum(sizes) * (1 + marginal.has_cells)
+def _anchors(model: Model, rows: Doubles, column: int) -> Doubles:
+    """[row, anchor]: numbers with which a formula holds, and those just beside them, which no grid would find."""
+    step, found = model.marginals[column].column.step, [np.empty((0, len(rows)))]
+    for formula, (first, last) in stretches(model, rows, column):
+        hair = 0 if step else _HAIR * (last - first)
+        found += (
+            np.linspace(first + hair, last - hair, 2 * formula.slack + 3),
+            np.array([first - hair - step, last + hair + step]),
+        )
+    return model.marginals[column].snapped(np.concatenate(found).T)
+
+
+def count_edges(model: Model, column: int, sizes: tuple[int, ...]) -> int:
+    marginal, n_anchors = model.marginals[column], _anchors(model, np.empty((0, len(model.marginals))), column).shape[1]
+    return marginal.has_number * (sum(sizes) + n_anchors) * (1 + marginal.has_cells)
 
 
 def _first_grid(marginal: Marginal, size: int) -> Doubles:
@@ -42,14 +57,20 @@ def _first_grid(marginal: Marginal, size: int) -> Doubles:
 
 
 def _sweep_number(
-    marginal: Marginal, score: Callable[[Doubles], Doubles], n_rows: int, sizes: tuple[int, ...]
+    marginal: Marginal, score: Callable[[Doubles], Doubles], anchors: Doubles, ends: Doubles, sizes: tuple[int, ...]
 ) -> tuple[Doubles, Doubles, Doubles]:
     """The edges, the masses between them, and the log of their unit. The density is log-linear between points."""
+    n_rows = len(anchors)
     points, found = np.broadcast_to(_first_grid(marginal, sizes[0]), (n_rows, sizes[0])), np.empty((3, n_rows, 0))
     for size in (*sizes[1:], 0):
         x = marginal.number_at(SCORES, points)
-        if len(marginal.listed.values) and not marginal.has_cells:  # a bound may be a point mass too
-            x = np.where(marginal.nearest_listed(x)[1], x + 1e-6 * (marginal.stand_in - x), x)
+        x, anchors = (
+            np.clip(np.c_[x, np.where(np.isnan(anchors), x[:, :1], anchors)], *ends[:, :, None]),
+            anchors[:, :0],
+        )
+        if len(marginal.listed.values):  # a limit, or a formula's value, may be a point mass too
+            beside = marginal.stand_in if marginal.has_cells else x + 1e-6 * (marginal.stand_in - x)
+            x = np.where(marginal.nearest_listed(x)[1], beside, x)
         low, high, log_sizes = score_ends(marginal, x)
         found = np.concatenate([found, [low, high, score(x) - log_sizes]], axis=2)
         low, high, logs = found = np.take_along_axis(found, np.argsort(found[:1], axis=2, kind="stable"), axis=2)
@@ -82,7 +103,10 @@ def sweep(model: Model, device: TableDevice, rows: Doubles, column: int, sizes: 
     def score(x: Doubles) -> Doubles:
         many = np.repeat(rows, x.shape[1], axis=0)
         many[:, column] = x.ravel()
-        return log_sum(model.by_order(device, many, column).reshape(-1, *x.shape) + fixed[:, :, None])
+        logs = model.by_order(device, many, column) + sum(
+            log_heights(model, many, np.arange(rows.shape[1]) == column).values()
+        )
+        return log_sum(logs.reshape(-1, *x.shape) + fixed[:, :, None])
 
     listed, with_gap = np.empty((len(rows), 0)), np.full(len(rows), -np.inf)
     if marginal.n_states > marginal.has_number:
@@ -93,7 +117,8 @@ def sweep(model: Model, device: TableDevice, rows: Doubles, column: int, sizes: 
         with_gap = logs[:, -1] if marginal.has_gaps else with_gap
     edges, totals, parts = np.empty((len(rows), 0)), np.empty((len(rows), 0)), listed
     if marginal.has_number:
-        edges, masses, unit = _sweep_number(marginal, score, len(rows), sizes)
+        anchors, ends = _anchors(model, rows, column), allowed_range(model, rows, column)
+        edges, masses, unit = _sweep_number(marginal, score, anchors, ends, sizes)
         totals = np.cumsum(np.c_[np.zeros(len(rows)), masses], axis=1)
         parts = np.c_[listed, unit + np.log(totals[:, -1] + 1e-300)]
     with_value = log_sum(parts, 1) if parts.size else np.full(len(rows), -np.inf)

@@ -1,10 +1,11 @@
 """Weighted draws of a row's unknown cells.
 
 Each order proposes by drawing the unknown cells and keeping the known ones, and a proposal may look ahead. A draw is
-weighted by the model over the average of all the proposals, so one that suits the row is enough.
+weighted by the model over the average of all the proposals, so one that suits the row is enough. A cell that a later
+formula pins is mostly solved for, and otherwise drawn.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,9 +16,11 @@ from fastbode_kernels.table_seam import ANY_BUT_THE_LAST, Request, TableDevice
 
 from ..model import noise
 from ..model.average import Model, log_sum
+from .solving import log_heights, pinned
 
 FEWEST_EFFECTIVE = 10  # draws, under which an answer warns
-_PROPOSED_SHARE, _EVENNESS = 0.5, 0.5
+_PROPOSED_SHARE, _EVENNESS, _SOLVED_SHARE = 0.5, 0.5, 0.8
+_SOLVING = 1000  # the first rank of its uniforms
 
 
 class Question(NamedTuple):
@@ -65,6 +68,62 @@ def _proposed(model: Model, question: Question, rows: Doubles, keys: noise.Keys)
     return drawn, known
 
 
+def _inputs(model: Model) -> list[int]:
+    return sorted({column for _, formula in model.formulas for column in formula.inputs})
+
+
+def _pins(
+    model: Model, number: int, rows: Doubles, is_unknown: NDArray[np.bool_]
+) -> Iterator[tuple[int, Integers, Doubles]]:
+    """A column, the draws in which it is pinned under that order, given the cells drawn before it, and its stretch."""
+    ranks = np.array(model.orders[number].encoder.ranks)
+    for column in _inputs(model):
+        if (own := np.flatnonzero(is_unknown[:, column])).size:
+            ends = pinned(model, rows[own], is_unknown[own] & (ranks >= ranks[column]), column)
+            is_pinned = ends[1] + model.marginals[column].column.step > ends[0]
+            yield column, own[is_pinned], ends[:, is_pinned]
+
+
+def _draw(model: Model, device: TableDevice, rows: Doubles, request: Request, shares: Doubles) -> None:
+    """Each pass settles one more pinned cell, and draws the later ones again. The same keys repeat the earlier ones."""
+    device.draw(model.packed, rows, request)
+    is_unknown, keys, places = request.wanted != 0, request.keys, np.arange(len(rows))
+    numbers, settled = (
+        np.searchsorted(np.cumsum(shares)[:-1], noise.uniforms(keys, noise.CHOICE)),
+        request.wanted.copy(),
+    )
+    for _ in range(is_unknown[:, _inputs(model)].sum(axis=1).max(initial=0)):
+        new, wanted = rows[places], request.wanted[places]
+        for number in range(len(shares)):
+            among = np.flatnonzero(numbers[places] == number)
+            for column, own, (first, last) in _pins(model, number, new[among], is_unknown[places[among]]):
+                own, marginal, step = among[own], model.marginals[column], model.marginals[column].column.step
+                chance, along = (
+                    noise.uniforms(keys[places[own]], noise.PROPOSAL, _SOLVING + 2 * column + i) for i in (0, 1)
+                )
+                is_solved = chance < _SOLVED_SHARE
+                new[own[is_solved], column] = marginal.snapped(first - step / 2 + along * (last - first + step))[
+                    is_solved
+                ]
+                wanted[own[is_solved], column] = 0
+        is_changed = ((new != rows[places]) & (new == new)).any(axis=1) | (wanted != settled[places]).any(axis=1)
+        if not len(places := places[is_changed]):
+            break
+        new, settled[places] = new[is_changed], wanted[is_changed]
+        device.draw(model.packed, new, request._replace(keys=keys[places], wanted=wanted[is_changed]))
+        rows[places] = new
+
+
+def _with_pins(model: Model, number: int, rows: Doubles, is_unknown: NDArray[np.bool_], logs: Doubles) -> Doubles:
+    """Turn the [column, draw] log-probabilities of drawing each cell into those of proposing it."""
+    for column, own, (first, last) in _pins(model, number, rows, is_unknown):
+        x, step = rows[own, column], model.marginals[column].column.step
+        size = np.rint((last - first) / step) + 1 if step else last - first
+        solved = np.where((x >= first - step / 2) & (x <= last + step / 2), np.log(_SOLVED_SHARE / size), -np.inf)
+        logs[column, own] = np.logaddexp(np.log(1 - _SOLVED_SHARE) + logs[column, own], solved)
+    return logs
+
+
 def _propose(
     model: Model, device: TableDevice, question: Question, keys: noise.Keys, is_proposed: bool
 ) -> tuple[Doubles, Doubles]:
@@ -79,10 +138,13 @@ def _propose(
         drawn, known = _proposed(model, question, rows[own], keys[own])
         wanted[:, :n_proposed, proposal.columns] = 0
     rows = rows.reshape(-1, dim)
-    device.draw(model.packed, rows, Request(keys.ravel(), wanted.reshape(-1, dim), _EVENNESS, False, question.is_shown))
+    _draw(model, device, rows, Request(keys.ravel(), wanted.reshape(-1, dim), _EVENNESS, question.is_shown), shares)
     logs = model.by_cell(device, rows)
+    for column, heights in log_heights(model, rows, is_unknown.T).items():
+        logs[:, 0, column] += heights
     weights = model.average(logs[:, 0].sum(axis=1))
     parts = [np.where(is_unknown, cells - present * has_value, 0) for cells, present in logs]
+    parts = [_with_pins(model, number, rows, is_unknown.T, part) for number, part in enumerate(parts)]
     proposals = [
         np.log(share * (1 - n_proposed / count)) + part.sum(axis=0) for share, part in zip(shares, parts, strict=True)
     ]
@@ -102,10 +164,6 @@ def _propose(
             ahead + np.log(share) + np.delete(part, proposal.columns, axis=0).sum(axis=0)
             for share, part in zip(shares, parts, strict=True)
         ]
-    for marginal, values, is_drawn in zip(model.marginals, rows.T, is_unknown, strict=True):
-        low = np.flatnonzero(is_drawn & (values < marginal.least))
-        low = low[marginal.is_number(values[low])]  # a point mass at 0 lies below the least number
-        values[low] = marginal.reflected(values[low])  # only now, so that the weights are exact
     return rows.reshape(n_rows, count, dim), (weights - log_sum(np.array(proposals))).reshape(n_rows, count)
 
 
@@ -125,6 +183,7 @@ def weigh(
     is_proposed = (
         model.proposal.helps(question.rows, question.wanted != 0) if model.proposal else np.zeros(len(sizes), bool)
     )
+    is_proposed &= ~question.wanted[:, _inputs(model)].any(axis=1)
 
     def add(places: Integers, rows: Doubles, logs: Doubles) -> None:
         part, count = question.take(places), max(2 * logs.shape[1], fewest)

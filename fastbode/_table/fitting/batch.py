@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.cpu import threads
-from fastbode_kernels.layout import Floats
 from fastbode_kernels.table_seam import Inputs, Lessons, TableDevice, Trace, Trial, new_trace
 
 from ..._core.devices import open_table_device
@@ -34,7 +33,7 @@ class Batch:
         self.encoder, self._rows, dim = encoder, sample.rows, len(encoder.marginals)
         sizes = {
             "log_slopes": len(TRANSFORMS) * dim,
-            "targets": 2 * len(TRANSFORMS) * dim,
+            "targets": 4 * len(TRANSFORMS) * dim,
             "states": dim,
             "levels": dim,
         }
@@ -42,7 +41,7 @@ class Batch:
         self.features, self.states, self.levels = trace.features, trace.states, trace.levels
         self.features -= encoder.feature_centres[:, None]
         self.log_slopes = trace.log_slopes.reshape(len(TRANSFORMS), dim, -1)
-        self._targets = trace.targets.reshape(len(TRANSFORMS), dim, 2, -1)
+        self._targets = trace.targets.reshape(len(TRANSFORMS), dim, 4, -1)
 
     def trace(self, networks: Sequence[Boosted], mixtures: Sequence[MixtureExpert], **sizes: int) -> Trace:
         """Of a model that has these experts, and gives them equal weights."""
@@ -60,16 +59,17 @@ class Batch:
         return Inputs(self.features, (self.levels[list(gathers)] + starts[:, None]).astype(np.int32))
 
     def lessons(self, transform: int, rank: int) -> Lessons:
-        return Lessons(self._targets[transform, rank, : 1 + self.encoder.marginals[rank].has_cells], self.states[rank])
+        own, n_ends = self._targets[transform, rank], 2 * any(self.encoder.sides(rank))
+        return Lessons(own[: 1 + self.encoder.marginals[rank].has_cells], self.states[rank], own[2 : 2 + n_ends])
 
-    def targets_after(self, expert: Boosted, device: TableDevice) -> Floats:
+    def lessons_after(self, expert: Boosted, device: TableDevice) -> Lessons:
         """Those of its next stage."""
         lessons = self.lessons(expert.transform, expert.rank)
         for network, head, gathers in expert.stages:
             if head.shapes_number:
                 ((marks,),) = device.assess([Trial(network, head, self.inputs(gathers), lessons)])
-                lessons = lessons._replace(targets=marks[1 : 1 + len(lessons.targets)])
-        return lessons.targets
+                lessons = Lessons(marks[1 : 1 + len(lessons.targets)], lessons.states)
+        return lessons
 
     def picks(self, size: int, rng: "np.random.Generator") -> NDArray[np.int32]:
         """Rows in random order, each as often as its weight says."""

@@ -20,8 +20,9 @@ from ..._data.resolution.recording import Recording
 from ..._data.rows.sample import Sample
 from ..._data.rows.workers import Convert
 from ..._mixture.search import MixtureSearch
+from ..finding.limits import cut_ends
 from ..model.marginals import RAW, SCORES, Marginal
-from ..model.mixtures import MixtureExpert, count_mixed
+from ..model.mixtures import MixtureExpert
 from ..model.orderings import Ordering
 from .choosing import choose
 from .networks import Networks
@@ -42,13 +43,17 @@ def _in_transform(
     marginals: Sequence[Marginal],
     order: list[int],
     centres: Doubles,
+    edges: Sequence[list[float]],
     sample: Sample,
     rng: "np.random.Generator",
 ) -> Sample:
-    columns = [
-        marginal.transformed(sample.rows[:, column]).spread(rng)[transform] - centre
-        for marginal, column, centre in zip(marginals, order, centres, strict=False)
-    ]
+    """EM would round an edge off. So some numbers beside one are mirrored in it, which a mixture's fold undoes."""
+    columns = []
+    for marginal, column, centre, own in zip(marginals, order, centres, edges, strict=False):
+        x = marginal.transformed(sample.rows[:, column]).spread(rng)[transform]
+        for edge in own if transform == RAW else ():
+            x = np.where(np.abs(x - edge) < marginal.unit * rng.standard_normal(len(x)), 2 * edge - x, x)
+        columns.append(x - centre)
     return sample._replace(rows=np.stack(columns, axis=1))
 
 
@@ -67,9 +72,10 @@ class _Mixtures:
     """Of one transform of an order's leading conditionals. Making it finds the best single one."""
 
     def __init__(self, order: Networks, device: Device, transform: int, rng: "np.random.Generator") -> None:
-        data, marginals = order.data, order.marginals[: count_mixed(order.marginals)]
+        data, marginals = order.data, order.marginals[: order.n_mixed]
         self._order, self._transform, self._marginals, self._rng = order, transform, marginals, rng
-        convert = partial(_in_transform, transform, marginals, order.order, order.encoder.centres[transform])
+        edges = [cut_ends(own, data.training.rows[:, i]) for own, i in zip(marginals, order.order, strict=False)]
+        convert = partial(_in_transform, transform, marginals, order.order, order.encoder.centres[transform], edges)
         taught = partial(_taught, data.recordings, convert)
         self._seen, workers = partial(taught, rng=rng), data.workers.converted(taught) if data.workers else None
         limits, tolerance = no_limits(len(marginals)), _TOLERANCE / max(order.recipe.effort, 1)
@@ -111,7 +117,7 @@ class Contender:
     """An order in the race."""
 
     def __init__(self, networks: Networks, device: Device, tick: Tick) -> None:
-        transforms = networks.recipe.mixture_transforms if count_mixed(networks.marginals) > 1 else ()
+        transforms = networks.recipe.mixture_transforms if networks.n_mixed > 1 else ()
         self.networks, self.device, self._tick, self.mixtures = networks, device, tick, list[_Mixtures]()
         pairs = zip(transforms, checks.forks(networks.rng, len(transforms)), strict=True)
         self._searches = [partial(_Mixtures, networks, device, *pair) for pair in pairs]

@@ -112,8 +112,7 @@ class Learner:
 
     def _read(self, device: TableDevice, batch: Batch, use: str) -> tuple[Inputs, Lessons, Selected]:
         if self._kept.get(use, [None])[0] is not batch:
-            inputs, states = batch.inputs(self.selection.gathers), batch.states[self.expert.rank]
-            lessons = Lessons(batch.targets_after(self.expert, device), states)
+            inputs, lessons = batch.inputs(self.selection.gathers), batch.lessons_after(self.expert, device)
             self._kept[use] = batch, inputs, lessons, Selected(inputs.features, *self.selection[:2])
         return self._kept[use][1:]
 

@@ -18,6 +18,7 @@ from ..._data.rows.sample import Sample, weighted
 from ..model.encoding import fit_encoder
 from ..model.experts import Boosted, first_head, tilt_head
 from ..model.marginals import RAW, SCORES, Marginal
+from ..model.mixtures import count_mixed
 from .batch import Batch
 from .learner import Learner
 from .recipe import Recipe, Size
@@ -49,8 +50,8 @@ class Networks:
     ) -> None:
         self.data, self.order, self.recipe, self.device, self.rng = data, order, recipe, device, rng
         self._ordered, self.marginals = partial(in_order, order), [marginals[column] for column in order]
-        training = self._ordered(data.training)
-        self.encoder = fit_encoder(self.marginals, even := training.evened(rng), recipe.n_octaves, rng)
+        self.n_mixed, training = count_mixed(marginals, order), self._ordered(data.training)
+        self.encoder = fit_encoder(order, self.marginals, even := training.evened(rng), recipe.n_octaves, rng)
         self.held_out = Batch(self.encoder, self._ordered(data.held_out))
         self._batches = Batches(
             self.encoder, lambda: map(self._ordered, data.one_pass(rng)), len(training.rows), bool(data.stream)
@@ -60,8 +61,7 @@ class Networks:
         self._selector = Selector(few, min(len(few.weights), MOST_ROWS), recipe.whitens)
         self._best, self._promises = dict[tuple[int, int], Learner](), dict[tuple[int, int], float]()
         ranks = [rank for rank in range(len(order)) if first_head(self.encoder, SCORES, rank, 1).n_outputs]
-        # Beside a bound, the raw transform's Gaussians sag.
-        raw = [rank for rank in ranks if self.marginals[rank].has_raw_transform and self.marginals[rank].column.is_free]
+        raw = [rank for rank in ranks if self.marginals[rank].has_raw_transform]
         raw = [rank for rank in raw if self._raw_lead(few, rank) > -recipe.raw_reach]
         self._places = [(SCORES, rank) for rank in ranks] + [(RAW, rank) for rank in raw]
 
@@ -72,7 +72,7 @@ class Networks:
         """Over the normal scores, if what each one's linear fit leaves were normal."""
         logs, size = [], min(len(batch.weights), MOST_ROWS)
         for transform in (RAW, SCORES):
-            targets, states = batch.lessons(transform, rank)
+            targets, states, _ = batch.lessons(transform, rank)
             (middles, *halves), is_number = targets[:, :size], states[:size] == 0
             if not is_number.any():
                 return -math.inf
@@ -143,7 +143,7 @@ class Networks:
             if least < promise <= most
             and (
                 behind[transform, rank] < _OUTRUN + promise
-                or (transform == SCORES and self.marginals[rank].n_states > 1)
+                or (transform == SCORES and self.marginals[rank].n_labels > 1)
             )
         ]
 
@@ -163,7 +163,11 @@ class Networks:
     def _boost(self, experts: dict[tuple[int, int], Boosted]) -> list[dict[str, Any]]:
         """Give rounds, while they gain, to the expert that promises most, the largest ones and the circular ones."""
         units, reports = np.unique(self.held_out.units, return_inverse=True)[1], []
-        leaders = [own for own in self._leaders() if self.marginals[own[1]].has_number]
+        leaders = [
+            own
+            for own in self._leaders()
+            if self.marginals[own[1]].has_number and self.marginals[own[1]].ruled_share < 0.9
+        ]
         keenest = max(leaders, key=lambda own: self._promises.get(own, 0), default=None)
         places = [
             own

@@ -10,13 +10,18 @@ from fastbode_kernels.cpu import threads
 from fastbode_kernels.layout import Doubles
 
 from ..._core.checks import forks
+from ..._data.kinds.field import Field
 from ..._data.privacy.withholding import coarsened
 from ..._data.resolution.recording import ON_STEP, Recording
 from ..._data.rows.mixed import Mixed
 from ..._data.rows.sample import Sample
 from ..._data.schema import Column
 from ..._data.scores import fit_scores
+from ..finding.limits import find_limits
+from ..finding.patterns import find_pattern
+from ..finding.relations import with_relations
 from ..model.marginals import UNHEARD_OF, Listed, Marginal
+from ..model.rules import Pattern
 
 MOST_STATES, MOST_SPIKES = 1024, 4096  # in a column
 _RARE = 2.5  # rows. Levels with fewer share a state.
@@ -46,13 +51,13 @@ def _levels(shares: Doubles, withheld: float, n_rows: float) -> Listed:
     return Listed(np.arange(len(counts), dtype=np.float64), states, counts / n_rows, spares)
 
 
-def _find_spikes(cells: Doubles, weights: Doubles, taken: Doubles, common: Doubles | None) -> Doubles:
-    """`common` cells that hold far more rows than those around them, with that ratio. `taken` ones get a width of 0."""
+def _find_spikes(cells: Doubles, weights: Doubles, taken: Doubles, common: Doubles | None, pattern: Pattern) -> Doubles:
+    """`common` cells that hold far more rows than those around them, and their widths. `taken` ones get none."""
     from scipy.special import pdtrc
 
     values, codes = np.unique(cells, return_inverse=True)
     counts, is_spike, widths = np.bincount(codes, weights), np.zeros(len(values), bool), np.ones(len(values))
-    may_be_spike = common is None or np.isin(values, common)
+    may_be_spike, (starts, own) = common is None or np.isin(values, common), pattern.at(values)
     for _ in range(4 * (len(values) > 2)):
         plain, places = np.flatnonzero(~is_spike), np.arange(len(values))
         if len(plain) < 2:
@@ -60,20 +65,20 @@ def _find_spikes(cells: Doubles, weights: Doubles, taken: Doubles, common: Doubl
         first = np.minimum(plain[np.maximum(np.searchsorted(plain, places) - _NEIGHBOURS, 0)], places)
         last = np.searchsorted(plain, places, "right") + _NEIGHBOURS - 1
         last = np.maximum(plain[np.minimum(last, len(plain) - 1)], places)
-        rows, spikes = (np.r_[0, np.cumsum(each)] for each in (counts * ~is_spike, is_spike))
-        n_cells = values[last] - values[first] + 1 - (spikes[last + 1] - spikes[first]) - ~is_spike
-        expected = (rows[last + 1] - rows[first] - counts * ~is_spike + 0.5) / np.maximum(n_cells, 1)
+        rows, spikes = (np.r_[0, np.cumsum(each)] for each in (counts * ~is_spike, own * is_spike))
+        room = starts[last] + own[last] - starts[first] - (spikes[last + 1] - spikes[first]) - own * ~is_spike
+        expected = own * (rows[last + 1] - rows[first] - counts * ~is_spike + 0.5) / np.maximum(room, own)
         # That the cell holds a row at all is no evidence.
         chances = pdtrc(np.maximum(counts - 1, 0), expected) / -np.expm1(-expected)
         is_spike = (chances < _SPIKE_CHANCE) & (counts > 1.5 * expected) & may_be_spike
         widths = (counts - 0.5) / expected
     kept = np.flatnonzero(is_spike)[np.argsort(-counts[is_spike], kind="stable")[: MOST_SPIKES - len(taken)]]
-    spikes = np.concatenate([[values[kept], np.maximum(widths[kept], 1)], [taken, 0 * taken]], axis=1)
+    spikes = np.concatenate([[values[kept], own[kept] * np.maximum(widths[kept], 1)], [taken, 0 * taken]], axis=1)
     return spikes[:, spikes[0].argsort()]
 
 
 def _without_scores(
-    column: Column, recording: Recording, x: Doubles, weights: Doubles, gap_share: float, lowest: float
+    column: Column, recording: Recording, x: Doubles, weights: Doubles, gap_share: float, limits: tuple[float, float]
 ) -> Marginal:
     """The marginal of a column of numbers, but for what describes the number itself. `x` has no gaps."""
     masses, n_rows = recording.masses, weights.sum() / max(1 - gap_share, 1e-300)
@@ -85,7 +90,7 @@ def _without_scores(
         middles = np.clip(middles.round(recording.decimals) if recording.decimals else middles, column.low, column.high)
         masses = np.where(np.abs(masses[firsts] - middles) < ON_STEP * recording.step, masses[firsts], middles)
     states, zeros = np.arange(len(masses)) + recording.has_number, np.zeros(len(masses))
-    least = max(column.low, 0) if lowest >= 0 and column.low < 0 else -math.inf
+    least, most = limits[0] if limits[0] > column.low else -math.inf, limits[1] if limits[1] < column.high else math.inf
     spikes = _NO_SPIKES
     if recording.step:
         steps = (np.setdiff1d(masses, recording.strays) - recording.origin) / recording.step
@@ -93,7 +98,7 @@ def _without_scores(
         spikes = np.array([taken, 0 * taken])
     marginal = Marginal(
         column, recording.origin, False, Listed(masses, states, zeros, zeros), 1.0, gap_share, None, spikes, -math.inf,
-        least, recording.decimals,
+        least, recording.decimals, most=most,
     )  # fmt: skip
     counts = zeros
     unlisted: Any = 0.0
@@ -115,6 +120,7 @@ def _without_scores(
 def _with_number(
     marginal: Marginal,
     recording: Recording,
+    field: Field,
     training: Doubles,
     held_out: Doubles,
     weights: Doubles,
@@ -125,17 +131,18 @@ def _with_number(
     if column.step:
         taken, cells = marginal.taken, marginal.cell_of(training)
         common = None if recording.common is None else marginal.cell_of(recording.common)
-        spikes = _NO_SPIKES if column.is_circular else _find_spikes(cells, weights, taken, common)
+        pattern = Pattern() if column.is_circular else find_pattern(cells, column.step, marginal.origin, field)
+        spikes = _NO_SPIKES if column.is_circular else _find_spikes(cells, weights, taken, common, pattern)
         zero = np.ceil(-marginal.origin / column.step - 1e-6)
-        marginal = dataclasses.replace(marginal, spikes=spikes)
-        if marginal.least == 0 and column.is_free:
+        marginal = dataclasses.replace(marginal, spikes=spikes, pattern=pattern)
+        if marginal.least == 0:
             # A count that starts at 1 has no zeros to draw.
             floor = zero + (cells.min() == zero + 1 and weights[cells == zero + 1].sum() >= 10 and zero not in taken)
             while floor in taken:
                 floor += 1
             least = marginal.origin + column.step * floor
             floor = floor if cells.min() <= floor + _NEAR_ZERO else -math.inf
-            marginal = dataclasses.replace(marginal, floor=float(floor), least=float(least) - column.step / 2)
+            marginal = dataclasses.replace(marginal, floor=float(floor), least=float(least))
     # The outer knots would give the extreme values away.
     blurred = np.clip(coarsened(sample.evened(rng), recording.inner), column.low, column.high)
     scores = fit_scores(*(spread(marginal, x, rng) for x in (blurred, held_out)))
@@ -164,8 +171,13 @@ def fit_marginals(mixed: Mixed, rng: "np.random.Generator") -> tuple[Marginal, .
             is_crowded = marginal.n_states >= MOST_STATES - 1
             return dataclasses.replace(marginal, least_common=_RARE / n_rows) if is_crowded else marginal
         x, weights = every.rows[:, index], every.weights
-        least = census.lowest[index] if codec.has_true_zero(index) else -math.inf
-        marginal = _without_scores(column, recording, x[x == x], weights[x == x], gap_share, least)
+        field, ends = codec.fields[index], (census.lowest[index], census.highest[index])
+        limits = (
+            (-math.inf, math.inf)
+            if column.is_circular or gap_share == 1
+            else find_limits(x[x == x], ends, recording, field)
+        )
+        marginal = _without_scores(column, recording, x[x == x], weights[x == x], gap_share, limits)
         if not marginal.has_number:
             return marginal
         training, checks = mixed.training.rows[:, index], held_out[:, index]
@@ -175,6 +187,8 @@ def fit_marginals(mixed: Mixed, rng: "np.random.Generator") -> tuple[Marginal, .
             numbers = np.r_[x[marginal.is_number(x)], checks]
             numbers = numbers if len(np.unique(numbers)) > 1 else x[x == x]
             weights = np.ones(len(numbers))
-        return _with_number(marginal, recording, numbers, checks if len(checks) else numbers, weights, rngs[index])
+        return _with_number(
+            marginal, recording, field, numbers, checks if len(checks) else numbers, weights, rngs[index]
+        )
 
-    return tuple(threads.spread(fit, range(codec.dim)))
+    return with_relations(threads.spread(fit, range(codec.dim)), mixed, np.random.default_rng(0))

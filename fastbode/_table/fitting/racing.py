@@ -73,7 +73,7 @@ def _race(
     device: Device,
 ) -> list[Contender]:
     """The orders whose smallest networks show that they are worth finishing."""
-    hopes = [_MIXTURE_HOPE * max(count_mixed(marginals[i] for i in order) - 1, 0) for order in orders]
+    hopes = [_MIXTURE_HOPE * max(count_mixed(marginals, order) - 1, 0) for order in orders]
 
     def run(index: int) -> Contender:
         # Mixtures can find ties between columns that small networks miss, so the best order for them tries some.

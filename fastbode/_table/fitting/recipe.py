@@ -9,7 +9,7 @@ import numpy as np
 from fastbode_kernels.table_seam import TABLE_STEP
 
 from ..model.marginals import SCORES, TRANSFORMS, Marginal
-from ..model.mixtures import may_be_mixed
+from ..model.mixtures import count_mixed, may_be_mixed
 
 _WIDE = 20  # columns
 _SMALL, _USUAL, _LARGE = 8000, 16_000, 100_000  # rows
@@ -95,6 +95,24 @@ def _recipe(n_rows: float, dim: int, is_smooth: bool, effort: float) -> Recipe:
     )
 
 
+def _behind_inputs(order: list[int], marginals: Sequence[Marginal]) -> list[int]:
+    """With each column behind the inputs of its formulas, and where it can be, before those that it limits."""
+    plain = [column for column in order if not marginals[column].formulas]
+    mixed = plain[: count_mixed(marginals, plain)]  # which a formula would cut short
+    order = mixed + [column for column in order if column not in mixed]
+    inputs, done = [{i for formula in own.formulas for i in formula.inputs} for own in marginals], list[int]()
+    while len(done) < len(order):
+        ready = [column for column in order if column not in done and inputs[column] <= {*done}]
+        pending = {column for column in order if column not in done and marginals[column].ruled_share > 0.9}
+        free = [
+            column
+            for column in ready
+            if column in pending or not pending & {own.column for own in marginals[column].orders}
+        ]
+        done.append((free or ready)[0])
+    return done
+
+
 def plan(
     marginals: Sequence[Marginal], n_rows: float, effort: float, rng: "np.random.Generator"
 ) -> tuple[list[list[int]], Recipe]:
@@ -102,9 +120,9 @@ def plan(
     columns, is_smooth = range(len(marginals)), all(marginal.is_smooth for marginal in marginals)
     recipe = _recipe(n_rows, len(marginals), is_smooth, effort)
     if is_smooth:
-        return [
-            sorted(columns, key=lambda i: (not may_be_mixed(marginals[i]), marginals[i].column.is_circular))
-        ], recipe
+        # The greater of two ordered columns comes later, and so has only lower limits, as a mixture needs.
+        n_below = [sum(not limit.is_upper for limit in marginal.orders) for marginal in marginals]
+        return [sorted(columns, key=lambda column: (marginals[column].column.is_circular, n_below[column]))], recipe
     # Many levels are easier to predict from than to predict.
     large = sorted((i for i in columns if marginals[i].n_states > _MANY_LEVELS), key=lambda i: -marginals[i].n_states)
     others = [column for column in columns if column not in large]
@@ -115,4 +133,5 @@ def plan(
         sorted(large + others, key=lambda column: marginals[column].has_number),
         *(large + rng.permutation(others).tolist() for _ in range(recipe.fewest_orders - 2)),
     ]
+    orders = [_behind_inputs(order, marginals) for order in orders]
     return [list(order) for order in dict.fromkeys(map(tuple, orders))][: math.ceil(3 * effort)], recipe

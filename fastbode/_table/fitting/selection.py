@@ -29,13 +29,13 @@ class Selection(NamedTuple):
 
 def _targets(rows: Batch, rank: int, count: int) -> Floats:
     """[function, row], of unit length."""
-    marginal, (targets, states) = rows.encoder.marginals[rank], rows.lessons(SCORES, rank)
+    marginal, (targets, states, _) = rows.encoder.marginals[rank], rows.lessons(SCORES, rank)
     x, states, parts = np.clip(targets[0, :count], -4, 4), states[:count], []
     if marginal.has_number and (is_number := states == 0).any():
         x = 2.5 * x if marginal.column.is_circular else x  # a turn is 1
         shapes = np.array([x, np.abs(x), np.sin(2.5 * x), np.cos((2.5 if marginal.column.is_circular else 3.5) * x)])
         parts.append((shapes - shapes[:, is_number].mean(axis=1, keepdims=True)) * is_number)
-    parts.append(states == np.argsort(-marginal.state_shares)[1:_MOST_STATES, None])
+    parts.append(states == np.argsort(-marginal.label_shares)[1:_MOST_STATES, None])
     y = np.concatenate(parts, dtype=np.float32)
     y -= y.mean(axis=1, keepdims=True)
     return y / np.sqrt(np.einsum("in,in->i", y, y) + 1)[:, None]

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.models.packing import PackedTable
-from fastbode_kernels.models.table.draws import ATTEMPTS
 from fastbode_kernels.table_seam import PADDING, Request, TableDevice, new_trace
 
 from ..._core.lazy import lazy
@@ -18,6 +17,7 @@ from .marginals import Marginal
 from .orderings import Ordering
 from .packing import pack
 from .proposal import Proposal
+from .rules import Formula
 
 
 def log_sum(logs: Doubles, axis: int = 0) -> Doubles:
@@ -52,6 +52,11 @@ class Model:
         return all(marginal.is_smooth for marginal in self.marginals)
 
     @lazy
+    def formulas(self) -> list[tuple[int, Formula]]:
+        """Each with the column that it gives."""
+        return [(column, formula) for column, own in enumerate(self.marginals) for formula in own.formulas]
+
+    @lazy
     def chunk(self) -> int:
         """Rows at a time in an answer: enough to hide Python's share, and few enough for Ctrl-C and for the cache."""
         size = 1024 // len(self.marginals) if self.is_smooth else 8192 // (self.orders[0].encoder.starts[-1] + 1)
@@ -79,15 +84,7 @@ class Model:
         """From a log-probability under each order."""
         return totals[0] if len(totals) == 1 else log_sum(np.log(self.weights)[:, None] + totals)
 
-    def draw(self, device: TableDevice, size: int, seed: int, keeps_signs: bool = True) -> Doubles:
-        """With `keeps_signs`, a row is drawn again if it is negative in a column that never was."""
-        out, places = np.zeros((size, len(self.marginals))), np.arange(size)
-        for attempt in range(ATTEMPTS if keeps_signs else 1):
-            keys, rows = noise.children(seed, places * ATTEMPTS + attempt), out[places] if attempt else out
-            request = Request(keys, np.zeros((0, len(self.marginals)), np.int8), 0.0, attempt == ATTEMPTS - 1, True)
-            is_negative = device.draw(self.packed, rows, request)
-            if attempt:
-                out[places] = rows
-            if not len(places := places[is_negative]):
-                break
+    def draw(self, device: TableDevice, size: int, seed: int) -> Doubles:
+        out, everything = np.zeros((size, len(self.marginals))), np.zeros((0, len(self.marginals)), np.int8)
+        device.draw(self.packed, out, Request(noise.children(seed, np.arange(size)), everything, 0.0, True))
         return out

@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Floats, Integers
+from fastbode_kernels.models.table.layout import ENDLESS
 
 from ..._core.lazy import lazy
 from ..._data.bulk import find_bulk
 from .marginals import RAW, SCORES, TRANSFORMS, Marginal
+from .rules import Limit
 
 _MOST_INDICATORS = 64
 
@@ -21,10 +23,11 @@ _MOST_INDICATORS = 64
 class Encoder:
     """Everything here is in the order of the columns."""
 
+    order: list[int]  # each conditional's column in the table
     marginals: tuple[Marginal, ...]
     transforms: tuple[int, ...]
     centres: Doubles  # [transform, d]
-    residuals: Doubles  # [transform, d, d], lower triangular; a column with bounds has only its diagonal entry
+    residuals: Doubles  # [transform, d, d], lower triangular
     gains: Doubles  # [transform, d]
     n_octaves: int
     most_indicators: int  # in a column. One with more states has only its gap's, and networks gather its levels.
@@ -85,19 +88,25 @@ class Encoder:
         """Where each of these conditionals' levels start in a network's table, and then its length."""
         return [0, *itertools.accumulate(self.marginals[rank].n_levels for rank in gathers)]
 
+    @lazy
+    def ranks(self) -> list[int]:
+        return np.argsort(self.order).tolist()
+
+    def limits(self, rank: int) -> list[Limit]:
+        """Those that the earlier conditionals set, by their ranks."""
+        limits = [limit._replace(column=self.ranks[limit.column]) for limit in self.marginals[rank].orders]
+        return [limit for limit in limits if limit.column < rank]
+
+    def sides(self, rank: int) -> list[bool]:
+        return self.marginals[rank].sides([limit.is_upper for limit in self.limits(rank)])
+
     def ends(self, transform: int, rank: int) -> tuple[float, float]:
-        """The targets at the column's bounds."""
+        """The targets at the number's limits, where the earlier columns are at their centres."""
         marginal = self.marginals[rank]
-        bounds = np.array([self.marginals[rank].column.low, self.marginals[rank].column.high])
-        if marginal.scores is None or marginal.column.is_free or marginal.column.is_circular:
-            return -math.inf, math.inf
-        middles, halves, _ = marginal.transformed(np.array(marginal.limits))
-        ends = middles[transform] + halves[transform] * [-1, 1]
-        targets = self.gains[transform, rank] * np.arcsinh(
-            self.residuals[transform, rank, rank] * (ends - self.centres[transform, rank])
-        )
-        low, high = np.where(np.isfinite(bounds), targets, bounds).tolist()
-        return low, high
+        ends = np.clip(marginal.end_scores if transform == SCORES else marginal.number_limits, -ENDLESS, ENDLESS)
+        errors = self.residuals[transform, rank, rank] * (ends - self.centres[transform, rank])
+        low, high = np.where(self.sides(rank), self.gains[transform, rank] * np.arcsinh(errors), [-math.inf, math.inf])
+        return float(low), float(high)
 
 
 def _regression(z: Doubles, is_number: NDArray[np.bool_]) -> tuple[Doubles, float]:
@@ -111,7 +120,9 @@ def _regression(z: Doubles, is_number: NDArray[np.bool_]) -> tuple[Doubles, floa
     return weights, float(weights @ z.mean(axis=1) / weights[-1])
 
 
-def fit_encoder(marginals: Sequence[Marginal], rows: Doubles, n_octaves: int, rng: "np.random.Generator") -> Encoder:
+def fit_encoder(
+    order: list[int], marginals: Sequence[Marginal], rows: Doubles, n_octaves: int, rng: "np.random.Generator"
+) -> Encoder:
     """The rows are of equal weight, and their columns are in the order of the columns."""
     dim, few = len(marginals), rows[:: 1 + len(rows) // 50_000]
     centres = np.zeros((len(TRANSFORMS), dim))
@@ -120,7 +131,10 @@ def fit_encoder(marginals: Sequence[Marginal], rows: Doubles, n_octaves: int, rn
     ranks = [rank for rank, marginal in enumerate(marginals) if marginal.has_number and not marginal.column.is_circular]
     points = np.array([marginals[rank].transformed(few[:, rank]).spread(rng) for rank in ranks])
     is_gap, are_numbers = np.isnan(few[:, ranks]).T, [marginals[rank].is_number(few[:, rank]) for rank in ranks]
-    free = np.flatnonzero([marginals[rank].column.is_free for rank in ranks])
+    for is_number, rank in zip(are_numbers, ranks, strict=True):
+        for formula in marginals[rank].formulas:
+            is_number &= ~marginals[rank].gives(formula, few[:, rank], few[:, np.argsort(order)])
+    free = np.flatnonzero([marginals[rank].ruled_share < 0.5 for rank in ranks])  # the others would be collinear
     for transform in TRANSFORMS if len(ranks) else ():
         bulk = find_bulk(points[:, transform].T)
         centre, whitener = bulk.centre.copy(), np.eye(len(ranks))
@@ -129,7 +143,7 @@ def fit_encoder(marginals: Sequence[Marginal], rows: Doubles, n_octaves: int, rn
         z = (points[:, transform] - centre[:, None]) / bulk.scale[:, None] * ~is_gap
         for slot, (rank, is_number) in enumerate(zip(ranks, are_numbers, strict=True)):
             if not is_number.all():
-                used = free[free <= slot] if slot in free else [slot]
+                used = [*free[free < slot], slot]
                 whitener[slot, used], shift = _regression(z[used], is_number)
                 centre[slot], z[slot] = centre[slot] + shift * bulk.scale[slot], (z[slot] - shift) * ~is_gap[slot]
                 if is_number.sum() <= 2:  # too few for a width, so the conditional starts from the scores as they are
@@ -140,4 +154,4 @@ def fit_encoder(marginals: Sequence[Marginal], rows: Doubles, n_octaves: int, rn
             residuals[transform, rank, ranks] = whitener[slot] / bulk.scale / width
             gains[transform, rank] = 1 / max(np.clip(np.arcsinh(errors / width), -10, 10).std(), 0.1)
         centres[transform, ranks] = centre
-    return Encoder(tuple(marginals), tuple(TRANSFORMS), centres, residuals, gains, n_octaves, _MOST_INDICATORS)
+    return Encoder(order, tuple(marginals), tuple(TRANSFORMS), centres, residuals, gains, n_octaves, _MOST_INDICATORS)

@@ -7,6 +7,7 @@ of the conditionals uses the same marginals.
 
 import dataclasses
 import math
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from ..._data.resolution.recording import ON_STEP
 from ..._data.schema import Column
 from ..._data.scores import Scores, count_edges
 from .records import Writer
+from .rules import Formula, Limit, Pattern
 
 RAW, SCORES = TRANSFORMS = range(2)
 UNHEARD_OF = 1e-8  # the share for values that nothing in the table suggests, which keeps their scores finite
@@ -59,9 +61,16 @@ class Marginal:
     scores: Scores | None  # of the number or, if it has a step, of its stretched position
     spikes: Doubles  # [2, spike]: cells, counted in steps from the origin, and how wide each is stretched
     floor: float  # the lowest cell, which takes all the mass below it; or -inf
-    least: float  # no drawn number is lower
+    least: float  # a limit that the rows keep, and so do the draws
     decimals: int = 0  # to which a cell's middle is written, or 0 to leave it as it is
     least_common: float = 1.0  # a level with a greater share informs later columns by itself, even in a shared state
+    most: float = math.inf
+    pattern: Pattern = Pattern()  # noqa: RUF009  # immutable
+    orders: tuple[Limit, ...] = ()
+    formulas: tuple[Formula, ...] = ()
+    unruled: Doubles = dataclasses.field(
+        default_factory=lambda: np.zeros(0)
+    )  # each state's share that no formula gives
 
     @property
     def has_number(self) -> bool:
@@ -77,12 +86,22 @@ class Marginal:
 
     @property
     def is_smooth(self) -> bool:
-        return self.has_number and not self.column.step and self.n_states == 1
+        return self.has_number and not self.column.step and self.n_labels == 1
 
     @property
     def has_raw_transform(self) -> bool:
-        """A point mass's cell is taken out of the number's steps, which only the scores do."""
-        return self.has_number and not self.column.is_circular and bool(self.spikes[1].all())
+        """Only the scores take a point mass's cell out of the number's steps, or give the cells a pattern."""
+        is_plain = bool(self.spikes[1].all()) and not (self.pattern.period or self.formulas)
+        return self.has_number and not self.column.is_circular and is_plain
+
+    @property
+    def n_labels(self) -> int:
+        """A softmax's: the states, with the formulas before the gap."""
+        return self.n_states + len(self.formulas)
+
+    @property
+    def ruled_share(self) -> float:
+        return sum(formula.share for formula in self.formulas) / (1 - self.gap_share + 1e-300)
 
     @lazy
     def n_states(self) -> int:
@@ -111,6 +130,16 @@ class Marginal:
         shares[0] += self.number_share
         shares[-1] += self.gap_share
         return shares / shares.sum()
+
+    @lazy
+    def label_shares(self) -> Doubles:
+        if not self.formulas:
+            return self.state_shares
+        own, given = (
+            self.unruled + UNHEARD_OF * self.state_shares,
+            [formula.share + 1e-300 for formula in self.formulas],
+        )
+        return np.insert(own, self.n_states - self.has_gaps, given)
 
     @lazy
     def state_scores(self) -> Doubles | None:
@@ -145,7 +174,7 @@ class Marginal:
     def tolerances(self) -> Doubles:
         """A value this near to a listed one is that one."""
         values, step = self.listed.values, self.column.step
-        is_on_step = np.abs(self._snapped(values) - values) < ON_STEP * step
+        is_on_step = np.abs(self.snapped(values) - values) < ON_STEP * step
         if self.has_cells:  # a stray value, such as a mean that was put in the gaps, leaves its cell to the number
             is_on_step &= np.isin(self.cell_of(values), self.taken)
         noise = np.minimum(2e-7 * np.abs(values), np.diff(values).min(initial=np.inf) / 4)
@@ -154,19 +183,26 @@ class Marginal:
     @lazy
     def _stretching(self) -> Doubles:
         """[spike + 1]: how far the spikes before each have moved it."""
-        return np.r_[0, np.cumsum(self.spikes[1] - 1)]
+        return np.r_[0, np.cumsum(self.spikes[1] - self.pattern.at(self.spikes[0])[1])]
+
+    @lazy
+    def unit(self) -> float:
+        """A step, or else about a deviation."""
+        values = self.listed.values
+        spread = 1 / np.median(self.scores.slopes) if self.scores else len(values) and np.ptp(values) / len(values)
+        return float(self.column.step or spread or 1.0)
 
     def cell_of(self, x: Doubles) -> Doubles:
         return np.rint((x - self.origin) / self.column.step)
 
     def last_up_to(self, x: Doubles) -> Doubles:
         """The greatest number that can be recorded and is no more than `x`."""
-        nearest, step = self._snapped(x), self.column.step
+        nearest, step = self.snapped(x), self.column.step
         # A step that was fitted to printed values can miss one's last digit.
         slack = 10.0**-self.decimals if self.decimals and round(step, self.decimals) != step else 0.0
         return nearest - step * (nearest > x + slack + 1e-3 * step)
 
-    def _snapped(self, x: Doubles) -> Doubles:
+    def snapped(self, x: Doubles) -> Doubles:
         if not self.column.step:
             return x
         x = self.origin + self.column.step * self.cell_of(x)
@@ -174,31 +210,67 @@ class Marginal:
 
     @lazy
     def limits(self) -> tuple[float, float]:
-        """The lowest and highest numbers that can be recorded."""
-        low, high, step = self.column.low, self.column.high, self.column.step
+        """The lowest and highest numbers that are drawn."""
+        low, high, step = max(self.column.low, self.least), min(self.column.high, self.most), self.column.step
         if not step:
             return low, high
         first, last = np.ceil((low - self.origin) / step - 1e-6), np.floor((high - self.origin) / step + 1e-6)
         last = first + round((high - low) / step) - 1 if self.column.is_circular else last
-        ends = np.clip(self._snapped(self.origin + step * np.array([max(first, self.floor), last])), low, high)
+        ends = np.clip(self.snapped(self.origin + step * np.array([max(first, self.floor), last])), low, high)
         return float(ends[0]), float(ends[1])
 
     @lazy
-    def _number_limits(self) -> tuple[float, float]:
+    def number_limits(self) -> tuple[float, float]:
         """`limits`, without the cells at either end that point masses have taken."""
         ends = np.array(self.limits)
         while len(self.taken) and (is_taken := np.isin(self.cell_of(ends), self.taken)).any():
-            ends = np.where(is_taken, self._snapped(ends + self.column.step * np.array([1, -1])), ends)
+            ends = np.where(is_taken, self.snapped(ends + self.column.step * np.array([1, -1])), ends)
         return float(ends[0]), float(ends[1])
+
+    @lazy
+    def support(self) -> tuple[float, float]:
+        """`limits`, with any point masses beyond them."""
+        values = self.listed.values[: 0 if self.column.is_circular else None]
+        return float(values.min(initial=self.limits[0])), float(values.max(initial=self.limits[1]))
+
+    @lazy
+    def end_scores(self) -> list[float]:
+        """Where the Gaussians are cut. A floor needs no cut."""
+        ends = np.array(self.number_limits)
+        is_cut = np.isfinite(ends) & [self.floor == -math.inf, True] & self.has_number & (not self.column.is_circular)
+        middles, halves, _ = self.transformed(np.where(is_cut, ends, np.nan)) if is_cut.any() else np.zeros((3, 2, 2))
+        return np.where(is_cut, middles[SCORES] + halves[SCORES] * [-1, 1], [-layout.ENDLESS, layout.ENDLESS]).tolist()
+
+    def sides(self, ordered: Container[bool]) -> list[bool]:
+        """Whether the number has a lower end, and an upper one, if orders limit it on these sides."""
+        return [
+            self.has_number and (abs(end) < layout.ENDLESS or side in ordered)
+            for side, end in zip((False, True), self.end_scores, strict=True)
+        ]
+
+    def guesses(self, formula: Formula, rows: Doubles) -> Doubles:
+        """On the column's step, where halves round up."""
+        return self.snapped(formula.values(rows) + 1e-6 * self.column.step)
+
+    def reach(self, formula: Formula) -> float:
+        """A formula gives the values that are nearer to its guess than this."""
+        return (formula.slack + 0.5) * self.column.step + formula.tolerance
+
+    def gives(self, formula: Formula, x: Doubles, rows: Doubles) -> NDArray[np.bool_]:
+        return np.abs(x - self.guesses(formula, rows)) < self.reach(formula)
+
+    def states_of(self, x: Doubles) -> Integers:
+        states = self.listed.states[self.nearest_listed(x)[0]] if len(self.listed.values) else 0
+        return np.where(np.isnan(x), self.n_states - 1, np.where(self.is_number(x), 0, states))
 
     def positions(self, cells: Doubles) -> Doubles:
         """[2, row]: the cells' ends, once the spikes are stretched."""
-        places, widths = self.spikes
+        (places, widths), (low, own) = self.spikes, self.pattern.at(cells)
         if not len(places):
-            return cells + np.array([[-0.5], [0.5]])
+            return np.stack([low, low + own])
         index = count_edges(places + 0.5, cells)
-        near, low = np.minimum(index, len(places) - 1), cells - 0.5 + self._stretching[index]
-        return np.stack([low, low + np.where(places[near] == cells, widths[near], 1.0)])
+        near, low = np.minimum(index, len(places) - 1), low + self._stretching[index]
+        return np.stack([low, low + np.where(places[near] == cells, widths[near], own)])
 
     def nearest_listed(self, x: Doubles) -> tuple[Integers, NDArray[np.bool_]]:
         """The nearest listed value's place, and whether `x` is that value."""
@@ -225,13 +297,14 @@ class Marginal:
         totals, ends = np.r_[0, np.cumsum(shares[seen])], np.searchsorted(states[seen], np.arange(self.n_states + 1))
         spans = ends[:-1], np.maximum(ends[1:] - 1, ends[:-1]), totals[ends[:-1]], totals[ends[1:]]
         middles = values[:0] if self.is_category else np.nextafter(values[1:] / 2 + values[:-1] / 2, math.inf)
+        (own := np.zeros(self.n_states))[states] = values
         return {
             "n_listed": len(values),
             "listed": len(values)
             and out.table(layout.Listed(values, self.tolerances, states, self.levels, *self.log_shares)),
             "between_listed": out.edges(middles),
-            "unit": self.column.step or (len(values) and np.ptp(values) / len(values)) or 1.0,
-            "states": out.table(layout.State(0.0 if self.state_scores is None else self.state_scores, *spans)),
+            "unit": self.unit,
+            "states": out.table(layout.State(0.0 if self.state_scores is None else self.state_scores, own, *spans)),
             "seen": out.values(np.r_[self.codes[seen], 0]),
             "seen_ends": out.edges(totals[1:]),
         }
@@ -248,7 +321,11 @@ class Marginal:
             "last_cell": last,
             "spikes": out.table(spikes),
             "after_spikes": out.edges(cells + 0.5),
-            "spike_ends": out.edges(cells - 0.5 + shifts[:-1] + widths),
+            "spike_ends": out.edges(self.pattern.at(cells)[0] + shifts[:-1] + widths),
+            "period": self.pattern.period,
+            "runs": out.table(layout.Run(self.pattern.starts, self.pattern.run_positions, self.pattern.widths)),
+            "run_cells": out.edges(self.pattern.starts[1:]),
+            "run_positions": out.edges(self.pattern.run_positions[1:]),
             "pieces": out.table(layout.Piece(knots[at], values[at], slopes[at], np.r_[0, bends, 0])),
             "knots": out.edges(knots),
             "knot_scores": out.edges(values),
@@ -256,14 +333,14 @@ class Marginal:
 
     @lazy
     def records(self) -> Doubles:
-        """A `layout.Column` that has no stand-in yet, and its parts."""
+        """A `layout.Column` that has no stand-in or end scores yet, and its parts."""
         out, column = Writer(layout.Column), self.column
-        (lowest, highest), numbers = self.limits, self._number_limits
+        (lowest, highest), numbers = np.clip(self.support, -layout.ENDLESS, layout.ENDLESS), self.number_limits
         record = layout.Column(
             column.low, column.high, column.is_circular, self.is_category, (len(self.listed.values) or math.inf) - 1,
             self.has_gaps, self.has_number, self.has_cells, self.n_states, self.withheld_state, 0.0, column.step,
             self.origin, 10.0**self.decimals if self.decimals else 0, lowest, highest, numbers[0], numbers[1],
-            self.least, self.floor, **self._write_listed(out), **self._write_number(out),
+            0.0, 0.0, self.floor, **self._write_listed(out), **self._write_number(out),
         )  # fmt: skip
         return out.finish(record)[0]
 
@@ -285,12 +362,6 @@ class Marginal:
         """The recorded number at each point of a transform."""
         rows.write_numbers(self.records, transform, points := _padded(x))
         return points[: x.size].reshape(x.shape)
-
-    def reflected(self, x: Doubles) -> Doubles:
-        """Drawn numbers, with the little mass that lies below zero in a column of amounts turned back."""
-        if self.least == -math.inf or not (is_low := x < self.least).any():
-            return x
-        return np.where(is_low, np.minimum(self._snapped(2 * self.least - x), self.limits[1]), x)
 
 
 def _padded(x: Doubles) -> Doubles:

@@ -1,8 +1,7 @@
 """A mixture of the first columns in one transform, which is an expert in each of their conditionals."""
 
-import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,12 +15,19 @@ from .records import in_float32
 
 
 def may_be_mixed(marginal: Marginal) -> bool:
-    return marginal.has_number and marginal.n_states == 1 and marginal.column.is_free
+    return marginal.has_number and marginal.n_labels == 1 and not marginal.column.is_circular
 
 
-def count_mixed(marginals: Iterable[Marginal]) -> int:
-    """The leading conditionals, which mixtures may serve."""
-    return len([*itertools.takewhile(may_be_mixed, marginals)])
+def count_mixed(marginals: Sequence[Marginal], order: Sequence[int]) -> int:
+    """The leading conditionals, which mixtures may serve.
+
+    An earlier cell could leave a real number so narrow a range that one fold at each end would not do.
+    """
+    for rank, marginal in enumerate(marginals[column] for column in order):
+        sides = {limit.is_upper for limit in marginal.orders if limit.column in order[:rank]}
+        if not may_be_mixed(marginal) or (sides and not marginal.has_cells and all(marginal.sides(sides))):
+            return rank
+    return len(order)
 
 
 def logistic_shapes(df: Doubles) -> tuple[Doubles, Doubles]:

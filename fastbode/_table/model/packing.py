@@ -17,10 +17,11 @@ from .marginals import TRANSFORMS, Marginal
 from .mixtures import MixtureExpert
 from .orderings import Ordering
 from .records import Writer
+from .rules import Formula
 
 _PARTS = (
     "listed", "between_listed", "spikes", "after_spikes", "spike_ends", "pieces", "knots", "knot_scores", "states",
-    "seen", "seen_ends",
+    "seen", "seen_ends", "runs", "run_cells", "run_positions",
 )  # fmt: skip
 _NO_FLOOR = -layout.FAR["float32"]
 
@@ -28,7 +29,8 @@ _NO_FLOOR = -layout.FAR["float32"]
 def _column(out: Writer, marginal: Marginal) -> layout.Column:
     start, own = out.values(marginal.records), layout.Column(*marginal.records[: len(layout.Column._fields)].tolist())
     stand_in = 0.0 if math.isnan(marginal.stand_in) else marginal.stand_in
-    return own._replace(stand_in=stand_in, **{name: getattr(own, name) + start for name in _PARTS})
+    (low, high), parts = marginal.end_scores, {name: getattr(own, name) + start for name in _PARTS}
+    return own._replace(stand_in=stand_in, lowest_score=low, highest_score=high, **parts)
 
 
 def _stage(out: Writer, stage: Stage, number: int, encoder: Encoder) -> layout.Stage:
@@ -44,11 +46,11 @@ def _stage(out: Writer, stage: Stage, number: int, encoder: Encoder) -> layout.S
         layers.append(layout.Layer(starts[index], n_in, out.matrix(matrix), n_out, starts[index + 1], floor))
     table, places = out.matrix(rest), encoder.table_starts(gathered)
     gathers = [layout.Gather(rank, table + at * widths[1]) for rank, at in zip(gathered, places, strict=False)]
-    is_round, is_cut = head.kind == KNOTS, math.isfinite(head.low) or math.isfinite(head.high)
+    is_round = head.kind == KNOTS
     return layout.Stage(
         number, len(inputs), out.values(inputs), len(layers), out.rows(*layers), len(gathers), out.rows(*gathers),
-        starts[-2], head.n_gaussians, max(head.low, _NO_FLOOR), min(head.high, -_NO_FLOOR), is_cut, len(head.priors),
-        out.values(head.priors), is_round, is_round and out.values(head.knots),
+        starts[-2], head.n_gaussians, len(head.priors), out.values(head.priors), is_round,
+        is_round and out.values(head.knots),
     )  # fmt: skip
 
 
@@ -72,6 +74,18 @@ def _mixtures(out: Writer, experts: Sequence[MixtureExpert]) -> Iterable[layout.
         first += stride
 
 
+def _formula(out: Writer, formula: Formula, ranks: list[int]) -> layout.Formula:
+    parts = [
+        layout.Part(
+            shape, weight, ranks[column], ranks[second], out.edges(keys[1:] / 2 + keys[:-1] / 2),
+            out.table(layout.Entry(keys, values)),
+        )
+        for shape, weight, column, second, (keys, values) in formula.terms
+    ]  # fmt: skip
+    misses = formula.is_certain, formula.tolerance, formula.slack, out.values(formula.misses)
+    return layout.Formula(formula.constant, len(parts), out.rows(*parts), *misses)
+
+
 def _conditionals(out: Writer, ordering: Ordering) -> Iterable[layout.Conditional]:
     encoder, gate, numbers = ordering.encoder, ordering.gate, itertools.count()
     networks = {(expert.transform, expert.rank): expert.stages for expert in ordering.networks}
@@ -90,11 +104,14 @@ def _conditionals(out: Writer, ordering: Ordering) -> Iterable[layout.Conditiona
         if is_blended := rank in ordering.blended:
             place = ordering.blended.index(rank)
             biases, memories = gate.biases[:, place], gate.memories[:, place]
+        limits, (has_low, has_high) = encoder.limits(rank), encoder.sides(rank)
+        formulas = [_formula(out, formula, encoder.ranks) for formula in marginal.formulas]
         yield layout.Conditional(
             ordering.order[rank], out.rows(*[transform_of(each, rank) for each in TRANSFORMS]), encoder.slots[rank],
             marginal.has_number and not marginal.column.is_circular, encoder.starts[rank], encoder.starts[rank + 1],
             encoder.n_indicators[rank], marginal.state_scores is not None, is_blended,
-            is_blended and rank < ordering.blended[-1], out.values(biases), *memories,
+            is_blended and rank < ordering.blended[-1], out.values(biases), memories[0], memories[1],
+            1 - has_low, 1 + has_high, len(limits), out.rows(*limits), len(formulas), out.rows(*formulas),
         )  # fmt: skip
 
 
@@ -120,7 +137,7 @@ def pack(marginals: Sequence[Marginal], orders: Sequence[Ordering], weights: Seq
         n_mixtures=max(len(ordering.mixtures) for ordering in orders),
         n_components=max(sum(map(_stride, ordering.mixtures)) for ordering in orders),
         n_stages=max(map(len, stages)),
-        n_states=max(marginal.n_states for marginal in marginals),
+        n_states=max(marginal.n_labels for marginal in marginals),
     )  # fmt: skip
     sizes = [size for _, size in layout.scratch_sizes(header, True).values()]
     return pack_table(header.dim, *out.finish(header), header.n_units, sizes)

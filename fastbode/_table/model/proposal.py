@@ -25,7 +25,7 @@ _LEAST_COMPLETE = 0.6  # the share of rows that have a number in all of its colu
 
 
 def may_propose(marginal: Marginal) -> bool:
-    return marginal.has_number and not marginal.column.is_circular
+    return marginal.has_number and not (marginal.column.is_circular or marginal.formulas)
 
 
 class Proposal:

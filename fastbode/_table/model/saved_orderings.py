@@ -59,11 +59,17 @@ def from_sections(sections: Sections, number: int, marginals: Sequence[Marginal]
     section = sections[f"links_{number}"]
     order = take(section, "order", "<i8", len(marginals)).tolist()
     require(sorted(order) == list(range(len(marginals))), "its order of columns is invalid")
-    encoder = _encoder(section, tuple(marginals[column] for column in order))
-    n_mixed = count_mixed(encoder.marginals)
+    is_late = [
+        {*formula.inputs} <= {*order[:rank]} for rank, own in enumerate(order) for formula in marginals[own].formulas
+    ]
+    require(all(is_late), "a column comes before the inputs of its formula")
+    encoder = _encoder(section, order, tuple(marginals[column] for column in order))
+    n_mixed = count_mixed(marginals, order)
     transforms = take_counts(section, "mixture_views", None, encoder.transforms[0], SCORES)
     titles = [f"mixture_{number}_{index}" for index in range(len(transforms))]
     require(len(transforms) <= MOST_MIXTURES and {*titles} <= {*sections}, "its mixtures do not match their list")
+    if titles:
+        n_mixed = min(n_mixed, take(sections[titles[0]], "means", "<f8", None, None).shape[1])
     mixtures = tuple(
         MixtureExpert(transform, saved_mixture.from_section(sections[title], n_mixed), encoder.marginals)
         for transform, title in zip(transforms, titles, strict=True)
@@ -72,17 +78,17 @@ def from_sections(sections: Sections, number: int, marginals: Sequence[Marginal]
     return Ordering(order, encoder, networks, mixtures, _gate(section, networks, mixtures))
 
 
-def _encoder(section: Section, marginals: tuple[Marginal, ...]) -> Encoder:
+def _encoder(section: Section, order: list[int], marginals: tuple[Marginal, ...]) -> Encoder:
     def finite(name: str, *shape: int) -> Doubles:
         return take_parts(section, name, "<f8", [(len(TRANSFORMS), *shape)])[0]
 
     dim = len(marginals)
     residuals, gains = finite("residuals", dim, dim), finite("gains", dim)
     require((np.einsum("vii->vi", residuals) > 0).all() and (gains > 0).all(), "a column's scale is not positive")
-    is_mixed = np.tril(residuals, -1)[:, [not marginal.column.is_free for marginal in marginals]].any()
-    require(not is_mixed and not np.triu(residuals, 1).any(), "'residuals' has entries where none belong")
+    require(not np.triu(residuals, 1).any(), "'residuals' has entries where none belong")
     transforms = tuple(TRANSFORMS[-take_counts(section, "n_views", 1, 1, len(TRANSFORMS))[0] :])
     return Encoder(
+        order,
         marginals,
         transforms,
         finite("centres", dim),

@@ -75,22 +75,14 @@ def differentiate_rows(records: Array, weights: Array, rows: Array, out: Array) 
         store_rows(slopes.array, header.dim, count, lambda lane, first=first: out.row(first + lane))  # type: ignore[misc]
 
 
-@kernel(*_MODEL, reads(1, int64), reads(2, int64), float64, int64, int64, writes(2), writes(1, int64))
+@kernel(*_MODEL, reads(1, int64), reads(2, int64), float64, int64, writes(2))
 def draw_rows(
-    records: Array,
-    weights: Array,
-    keys: Array,
-    wanted: Array,
-    evenness: Value,
-    reflects: Value,
-    is_shown: Value,
-    rows: Array,
-    are_negative: Array,
+    records: Array, weights: Array, keys: Array, wanted: Array, evenness: Value, is_shown: Value, rows: Array
 ) -> None:
     """As `TableDevice.draw`. A tile takes rows that have chosen the same order."""
     header, n_rows = read(on := Tile(records, weights), Header, 0), rows.shape[0]
     room, x, wishes = make_room(on, header, False), *(on.scratch(kind, header.dim, "x") for kind in ("float64", "int"))
-    chosen, places, own_keys, flags = scratch(I64, n_rows + LANES), *(scratch(I64, LANES) for _ in range(3))
+    chosen, places, own_keys = scratch(I64, n_rows + LANES), scratch(I64, LANES), scratch(I64, LANES)
     for first, count in each_tile(n_rows, LANES):
         for lane in loop(LANES):
             own_keys[lane] = keys[first + minimum(lane, count - 1)]
@@ -110,11 +102,8 @@ def draw_rows(
                         x.array[column, lane], wishes.array[column, lane] = rows[place, column], ANY_STATE
                     for column in loop(select(wanted.shape[0] > 0, header.dim, 0)):
                         wishes.array[column, lane] = wanted[place, column]
-                asked = draws.Asked(wishes, is_shown > 0)
-                flags[0] = draws.draw(on, room, header, order, own_keys.lanes(0), reflects > 0, x, asked).to(I64)
+                draws.draw(on, room, header, order, own_keys.lanes(0), x, draws.Asked(wishes, is_shown > 0))
                 store_rows(x.array, header.dim, size.get(), lambda lane: rows.row(places[lane]))
-                for lane in loop(size):
-                    are_negative[places[lane]] = flags[lane]
 
 
 @kernel(reads(1), reads(1), writes(3))
@@ -122,7 +111,7 @@ def read_numbers(records: Array, x: Array, out: Array) -> None:
     """`records` start with a `Column`. `out` is [3, transform, value]: the middle, half the width, and the slope."""
     column = read(on := Tile(records, records), Column, 0)
     for at in loop(x.shape[0], step=LANES):
-        cell = cell_of(on, column, x.lanes(at))
+        cell = cell_of(on, column, x.lanes(at), column.lowest_number, column.highest_number)
         for transform in range(N_TRANSFORMS):
             own = constant(transform, I64)
             slope = select(own.equals(SCORES), cell.slope, 1.0)
@@ -135,4 +124,6 @@ def write_numbers(records: Array, transform: Value, x: Array) -> None:
     """Replace points of a transform by the numbers that are recorded there."""
     column = read(on := Tile(records, records), Column, 0)
     for at in loop(x.shape[0], step=LANES):
-        x[at] = number_at(on, column, x.lanes(at), transform.equals(SCORES), constant(0, BOOL))
+        x[at] = number_at(
+            on, column, x.lanes(at), transform.equals(SCORES), column.lowest_number, column.highest_number
+        )

@@ -64,15 +64,14 @@ class CpuTables:
         )
         return out
 
-    def draw(self, model: PackedTable, rows: Doubles, request: Request) -> NDArray[np.bool_]:
-        sections, out, (keys, wanted, evenness, *flags) = table_sections(model), np.empty(len(rows), np.int64), request
+    def draw(self, model: PackedTable, rows: Doubles, request: Request) -> None:
+        sections, (keys, wanted, evenness, is_shown) = table_sections(model), request
 
         def work(chunk: slice) -> None:
-            own = keys[chunk].view(np.int64), wanted[chunk].astype(np.int64, order="C"), evenness, *map(int, flags)
-            kernels.draw_rows(*sections, *own, rows[chunk], out[chunk])
+            own = keys[chunk].view(np.int64), wanted[chunk].astype(np.int64, order="C")
+            kernels.draw_rows(*sections, *own, evenness, int(is_shown), rows[chunk])
 
         self._in_chunks(model, len(rows), work)
-        return out > 0
 
     def assess(self, trials: Sequence[Trial]) -> list[Floats]:
         found = [np.empty((len(trial.gains), 4, len(trial.lessons.states)), np.float32) for trial in trials]

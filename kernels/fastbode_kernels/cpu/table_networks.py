@@ -32,7 +32,7 @@ from ..language.simd import (
 )
 from ..language.simd.products import product
 from ..layout import SOURCE
-from ..models.table.heads import Gaussians, Knots, States
+from ..models.table.heads import Ends, Gaussians, Knots, States
 from ..models.table.layout import Stage
 from ..table_seam import KNOTS, MOST_GAUSSIANS, N_KNOTS, PADDING
 from .network import TileLayer, TileNetwork, measure
@@ -99,10 +99,8 @@ class _Heads:
         for i in loop(n_states):
             table[N_KNOTS + i] = head.priors[i]
         self._on, self.is_round = Tile(table, table), head.kind.equals(KNOTS)
-        self.stage = Stage(*[constant(0, I64)] * len(Stage._fields))._replace(
-            n_gaussians=head.n_gaussians, low=head.low.to(F32), high=head.high.to(F32), n_states=n_states,
-            is_cut=(head.low > -math.inf) | (head.high < math.inf), priors=N_KNOTS,
-        )  # fmt: skip
+        self._head, empty = head, Stage(*[constant(0, I64)] * len(Stage._fields))
+        self.stage = empty._replace(n_gaussians=head.n_gaussians, n_states=n_states, priors=N_KNOTS)
         sizes = dict.fromkeys(("shares", "means", "inverses", "peaks", "ratios", "pulls", "stretches"), MOST_GAUSSIANS)
         sizes |= {"heights": N_KNOTS, "chances": n_states + 1}
         self._room = {name: self._on.scratch("float32", size, name) for name, size in sizes.items()}
@@ -111,10 +109,18 @@ class _Heads:
         units, by_units = Strips(outputs.columns_from(at)), Strips(by_outputs.columns_from(at))
         return self._on, types.SimpleNamespace(units=units, by_units=by_units, **self._room), self.stage
 
+    def ends(self, given: Array, at: Value, is_given: Value) -> Ends:
+        head = self._head
+        low, high = Variable(head.low.to(F32).spread()), Variable(head.high.to(F32).spread())
+        with when(is_given):
+            low.set(given.lanes(0, at))
+            high.set(given.lanes(1, at))
+        return Ends.of(low, high, head.low > -math.inf, head.high < math.inf)
+
 
 @kernel(ENSEMBLE, HEAD, INPUTS, LESSONS, float64, writes(2, float32))
 def assess(ensemble: Any, head: Any, inputs: Any, lessons: Any, gain: Value, out: Array) -> None:
-    passes, heads, (targets, states) = _Passes(ensemble, inputs), _Heads(head), lessons
+    passes, heads, (targets, states, ends) = _Passes(ensemble, inputs), _Heads(head), lessons
     network, has_cells = passes.network, targets.shape[0] > 1
     for first in loop(out.shape[1], step=_TILE):
         for row in loop(passes.n_inputs):
@@ -134,7 +140,8 @@ def assess(ensemble: Any, head: Any, inputs: Any, lessons: Any, gain: Value, out
                     if is_round:
                         number.set(Knots(*own).advance(x, half))
                     else:
-                        number.set(Gaussians(*own).advance(x, half, has_cells, constant(1, BOOL)))
+                        gaussians = Gaussians(*own, heads.ends(ends, place, ends.shape[0] > 0))
+                        number.set(gaussians.advance(x, half, has_cells, constant(1, BOOL)))
             with when(heads.stage.n_states > 0):
                 state.set(States(*own).log_probability(states.lanes(place)))
             for part, mark in enumerate(marks):
@@ -164,10 +171,11 @@ def train_head(
     shares: Array,
 ) -> None:
     optimiser = Optimiser(state, adam, _TILE)
-    passes, heads, (targets, labels) = _Passes(ensemble, inputs, optimiser.weights), _Heads(head), lessons
+    passes, heads, (targets, labels, ends) = _Passes(ensemble, inputs, optimiser.weights), _Heads(head), lessons
     deltas = tile(F32, passes.sizes.widest + WIDE, _TILE), tile(F32, passes.sizes.widest + WIDE, _TILE)
     clear(*deltas)
     wanted, halves, wanted_states = (scratch(F32, _TILE) for _ in range(3))
+    wanted_ends = scratch(F32, 2, _TILE)
     heights, by_heights = tile(F32, N_KNOTS, _TILE), tile(F32, N_KNOTS, _TILE)
     count, by_outputs, by_log = passes.count, deltas[0], (-1.0 / picks.shape[1].to(F32)).spread()
 
@@ -186,7 +194,8 @@ def train_head(
         with when(heads.stage.n_states > 0):
             States(*own).slopes(wanted_states.lanes(at), by_log)
         with when(head.n_gaussians > 0):
-            Gaussians(*own).slopes(wanted.lanes(at), halves.lanes(at), targets.shape[0] > 1, by_number(at), None)
+            gaussians = Gaussians(*own, heads.ends(wanted_ends, at, ends.shape[0] > 0))
+            gaussians.slopes(wanted.lanes(at), halves.lanes(at), targets.shape[0] > 1, by_number(at), None)
 
     def add_gradient(layer: TileLayer, later: Array) -> None:
         optimiser.add_gradient(count, layer, later)
@@ -201,6 +210,8 @@ def train_head(
                 row = chosen[at].to(I64)
                 wanted_states[at] = labels[row]
                 wanted[at], halves[at] = targets[0, row], targets[targets.shape[0] - 1, row]
+                for side in loop(ends.shape[0]):
+                    wanted_ends[side, at] = ends[side, row]
                 for gather in loop(passes.network.n_gathers):
                     passes.network.levels[gather, at] = inputs.levels[gather, row]
             passes.network.forward(passes.stack, count, keep=True)

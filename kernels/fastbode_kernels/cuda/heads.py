@@ -20,7 +20,7 @@ Row: TypeAlias = tuple[Array, int]  # an array, and where the row's first value 
 Triple: TypeAlias = tuple[Single, Single, Single]
 Stretch: TypeAlias = tuple[Single, Single, Single, Single, Single]
 
-_INFINITY, _NARROW = float32(math.inf), float32(formulas.NARROW)
+INFINITY, _NARROW = float32(math.inf), float32(formulas.NARROW)
 _normal_share = on_device(parts.normal_share)
 _normal_cell, _term_ratio, add_term = on_device(parts.normal_cell), on_device(term_ratio), on_device(formulas.add_term)
 _gaussian, _free_slopes = on_device(formulas.gaussian), on_device(formulas.free_slopes)
@@ -57,7 +57,7 @@ def _put(row: Row, i: int, value: Single) -> None:
 
 @inline
 def _top(row: Row, count: int) -> Single:
-    top = -_INFINITY
+    top = -INFINITY
     for i in range(count):
         top = max(top, _get(row, i))
     return top
@@ -75,7 +75,7 @@ def _mass_below(head: Head, row: Row, top: Single, x: Single) -> Single:
     total = ZERO
     for i in range(head.n_gaussians):
         weight, mean, inverse, _ = _component(head, row, top, i)
-        total += weight if x == _INFINITY else weight * _normal_share(_deviations(x, mean, inverse))
+        total += weight if x == INFINITY else weight * _normal_share(_deviations(x, mean, inverse))
     return total
 
 
@@ -83,8 +83,8 @@ def _mass_below(head: Head, row: Row, top: Single, x: Single) -> Single:
 def _scales(head: Head, row: Row) -> Triple:
     """The top logit, the mass below the lower end, and that between the ends."""
     top = _top(row, head.n_gaussians)
-    below = _mass_below(head, row, top, head.low) if head.low > -_INFINITY else ZERO
-    return top, below, _mass_below(head, row, top, head.high) - below
+    below = _mass_below(head, row, top, head.low) if head.low > -INFINITY else ZERO
+    return top, below, max(_mass_below(head, row, top, head.high) - below, float32(1e-7))
 
 
 @inline
@@ -106,7 +106,7 @@ def _term(head: Head, row: Row, top: Single, i: int, target: Observed) -> Triple
 
 @inline
 def gaussian_results(head: Head, row: Row, target: Observed) -> Triple:
-    scales, largest, total = _scales(head, row), -_INFINITY, ZERO
+    scales, largest, total = _scales(head, row), -INFINITY, ZERO
     for i in range(head.n_gaussians):
         largest, total, _, _ = add_term(largest, total, _term(head, row, scales[0], i, target)[0])
     log_mean, new_half = _mean_density(largest, total, scales[2], target.half)
@@ -122,7 +122,7 @@ def _plus_share_slopes(sums: Triple, z: Single, weight: Single) -> Triple:
 @inline
 def gaussian_slopes(head: Head, row: Row, target: Observed, by_log: Single, spare: Row) -> None:
     """The terms wait in `spare`, since a far one could round differently a second time."""
-    n, scales, largest, total = head.n_gaussians, _scales(head, row), -_INFINITY, ZERO
+    n, scales, largest, total = head.n_gaussians, _scales(head, row), -INFINITY, ZERO
     top, _, mass = scales
     for i in range(n):
         term, pull, stretch = _term(head, row, top, i, target)
@@ -135,11 +135,11 @@ def gaussian_slopes(head: Head, row: Row, target: Observed, by_log: Single, spar
         weight, mean, inverse, _ = _component(head, row, top, i)
         part = _term_ratio(_get(spare, i) - largest) * by_log / total
         sums = part, part * _get(spare, n + i), part * _get(spare, 2 * n + i)
-        if head.high < _INFINITY:
+        if head.high < INFINITY:
             sums = _plus_share_slopes(sums, _deviations(head.high, mean, inverse), by_mass * weight)
         else:
             sums = sums[0] + by_mass * weight, sums[1], sums[2]
-        if head.low > -_INFINITY:
+        if head.low > -INFINITY:
             sums = _plus_share_slopes(sums, _deviations(head.low, mean, inverse), -by_mass * weight)
         free = _free_slopes(sums[1] * inverse, sums[2], _get(row, n + i), _get(row, 2 * n + i), head.low, head.high)
         _put(row, i, sums[0])
@@ -213,7 +213,7 @@ def _logit(head: Head, row: Row, state: int) -> Single:
 @inline
 def _state_scales(head: Head, row: Row) -> tuple[Single, Single]:
     """The top logit, and the weights' sum."""
-    top, total = -_INFINITY, ZERO
+    top, total = -INFINITY, ZERO
     for i in range(head.n_states):
         top = max(top, _logit(head, row, i))
     for i in range(head.n_states):

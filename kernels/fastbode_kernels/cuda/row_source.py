@@ -52,12 +52,10 @@ def differentiate_row() -> str:
 
 
 def draw_row() -> str:
-    """The arguments are those of a `table_seam.Request`. It returns whether the row got a negative amount."""
+    """The arguments are those of a `table_seam.Request`."""
     on = _Thread(keeps=False)
-    key, reflects, is_shown = on.define("key", "key"), *(on.define(name, "bool") for name in ("reflects", "is_shown"))
+    key, asked = on.define("key", "key"), draws.Asked(on.argument("wanted", "int"), on.define("is_shown", "bool"))
     order = draws.choose_order(on, on.header, key, on.define("evenness", "float64"))
-    is_negative = draws.draw(
-        on, *on.walk, order, key, reflects, on.x, draws.Asked(on.argument("wanted", "int"), is_shown)
-    )
-    parameters = "uint64_t key, const signed char *wanted, double evenness, long long reflects, long long is_shown"
-    return on.finish("draw_row", parameters, is_negative)
+    draws.draw(on, *on.walk, order, key, on.x, asked)
+    parameters = "uint64_t key, const signed char *wanted, double evenness, long long is_shown"
+    return on.finish("draw_row", parameters, on.constant(0, "float64"))

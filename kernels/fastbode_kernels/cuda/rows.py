@@ -29,7 +29,7 @@ def _linked(source: Callable[[], str], *parameters: Any) -> Any:
 
 score_row = _linked(row_source.score_row, *[types.int64] * 4)
 differentiate_row = _linked(row_source.differentiate_row, types.int64)
-draw_row = _linked(row_source.draw_row, types.uint64, types.int64, types.float64, types.int64, types.int64)
+draw_row = _linked(row_source.draw_row, types.uint64, types.int64, types.float64, types.int64)
 
 
 class Job(NamedTuple):
@@ -64,13 +64,9 @@ def differentiate_rows(job: Job, out: int) -> None:
 
 
 @kernel
-def draw_rows(
-    job: Job, keys: Array, wanted: int, wanted_bytes: int, evenness: float, reflects: int, is_shown: int, out: Array
-) -> None:
+def draw_rows(job: Job, keys: Array, wanted: int, wanted_bytes: int, evenness: float, is_shown: int) -> None:
     for row in range(job.first + cuda.grid(1), job.last, cuda.gridsize(1)):
-        out[row] = (
-            draw_row(*_shared(job, row), keys[row], wanted + row * wanted_bytes, evenness, reflects, is_shown) > 0
-        )
+        draw_row(*_shared(job, row), keys[row], wanted + row * wanted_bytes, evenness, is_shown)
 
 
 class GpuRows:
@@ -107,10 +103,9 @@ class GpuRows:
         self._run(differentiate_rows, model, rows, address(out))
         return out.copy_to_host()[: rows.size].reshape(rows.shape)
 
-    def draw(self, model: PackedTable, rows: Doubles, request: Request) -> NDArray[np.bool_]:
-        keys, wanted, evenness, reflects, is_shown = request
-        wishes, out = to_device(wanted if len(wanted) else [ANY_STATE] * model.dim, np.int8), empty(len(rows), bool)
-        settings = address(wishes), model.dim * bool(len(wanted)), float(evenness), int(reflects), int(is_shown)
-        drawn = self._run(draw_rows, model, rows, to_device(keys, np.uint64), *settings, out)
+    def draw(self, model: PackedTable, rows: Doubles, request: Request) -> None:
+        keys, wanted, evenness, is_shown = request
+        wishes = to_device(wanted if len(wanted) else [ANY_STATE] * model.dim, np.int8)
+        settings = address(wishes), model.dim * bool(len(wanted)), float(evenness), int(is_shown)
+        drawn = self._run(draw_rows, model, rows, to_device(keys, np.uint64), *settings)
         rows[:] = drawn.copy_to_host()[: rows.size].reshape(rows.shape)
-        return out.copy_to_host()[: len(rows)]

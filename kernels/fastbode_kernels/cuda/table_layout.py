@@ -99,5 +99,5 @@ def place_features(features: Floats, kept: Kept) -> Array:
 
 
 def place_lessons(lessons: Sequence[Lessons], levels: Sequence[Any], kept: Kept) -> tuple[list[int], Array]:
-    """Where each one's start: the states, the targets, any halves of cells, and any levels."""
-    return kept.packed([(own.states, own.targets, more) for own, more in zip(lessons, levels, strict=True)])
+    """Where each one's start: the states, the targets, any halves of cells, any ends, and any levels."""
+    return kept.packed([(own.states, own.targets, own.ends, more) for own, more in zip(lessons, levels, strict=True)])

@@ -57,6 +57,7 @@ class Plan(NamedTuple):
     n_gaussians: int
     n_states: int
     has_cells: int
+    n_ends: int
     n_rows: int
     n_gathers: int
     table_size: int
@@ -67,7 +68,7 @@ class Plan(NamedTuple):
     spare: int  # the gradient, and any tile
     constants: int  # in `values`: Adam's four, the head's ends, and its table
     schedule: int  # there too, for each step: Adam's three numbers, the lasso's amount, and the average's share
-    lessons: int  # each for all rows: the state, the target, any half of a cell, any levels
+    lessons: int  # each for all rows: the state, the target, any half of a cell, any two ends, any levels
 
 
 class Sheet(NamedTuple):
@@ -78,6 +79,7 @@ class Sheet(NamedTuple):
     n_gaussians: int
     n_states: int
     has_cells: int
+    n_ends: int
     n_rows: int
     n_gathers: int
     table_size: int
@@ -143,13 +145,21 @@ def _load(
 
 
 @inline
+def _for_row(head: Head, n_ends: int, ends: Array, n: int, row: int) -> Head:
+    low = ends[row] if n_ends and head.low > -heads.INFINITY else head.low
+    high = ends[n + row] if n_ends and head.high < heads.INFINITY else head.high
+    return Head(head.kind, low, high, head.n_gaussians, head.n_states, head.table)
+
+
+@inline
 def _mark(sheet: Sheet, head: Head, outputs: Row, lessons: Array, row: int, out: Array) -> None:
     n, marks = sheet.n_rows, (ZERO, ZERO, ZERO)
     target = Observed(lessons[n + row], lessons[2 * n + row] if sheet.has_cells else ZERO, sheet.has_cells != 0)
     if head.kind == KNOTS:
         marks = heads.knot_results(head.table, outputs, target)
     elif head.n_gaussians:
-        marks = heads.gaussian_results(head, outputs, target)
+        own = _for_row(head, sheet.n_ends, lessons[(2 + sheet.has_cells) * n :], n, row)
+        marks = heads.gaussian_results(own, outputs, target)
     out[row], out[n + row], out[2 * n + row] = marks
     out[3 * n + row] = heads.state_log(head, outputs, int(lessons[row])) if head.n_states else ZERO
 
@@ -170,14 +180,17 @@ def score_networks(
     n_blocks = cuda.gridDim.x // sheets[0]
     which, block = split(cuda.blockIdx.x, n_blocks)
     shared, p = cuda.shared.array(0, types.float32, QUAD_BYTES), sheets[sheets[1 + which] :]
-    sheet = Sheet(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10])
+    sheet = Sheet(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11])
     stride, length, is_shared = p[_SHEET], p[_SHEET + 1], p[_SHEET + 2]
     tile = shared if is_shared else spare[cuda.blockIdx.x * (len(spare) // cuda.gridDim.x & -4) :]
     constants, lessons, end = values[sheet.constants :], all_lessons[sheet.lessons :], min(last, sheet.n_rows)
     network = BlockNetwork(p[_SHEET + _TILING :], sheet.n_layers, weights[sheet.weights + sheet.table_size :])
     head = Head(sheet.kind, constants[1], constants[2], sheet.n_gaussians, sheet.n_states, constants[3:])
     gathers = Gathers(
-        sheet.n_gathers, weights[sheet.weights :], lessons[(2 + sheet.has_cells) * sheet.n_rows :], sheet.n_rows
+        sheet.n_gathers,
+        weights[sheet.weights :],
+        lessons[(2 + sheet.has_cells + sheet.n_ends) * sheet.n_rows :],
+        sheet.n_rows,
     )
     for start in range(first + block * length, end, n_blocks * length):
         count = min(length, end - start)
@@ -233,7 +246,8 @@ def _teach(
             heads.knot_slopes(head.table, outputs, x, by_number)
         elif head.n_gaussians:
             target = Observed(x, lessons[2 * n + row] if plan.has_cells else ZERO, plan.has_cells != 0)
-            heads.gaussian_slopes(head, outputs, target, by_number, (tile, at + last.n_in))
+            own = _for_row(head, plan.n_ends, lessons[(2 + plan.has_cells) * n :], n, row)
+            heads.gaussian_slopes(own, outputs, target, by_number, (tile, at + last.n_in))
         if head.n_states:
             heads.state_slopes(head, outputs, state, by_log)
     cuda.syncthreads()
@@ -320,7 +334,7 @@ def train_networks(
     shared, p = cuda.shared.array(0, types.float32, QUAD_BYTES), plans[plans[1 + cuda.blockIdx.x] :]
     plan = Plan(
         p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11], p[12], p[13], p[14], p[15], p[16],
-        p[17],
+        p[17], p[18],
     )  # fmt: skip
     stride, length, is_shared = p[_PLAN], p[_PLAN + 1], p[_PLAN + 2]
     average, state = states[plan.state :], states[plan.state + plan.n_weights :]
@@ -328,7 +342,7 @@ def train_networks(
     tile, lessons = shared if is_shared else gradient[plan.n_weights :], all_lessons[plan.lessons :]
     weights, of_layers = state[2 * plan.n_weights :], gradient[plan.table_size :]
     network = BlockNetwork(p[_PLAN + _TILING :], plan.n_layers, weights[plan.table_size :])
-    gathers = Gathers(plan.n_gathers, weights, lessons[(2 + plan.has_cells) * plan.n_rows :], plan.n_rows)
+    gathers = Gathers(plan.n_gathers, weights, lessons[(2 + plan.has_cells + plan.n_ends) * plan.n_rows :], plan.n_rows)
     head = Head(plan.kind, constants[4], constants[5], plan.n_gaussians, plan.n_states, constants[6:])
     for step in range(first, min(last, plan.n_steps)):
         for at in range(cuda.threadIdx.x, plan.table_size, cuda.blockDim.x):

@@ -19,15 +19,15 @@ def score(trials: Sequence[Trial], kept: Kept, workspace: Workspace, budget: Bud
     table, weights, values, threads = trials[0].inputs.features, Pack(float32), Pack(float32), budget.tile_threads
     starts, lessons = place_lessons([own.lessons for own in trials], [own.inputs.levels for own in trials], kept)
     n_rows, rows, tilings, works = table.shape[1], [], [], []
-    for (network, head, inputs, (targets, _), gains), start in zip(trials, starts, strict=True):
+    for (network, head, inputs, (targets, _, ends), gains), start in zip(trials, starts, strict=True):
         if (needed := sources(network).max() + 1) > len(table):
             raise IndexError(f"the network reads {needed} features, and there are {len(table)}")
         widths, first_weight = network.widths.tolist(), weights.add(padded_weights(network))
         tiling = tiling_for(widths, 0, TILE_ROWS, budget)
         for gain in gains:
             sheet = Sheet(
-                len(widths) - 1, head.kind, head.n_gaussians, len(head.priors), len(targets) - 1, n_rows,
-                len(inputs.levels), table_layout.table_size(network),
+                len(widths) - 1, head.kind, head.n_gaussians, len(head.priors), len(targets) - 1, len(ends),
+                n_rows, len(inputs.levels), table_layout.table_size(network),
                 weights=first_weight,
                 constants=values.add([gain, head.low, head.high], head.knots, head.priors),
                 lessons=start,
@@ -49,5 +49,5 @@ def score(trials: Sequence[Trial], kept: Kept, workspace: Workspace, budget: Bud
     )
     for first, last in ranges(n_rows, span):
         launch(table_networks.score_networks, grid, *held, first, last)
-    ends = np.cumsum([len(own.gains) for own in trials[:-1]], dtype=int)
-    return np.split(copy_out(out, size).reshape(-1, 4, n_rows), ends)
+    cuts = np.cumsum([len(own.gains) for own in trials[:-1]], dtype=int)
+    return np.split(copy_out(out, size).reshape(-1, 4, n_rows), cuts)

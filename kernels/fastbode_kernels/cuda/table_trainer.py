@@ -60,7 +60,7 @@ def train(courses: Sequence[Course], kept: Kept, workspace: Workspace, budget: B
     lesson_starts, lessons = place_lessons([own.lessons for own in courses], [own.levels for own in courses], kept)
     rows, homes, works, n_spare, most_shared = [], [], [], 0, 0
     for course, table_start, lesson_start in zip(courses, table_starts, lesson_starts, strict=True):
-        network, _, head, _, levels, (targets, labels), chosen, adam, lasso, rates, _ = course
+        network, _, head, _, levels, (targets, labels, ends), chosen, adam, lasso, rates, _ = course
         widths, batch_size, n_rows = network.widths.tolist(), chosen.shape[1], len(labels)
         places, n_weights = places_of(network)
         all_widths = [*widths, N_KNOTS] if head.kind == KNOTS else widths
@@ -68,7 +68,7 @@ def train(courses: Sequence[Course], kept: Kept, workspace: Workspace, budget: B
         schedule, constants = adam_numbers(adam, rates)
         plan = Plan(
             len(rates), batch_size, len(widths) - 1, n_weights, head.kind, head.n_gaussians, len(head.priors),
-            len(targets) - 1, n_rows, len(levels), table_size(network),
+            len(targets) - 1, len(ends), n_rows, len(levels), table_size(network),
             features=table_start,
             picks=picks.add(chosen),
             state=states.add(*_state(course, places, n_weights)),

@@ -30,6 +30,12 @@ def hyperbolic_sine(x: Double, *, log: _Log = log) -> Double:
     return 0.5 * (grown - 1.0 / grown)
 
 
+def log_of_sum(first: Double, second: Double) -> Double:
+    """From the two logs."""
+    gap = single(maximum(-abs(first - second), -40.0))
+    return maximum(first, second) + double(log(1.0 + exp(gap)))
+
+
 def log_of_steps(distance: Double, *, log: _Log = log) -> Double:
     """The probabilities of 1, 2, 3, ... steps sum to 1."""
     steps = maximum(distance, 1.0)

@@ -1,4 +1,4 @@
-"""One attempt at drawing a row's unknown cells. A uniform depends only on the row's key and on its purpose."""
+"""Draw a row's unknown cells. A uniform depends only on the row's key and on its purpose."""
 
 from typing import Any, NamedTuple
 
@@ -6,11 +6,12 @@ from ...language.formulas.table import clamped, hyperbolic_sine
 from ...language.operations import Double, Flag, double, minimum, select, single
 from ...table_seam import ANY_BUT_THE_LAST, ANY_STATE
 from .cells import NAN_BITS, checked, listed_in, number_at, replaced
-from .heads import Gaussians, Knots, States
+from .heads import Gaussians, Knots
 from .layout import FAR, N_TRANSFORMS, SCORES, Header, Order, Target, Transform, Whole, read
-from .walk import Place, Walk
+from .mixtures import folded_back
+from .rules import Rules
+from .walk import Walk
 
-ATTEMPTS = 8  # at a row with no negative amount. The last reflects any.
 STATE, LEVEL, EXPERT, NUMBER, ANGLE, COMPONENT, PROPOSAL, CHOICE = range(8)  # the purposes of uniforms
 
 
@@ -41,25 +42,27 @@ def choose_order(on: Target, header: Header, key: Any, evenness: Any = 0.0) -> W
     return number.get()
 
 
-def _from_network(walk: Walk, at: Place, transform: Whole, own: Transform, uniform: Double) -> Double:
+def _from_network(walk: Walk, rules: Rules, transform: Whole, own: Transform, uniform: Double) -> Double:
     """A point of the transform, or of the column itself if that is circular."""
-    on, column = walk.on, at.column
+    on, at, column = walk.on, rules.at, rules.at.column
+    window = walk.window(rules, transform, own, earlier := walk.fitted(transform, own, at.index))
     share = on.variable("float32", single(clamped(uniform, 2**-25, 1 - 2**-24)))
     for done in on.loop(own.n_stages):
         stage = walk.stage(own, own.n_stages - 1 - done)
-        for kind, is_used in ((Knots, stage.is_round), (Gaussians, stage.n_gaussians > 0)):
-            with on.when(is_used):
-                share.set(kind(on, walk.room, stage).quantile(share.get()))
+        with on.when(stage.is_round):
+            share.set(Knots(on, walk.room, stage).quantile(share.get()))
+        with on.when(stage.n_gaussians > 0):
+            share.set(Gaussians(on, walk.room, stage, window.ends(at)).quantile(share.get()))
     # Float32 values would repeat within a few thousand draws.
     fine = uniform * 2.0**26 - 0.5
-    target = double(share) + 2e-7 * (fine - on.rint(fine))
-    error = hyperbolic_sine(target / own.gain, log=on.log) - walk.fitted(transform, own, at.index)
+    target = window.reduced(double(share) + 2e-7 * (fine - on.rint(fine)))
+    error = hyperbolic_sine(target / own.gain, log=on.log) - earlier
     around = column.lowest - 0.5 * column.step + select(column.is_circular, column.high - column.low, 0.0) * target
     return select(column.is_circular, around, error / own.own + own.centre)
 
 
-def _number(walk: Walk, at: Place, key: Any, is_wanted: Flag, reflects: Flag) -> Double:
-    on, uniform = walk.on, _uniform(walk.on, key, NUMBER, at.index)
+def _number(walk: Walk, rules: Rules, key: Any, is_wanted: Flag) -> Double:
+    on, at, uniform = walk.on, rules.at, _uniform(walk.on, key, NUMBER, rules.at.index)
     chosen, point, is_score = on.variable("int", SCORES), on.variable("float64"), on.variable("bool")
     with on.when(at.conditional.is_blended):
         walk.softmax(at, lambda expert: walk.logit(at, expert), walk.room.priors)
@@ -71,20 +74,22 @@ def _number(walk: Walk, at: Place, key: Any, is_wanted: Flag, reflects: Flag) ->
             passed.add(double(walk.room.priors[expert]))
 
     def keep(is_own: Flag, transform: Whole, value: Double) -> None:
+        is_folded = at.conditional.is_line & ~at.column.has_cells
+        value = select(is_folded, folded_back(value, *rules.ends(transform)), value)
         point.set(select(is_own, value, point))
         is_score.set(is_score | (is_own & transform.equals(SCORES) & at.conditional.is_line))
 
     for transform, own in walk.transforms(at):
         with on.when(is_own := is_wanted & chosen.equals(transform)):
             walk.write_spread(at, transform, own)
-            keep(is_own, transform, _from_network(walk, at, transform, own, uniform))
+            keep(is_own, transform, _from_network(walk, rules, transform, own, uniform))
     for mixture in walk.mixtures():
         transform = mixture.mixture.transform
         with on.when(is_own := is_wanted & chosen.equals(N_TRANSFORMS + mixture.number)):
             picking, angle = (_uniform(on, key, purpose, at.index) for purpose in (COMPONENT, ANGLE))
             centred = mixture.draw(at.index, at.column, picking, uniform, angle)
             keep(is_own, transform, centred + read(on, Transform, at.conditional.transforms, transform).centre)
-    return number_at(on, at.column, point, is_score, reflects)
+    return number_at(on, at.column, point, is_score, rules.first, rules.last)
 
 
 class Asked(NamedTuple):
@@ -94,12 +99,14 @@ class Asked(NamedTuple):
     is_shown: Flag  # to the user, so that a kept level takes the place of a withheld one
 
 
-def _state(walk: Walk, at: Place, key: Any, wish: Whole, is_shown: Flag) -> Whole:
-    on, column = walk.on, at.column
+def _label(walk: Walk, rules: Rules, key: Any, wish: Whole, is_shown: Flag) -> Whole:
+    on, at, column = walk.on, rules.at, rules.at.column
     own = read(on, Transform, at.conditional.transforms, transform := on.constant(SCORES, "int"))
     walk.write_spread(at, transform, own)
-    states = States(on, walk.room, walk.stage(own, 0))
-    count = select(column.has_gaps & wish.equals(ANY_BUT_THE_LAST), column.n_states - 1, column.n_states)
+    states = walk.states(rules, walk.stage(own, 0))
+    count = (
+        select(column.has_gaps & wish.equals(ANY_BUT_THE_LAST), at.n_own, column.n_states) + at.conditional.n_formulas
+    )
     state = on.variable("int", states.pick(single(_uniform(on, key, STATE, at.index)), count))
     with on.when(is_withheld := is_shown & state.equals(column.withheld_state)):
         kept = states.pick(single(_uniform(on, key, EXPERT, at.index)), column.withheld_state)
@@ -107,11 +114,9 @@ def _state(walk: Walk, at: Place, key: Any, wish: Whole, is_shown: Flag) -> Whol
     return state.get()
 
 
-def draw(
-    on: Target, room: Any, header: Header, order: Whole, key: Any, reflects: Flag, x: Any, asked: Asked | None = None
-) -> Flag:
-    """Fill `x`, and return whether it got a negative amount."""
-    walk, is_negative, n_open = Walk(on, room, header, order), on.variable("bool"), on.variable("int")
+def draw(on: Target, room: Any, header: Header, order: Whole, key: Any, x: Any, asked: Asked | None = None) -> None:
+    """Fill `x`."""
+    walk, n_open = Walk(on, room, header, order), on.variable("int")
 
     def wish_for(column: Whole) -> Whole:
         return asked.wanted[column] if asked else on.constant(ANY_STATE, "int")
@@ -119,22 +124,22 @@ def draw(
     for index in on.loop(header.dim):
         n_open.add(on.cast(wish_for(index) < 0, "int"))
     for index in on.loop(header.dim):
-        at, state = walk.place(index), on.variable("int")
+        at, label = walk.place(index), on.variable("int")
         column, value = at.column, on.variable("float64", at.column.stand_in)
         is_open = (wish := wish_for(at.conditional.column)) < 0
-        with on.when(is_open & (column.n_states > 1)):
-            state.set(_state(walk, at, key, wish, asked.is_shown if asked else on.constant(True, "bool")))
+        rules, n_labels = Rules(on, room, at), column.n_states + at.conditional.n_formulas
+        with on.when(is_open & (n_labels > 1)):
+            label.set(_label(walk, rules, key, wish, asked.is_shown if asked else on.constant(True, "bool")))
         with on.when(is_open & (column.n_listed > 0)):
-            value.set(listed_in(on, column, state, _uniform(on, key, LEVEL, index)))
-        with on.when(is_number := is_open & column.has_number & state.equals(0)):
-            value.set(select(is_number, _number(walk, at, key, is_number, reflects), value))
-        is_gap = column.has_gaps & state.equals(column.n_states - 1)
-        is_negative.set(is_negative | (is_number & (value < minimum(column.least, 0.0))))
+            value.set(listed_in(on, column, minimum(label, column.n_states - 1), _uniform(on, key, LEVEL, index)))
+        with on.when(is_number := is_open & column.has_number & label.equals(0)):
+            value.set(select(is_number, _number(walk, rules, key, is_number), value))
+        value.set(rules.give(label, _uniform(on, key, LEVEL, index), value))
+        is_gap = column.has_gaps & label.equals(n_labels - 1)
         drawn = replaced(on, is_gap, NAN_BITS, value)
         x[at.conditional.column] = (
             select(is_open, drawn, checked(on, column, x[at.conditional.column])[0]) if asked else drawn
         )
         n_open.add(-on.cast(is_open, "int"))
         with on.when(n_open > 0):
-            walk.take(at, x[at.conditional.column], at.conditional.is_remembered)
-    return is_negative.get()
+            walk.take(rules, x[at.conditional.column], at.conditional.is_remembered)

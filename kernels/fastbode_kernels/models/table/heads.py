@@ -1,7 +1,7 @@
 """A conditional's network and heads for one row, which `table_seam` defines. The CPU trains with these heads too."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...language.formulas import conditionals
 from ...language.formulas.heads import normal_cell, normal_density, normal_share
@@ -56,20 +56,35 @@ def _total(on: Target, values: Iterator[Single]) -> Single:
     return total.get()
 
 
+class Ends(NamedTuple):
+    """Where a row's Gaussians are cut."""
+
+    low: Single
+    high: Single
+    has_low: Flag  # these are the model's
+    has_high: Flag
+
+    @classmethod
+    def of(cls, low: Single, high: Single, has_low: Flag, has_high: Flag) -> "Ends":
+        return cls(select(has_low, low, -_FAR), select(has_high, high, _FAR), has_low, has_high)
+
+
 class Gaussians:
     """The weights, `shares`, are not normalised, and `mass` and `below` are in their unit."""
 
-    def __init__(self, on: Target, room: Any, stage: Stage) -> None:
-        self.on, self.room, self.stage = on, room, stage
+    def __init__(self, on: Target, room: Any, stage: Stage, ends: Ends) -> None:
+        self.on, self.room, self.stage, self.ends = on, room, stage, ends
         top = _largest(on, (self._output(0, i) for i in self._each()))
         for i in self._each():
             parts = conditionals.gaussian(self._output(0, i) - top, *self._shape(i))
             room.shares[i], room.means[i], room.inverses[i], room.peaks[i] = parts
         self.total = _total(on, (room.shares[i] for i in self._each()))
         self.below, self.mass = on.variable("float32"), on.variable("float32", self.total)
-        with on.when(stage.is_cut):
-            self.below.set(self._weight_below(stage.low))
-            self.mass.set(self._weight_below(stage.high) - self.below)
+        with on.when(ends.has_high):
+            self.mass.set(self._weight_below(ends.high))
+        with on.when(ends.has_low):
+            self.below.set(self._weight_below(ends.low))
+            self.mass.set(maximum(self.mass - self.below, 1e-7))
 
     def _each(self) -> Iterator[Whole]:
         return self.on.loop(self.stage.n_gaussians)
@@ -81,7 +96,7 @@ class Gaussians:
         return self.room.units[self._unit(part, i)]
 
     def _shape(self, i: Whole) -> tuple[Single, Single, Single, Single]:
-        return self._output(1, i), self._output(2, i), self.stage.low, self.stage.high
+        return self._output(1, i), self._output(2, i), self.ends.low, self.ends.high
 
     def _z(self, i: Whole, x: Single) -> Single:
         return conditionals.deviations(x, self.room.means[i], self.room.inverses[i])
@@ -120,10 +135,14 @@ class Gaussians:
             x.set(minimum(below + half, 1.0))
         return log_mean
 
-    def slopes(self, x: Single, half: Single, has_cells: Flag, by_log: Single, by_share: Single | None) -> Single:
-        """Write the derivatives in the outputs, and return that in the point `x`. A cell takes no `by_share`."""
-        on, room, stage = self.on, self.room, self.stage
-        by_term, by_x = by_log / self._sum_terms(x, half, has_cells)[1], on.variable("float32")
+    def slopes(self, x: Single, half: Single, has_cells: Flag, by_log: Single, by_share: Single | None) -> list[Single]:
+        """Write the derivatives in the outputs. Return those in the point `x` and in the two ends.
+
+        A cell takes no `by_share`.
+        """
+        on, room, ends = self.on, self.room, self.ends
+        by_term = by_log / self._sum_terms(x, half, has_cells)[1]
+        by_x, by_low, by_high = (on.variable("float32") for _ in range(3))
         by_below = 0.0 if by_share is None else by_share / self.mass
         by_mass = -by_log / self.mass - (0.0 if by_share is None else by_below * self.share(x))
         for i in self._each():
@@ -132,28 +151,34 @@ class Gaussians:
             if by_share is not None:
                 self._add_share_slopes(by, i, x, by_below)
             by_x.add(-by[1] * inverse)
-            for is_cut in on.either(stage.is_cut):
-                if is_cut:
-                    self._add_share_slopes(by, i, stage.high, by_mass)
-                    self._add_share_slopes(by, i, stage.low, -by_mass - by_below)
+            with on.when(ends.has_low):
+                by_low.add(-self._add_share_slopes(by, i, ends.low, -by_mass - by_below) * inverse)
+            for has_high in on.either(ends.has_high):
+                if has_high:
+                    by_high.add(-self._add_share_slopes(by, i, ends.high, by_mass) * inverse)
                 else:
                     by[0].add(by_mass * weight)
-            for kind, slope in enumerate((by[0], *conditionals.free_slopes(by[1] * inverse, by[2], *self._shape(i)))):
+            by_mean = by[1] * inverse
+            by_low.add(select(self._output(1, i) < ends.low, by_mean, 0.0))
+            by_high.add(select(self._output(1, i) > ends.high, by_mean, 0.0))
+            for kind, slope in enumerate((by[0], *conditionals.free_slopes(by_mean, by[2], *self._shape(i)))):
                 room.by_units[self._unit(kind, i)] = slope
-        return by_x.get()
+        return [by_x.get(), by_low.get(), by_high.get()]
 
-    def _add_share_slopes(self, sums: list[Any], i: Whole, place: Single, factor: Single) -> None:
+    def _add_share_slopes(self, sums: list[Any], i: Whole, place: Single, factor: Single) -> Single:
+        """Return the one by way of the mean."""
         slopes = conditionals.share_slopes(clamped(self._z(i, place), -10.0, 10.0), factor * self.room.shares[i])
         for total, slope in zip(sums, slopes, strict=True):
             total.add(slope)
+        return slopes[1]
 
     def quantile(self, share: Single) -> Single:
         """Newton's method inside a bracket. A row that has converged stays put, whatever the others do."""
         on, room, wanted = self.on, self.room, self.below + share * self.mass
         low, high = on.variable("float32", _FAR), on.variable("float32", -_FAR)
         for i in self._each():
-            low.set(maximum(minimum(room.means[i] - 6.0 / room.inverses[i], low), self.stage.low))
-            high.set(minimum(maximum(room.means[i] + 6.0 / room.inverses[i], high), self.stage.high))
+            low.set(maximum(minimum(room.means[i] - 6.0 / room.inverses[i], low), self.ends.low))
+            high.set(minimum(maximum(room.means[i] + 6.0 / room.inverses[i], high), self.ends.high))
         x = on.variable("float32", _total(on, (room.shares[i] * room.means[i] for i in self._each())) / self.total)
         is_open = on.variable("bool", True)
         for step in on.loop(conditionals.MOST_STEPS):
@@ -250,6 +275,10 @@ class States:
         for i in self._each():
             own.set(select(place.equals(single(i)), self.room.chances[i], own))
         return log(own / self._total)
+
+    def mean_of(self, values: Any, first: Whole, count: Whole) -> Single:
+        """Of `values`, which the states from `first` on have. The others have 0."""
+        return _total(self.on, (self.room.chances[first + i] * values[i] for i in self.on.loop(count))) / self._total
 
     def log_of_all_but_the_last(self) -> Single:
         return log(self._others / self._total)

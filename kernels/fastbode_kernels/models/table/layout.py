@@ -18,9 +18,12 @@ from ...table_seam import MOST_GAUSSIANS, N_KNOTS
 At: TypeAlias = Whole
 Edges: TypeAlias = Whole  # where a depth starts, and then 2^depth ascending values, of which the last is FAR
 
+ENDLESS = 1e100  # a side of a number that has no limit
 FAR = {"float32": 1e30, "float64": 1e300}  # -ffast-math would not respect an infinity
 RAW, SCORES = range(2)
 COMPONENT_BLOCK = 16  # a mixture is padded to a multiple of so many components, with ones of no weight
+PLAIN, LOG, SQUARE, TIMES, OVER, LOOKUP = range(6)  # what a formula's term makes of its cell, and of a second one
+MOST_FORMULAS = 4  # of one column
 N_TRANSFORMS = 2  # the experts are the transforms' networks, and then the mixtures
 
 
@@ -54,18 +57,23 @@ class Column(NamedTuple):
     step: Double
     origin: Double
     decimals: Double  # the power of ten that makes the step and the origin whole, or 0
-    lowest: Double  # that can be recorded
+    lowest: Double  # of the values that are drawn
     highest: Double
-    lowest_number: Double  # the same, without the cells that point masses have taken
+    lowest_number: Double  # the same, without the point masses
     highest_number: Double
-    least: Double  # that is drawn
+    lowest_score: Double  # where those numbers end, or +-ENDLESS
+    highest_score: Double
     floor: Double  # these three are cells
     first_cell: Double
     last_cell: Double
     n_listed: Whole
     listed: At
     between_listed: Edges
-    unit: Double  # of the distance from a listed value
+    unit: Double  # of the distance from a listed value, or past a limit
+    period: Double  # in cells, after which their widths repeat; or 0
+    runs: At
+    run_cells: Edges
+    run_positions: Edges
     spikes: At
     after_spikes: Edges  # in cells
     spike_ends: Edges  # in stretched positions
@@ -84,6 +92,14 @@ class Listed(NamedTuple):
     level: Whole
     log_share: Double
     log_spare: Double
+
+
+class Run(NamedTuple):
+    """Cells of one width, within a period."""
+
+    cell: Double  # the first
+    position: Double
+    width: Double
 
 
 class Spike(NamedTuple):
@@ -106,6 +122,7 @@ class Piece(NamedTuple):
 
 class State(NamedTuple):
     score: Single
+    value: Double  # of a number's listed state
     first: Whole  # of its seen values
     last: Whole
     before: Double  # their cumulative share, before the first and after the last
@@ -138,6 +155,47 @@ class Conditional(NamedTuple):
     biases: At  # of each expert
     total_memory: Double
     last_memory: Double
+    first_side: Whole  # the sides on which its number is cut: 0 is the lower, and 1 the upper
+    end_side: Whole
+    n_limits: Whole
+    limits: At
+    n_formulas: Whole
+    formulas: At
+
+
+class Limit(NamedTuple):
+    """The column is at least, or at most, scale * an earlier cell + offset."""
+
+    rank: Whole
+    is_upper: Flag
+    scale: Double
+    offset: Double
+
+
+class Formula(NamedTuple):
+    """A sum of terms. A cell may miss it by some steps, and a real number by the tolerance."""
+
+    constant: Double
+    n_parts: Whole
+    parts: At
+    is_certain: Flag  # where it has a value in the range
+    tolerance: Double
+    slack: Whole
+    shares: At  # of each miss, from -slack to slack
+
+
+class Part(NamedTuple):
+    shape: Whole
+    weight: Double
+    rank: Whole
+    second: Whole
+    keys: Edges  # of a lookup, which lie between its entries
+    entries: At
+
+
+class Entry(NamedTuple):
+    key: Double
+    value: Double
 
 
 class Transform(NamedTuple):
@@ -162,9 +220,6 @@ class Stage(NamedTuple):
     gathers: At
     outputs: Whole  # the first of them, among the units
     n_gaussians: Whole
-    low: Single
-    high: Single
-    is_cut: Flag
     n_states: Whole
     priors: At
     is_round: Flag
@@ -255,11 +310,15 @@ def scratch_sizes(header: Header, keeps: bool) -> dict[str, tuple[str, Any]]:
     singles |= dict.fromkeys(("distances", "parts", "deviations"), header.n_components)
     singles |= dict.fromkeys(("tops", "sums"), header.n_mixtures)
     singles |= dict.fromkeys(("priors", "posteriors", "merits"), n_experts * dim if keeps else n_experts)
-    doubles = {"centred": by_transform} | dict.fromkeys(("logs", "totals", "lasts"), n_experts)
+    singles |= dict.fromkeys(("allowed", "hits"), MOST_FORMULAS)
+    doubles = {"centred": by_transform, "values": dim, "guesses": MOST_FORMULAS}
+    doubles |= dict.fromkeys(("logs", "totals", "lasts"), n_experts)
     if keeps:
         singles |= {"targets": header.n_stages, "by_units": header.n_units, "by_features": header.n_features}
         doubles |= {"prefixes": header.n_mixtures * dim, "by_logs": n_experts * dim}
         doubles |= {"by_centred": by_transform, "by_squares": N_TRANSFORMS, "whites": dim, "forces": dim}
+        doubles |= {"folded": header.n_mixtures * dim, "mirrors": 2 * by_transform, "by_values": dim}
+        doubles |= {"image_forces": dim, "image_pulls": dim, "by_mirrors": 2 * by_transform}
     by_dtype = {"float32": singles, "float64": doubles, "int": {"levels": dim}}
     return {name: (dtype, size) for dtype, sizes in by_dtype.items() for name, size in sizes.items()}
 

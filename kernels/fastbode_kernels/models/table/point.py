@@ -22,7 +22,6 @@ from ...language.simd import (
     maximum,
     select,
     sum_lanes,
-    when,
 )
 from ...language.simd.ir_calls import Memory, on_stack, routine
 from ...layout import Doubles, Integers
@@ -97,12 +96,8 @@ def _score(memory: Memory, scratch: Memory, x: Array, gradient: Array) -> Value:
 @routine
 def _draw_row(memory: Memory, scratch: Memory, x: Array, seed_and_row: Array) -> Value:
     header = read(on := _Point(memory, scratch), Header, 0)
-    room, is_open = make_room(on, header, False), on.variable("bool", True)
-    for attempt in loop(draws.ATTEMPTS):
-        with when(is_open):
-            seed, row = seed_and_row[0].view(I64), seed_and_row[1].view(I64)
-            order = draws.choose_order(on, header, key := draws.child(seed, row * draws.ATTEMPTS + attempt))
-            is_open.set(draws.draw(on, room, header, order, key, attempt.equals(draws.ATTEMPTS - 1), x))
+    key = draws.child(seed_and_row[0].view(I64), seed_and_row[1].view(I64))
+    draws.draw(on, make_room(on, header, False), header, draws.choose_order(on, header, key), key, x)
     return constant(0, F64)
 
 
@@ -116,8 +111,8 @@ def evaluate(memory: Integers, x: Doubles, out: Doubles, wants_gradient: bool) -
         raise ValueError("out must have one place for each of the density's columns")
     if wants_gradient and memory[memory[RECORDS] + _IS_SMOOTH] == 0:
         raise ValueError(
-            "for grad_logpdf every column must be real, but this density has levels, steps, point masses or gaps. "
-            "A fit with resolution=None keeps every float column real"
+            "for grad_logpdf every column must be real, but this density has levels, steps, point masses, formulas "
+            "or gaps. A fit with resolution=None keeps every float column real"
         )
     scratch = on_stack(STACK_WORDS) if memory[SCRATCH] <= STACK_WORDS else np.empty(memory[SCRATCH])
     point, gradient = on_stack(MAX_DIM)[:dim], on_stack(MAX_DIM)[: dim if wants_gradient else 0]

@@ -6,10 +6,11 @@ from typing import Any
 from ...language.formulas.features import waves_slope
 from ...language.formulas.table import clamped
 from ...language.operations import Double, double, select, single, sqrt, tanh
-from .cells import FURTHEST, cell_of, is_nan
-from .heads import Gaussians, Knots, run_backward
-from .layout import N_TRANSFORMS, RAW, SCORES, Header, Target, Transform, Whole
-from .walk import LEAST_SHARE, SQUASH, WIDEST_SCORE, Place, Walk, score
+from .cells import FURTHEST, cell_of, is_nan, score_slope
+from .heads import Ends, Gaussians, Knots, run_backward
+from .layout import N_TRANSFORMS, RAW, SCORES, Header, Limit, Target, Transform, Whole, read
+from .rules import Place, Rules, limit_of
+from .walk import LEAST_SHARE, SQUASH, WIDEST_SCORE, Walk, score
 
 
 def _through_the_gate(walk: Walk) -> None:
@@ -37,43 +38,70 @@ def _through_the_gate(walk: Walk) -> None:
                 room.lasts[expert] = (posterior - prior) * at.conditional.last_memory
 
 
-def _through_the_stages(walk: Walk, at: Place, transform: Whole, own: Transform, by_log: Double) -> Double:
-    """Add the derivatives in the network's inputs, and return that in its target."""
-    on, room, by_target = walk.on, walk.room, walk.on.variable("float32")
+def _through_the_stages(
+    walk: Walk, at: Place, transform: Whole, own: Transform, ends: Ends, by_log: Double
+) -> list[Double]:
+    """Add the derivatives in the network's inputs, and return those in its target and in its two ends."""
+    on, room = walk.on, walk.room
+    by_target, *_ = found = [on.variable("float32") for _ in range(3)]
     for done in on.loop(own.n_stages):
         stage = walk.stage(own, own.n_stages - 1 - done)
         x, by = room.targets[stage.number], (single(by_log), by_target.get())
         for is_round in on.either(stage.is_round):
             if is_round:
                 by_target.set(Knots(on, room, stage).slopes(x, *by))
-            else:
-                by_target.set(Gaussians(on, room, stage).slopes(x, x, on.constant(False, "bool"), *by))
+                continue
+            slopes = Gaussians(on, room, stage, ends).slopes(x, x, on.constant(False, "bool"), *by)
+            for variable, slope in zip(found, slopes, strict=True):
+                variable.set(slope)
         run_backward(on, room, stage)
     room.by_squares.add(
         transform, double(room.by_features[own.spread_feature] / room.squares[walk.square(at, transform)])
     )
-    return double(by_target)
+    return [*map(double, found)]
+
+
+def _through_the_limits(walk: Walk, rules: Rules, by_ends: list[Any]) -> None:
+    """Add to `by_values`, from the derivatives in the two ends of the number's range."""
+    on, own = walk.on, rules.at.conditional
+    for index in on.loop(own.n_limits):
+        limit = read(on, Limit, own.limits, index)
+        is_binding = limit_of(on, walk.room, limit).equals(select(limit.is_upper, rules.last, rules.first))
+        by_end = select(limit.is_upper, by_ends[1], by_ends[0])
+        walk.room.by_values.add(limit.rank, select(is_binding, limit.scale * by_end, 0.0))
 
 
 def _through_a_conditional(walk: Walk, at: Place, x: Double) -> Double:
     """The derivative in its column, once the later columns have been gone through."""
     on, room, dim, by_features = walk.on, walk.room, walk.header.dim, walk.room.by_features
-    cell, by_waves, by_turn = cell_of(on, at.column, x), on.variable("float32"), on.variable("float64")
+    rules, by_waves, by_turn = Rules(on, room, at), on.variable("float32"), on.variable("float64")
+    cell, by_ends = cell_of(on, at.column, x, rules.first, rules.last), [on.variable("float64") for _ in range(2)]
+    end_slopes = [on.variable("float64") for _ in range(2)]
+    with on.when(at.conditional.n_limits > 0):
+        for slope, end in zip(end_slopes, (rules.first, rules.last), strict=True):
+            slope.set(score_slope(on, at.column, end))
     by_log_slope = on.variable("float64", room.by_logs[walk.slot(at.index, SCORES)])
     for feature, frequency in walk.octaves(at):
         waves = room.units[feature], room.units[feature + 1]
         by_waves.add(waves_slope(*waves, by_features[feature], by_features[feature + 1], math.tau * frequency))
     for transform, own in walk.transforms(at):
         by_log, by_later = room.by_logs[walk.slot(at.index, transform)], room.by_squares[transform]
-        by_target = _through_the_stages(walk, at, transform, own, by_log)
+        ends = walk.window(rules, transform, own, earlier := walk.fitted(transform, own, at.index)).ends(at)
+        by_target, *by_targets = _through_the_stages(walk, at, transform, own, ends, by_log)
         by_turn.add(by_target)
         with on.when(at.conditional.is_line):
             by_first = double(by_features[own.feature]) + 2.0 * double(room.units[own.feature]) * by_later
-            error = clamped(walk.fitted(transform, own, at.index + 1), -FURTHEST, FURTHEST)
+            error = clamped(earlier + own.own * room.centred[transform * dim + at.index], -FURTHEST, FURTHEST)
             length = sqrt(1.0 + error * error)
             by_error = ((by_target + by_first) * own.gain - by_log * error / length) / length
+            pairs = zip(by_targets, walk.errors_at_ends(rules, transform, own, earlier), strict=True)
+            by_errors = [slope * own.gain / sqrt(1.0 + end * end) for slope, end in pairs]
             for rank in on.loop(at.index + 1):
-                room.by_centred.add(transform * dim + rank, on.records[own.residual + rank] * by_error)
+                by_fitted = by_error + select(rank < at.index, by_errors[0] + by_errors[1], 0.0)
+                room.by_centred.add(transform * dim + rank, on.records[own.residual + rank] * by_fitted)
+            for side, (total, slope) in enumerate(zip(by_ends, end_slopes, strict=True)):
+                by_end = by_errors[side] * own.own + room.by_mirrors[2 * (transform * dim + at.index) + side]
+                total.add(by_end * select(transform.equals(SCORES), slope, 1.0))
     for mixture in walk.mixtures():
         by_log = room.by_logs[walk.slot(at.index, N_TRANSFORMS + mixture.number)]
         by_log_slope.add(select(mixture.mixture.transform.equals(SCORES), by_log, 0.0))
@@ -83,6 +111,13 @@ def _through_a_conditional(walk: Walk, at: Place, x: Double) -> Double:
         select(abs(cell.score) < WIDEST_SCORE, double(by_feature), 0.0) + room.by_centred[SCORES * dim + at.index]
     )
     along = room.by_centred[RAW * dim + at.index] + by_score * cell.slope + by_log_slope * cell.bend / cell.slope
+    # A number past its range counts as the end of that, less a share that falls with the distance.
+    steps, (is_below, is_above) = abs(cell.excess) / at.column.unit + 1.0, (cell.excess < 0.0, cell.excess > 0.0)
+    fall = (1.0 / steps + 1.0 / (steps + 1.0)) / at.column.unit
+    by_ends[0].add(select(is_below, along - fall, 0.0))
+    by_ends[1].add(select(is_above, along + fall, 0.0))
+    _through_the_limits(walk, rules, by_ends)
+    along = select(is_below, fall, select(is_above, -fall, along)) + room.by_values[at.index]
     return select(at.conditional.is_line, along, (by_turn + double(by_waves)) / (at.column.high - at.column.low))
 
 
@@ -92,19 +127,14 @@ def _go_back(walk: Walk, x: Any, out: Any) -> None:
         (room.by_features, walk.header.n_features),
         (room.by_centred, N_TRANSFORMS * dim),
         (room.by_squares, N_TRANSFORMS),
+        (room.by_values, dim),
+        (room.by_mirrors, 2 * N_TRANSFORMS * dim),
     ):
         for index in on.loop(size):
             array[index] = 0.0
     _through_the_gate(walk)
     for mixture in walk.mixtures():
-
-        def by_marginal(
-            rank: Whole, expert: Whole = N_TRANSFORMS + mixture.number, size: Whole = mixture.mixture.dim
-        ) -> Double:
-            following = room.by_logs[walk.slot(select(rank + 1 < size, rank + 1, rank), expert)]
-            return room.by_logs[walk.slot(rank, expert)] - select(rank + 1 < size, following, 0.0)
-
-        mixture.add_slopes(mixture.number * dim, by_marginal)
+        mixture.add_slopes(lambda rank, own=N_TRANSFORMS + mixture.number: room.by_logs[walk.slot(rank, own)])  # type: ignore[misc]
     for done in on.loop(dim):
         at = walk.place(dim - 1 - done)
         out[at.conditional.column] = _through_a_conditional(walk, at, x[at.conditional.column])

@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from ...language.formulas.mixture import LOG_NO_SHARE, term_ratio
-from ...language.formulas.table import arcsinh, cell_target, clamped
+from ...language.formulas.table import arcsinh, cell_target, clamped, log_of_sum
 from ...language.operations import Double, Flag, Single, double, log, maximum, select, sincos, single, tanh
 from .cells import FURTHEST, MINUS_INFINITY_BITS, NAN_BITS, Cell, cell_of, checked, replaced
-from .heads import Gaussians, Knots, States, run_network
+from .heads import Ends, Gaussians, Knots, States, run_network
 from .layout import (
     FAR,
     N_TRANSFORMS,
@@ -33,6 +33,7 @@ from .layout import (
     read,
 )
 from .mixtures import MixtureExpert
+from .rules import Place, Rules
 
 WIDEST_SCORE = 4.0  # as a feature
 SQUASH = 1.7  # makes the logistic of a normal score nearly uniform
@@ -40,6 +41,7 @@ LEAST_SHARE = math.exp(-8)  # one column cannot count against an expert by more 
 _FADING = 0.8  # of each octave's waves
 _BELOW_ALL = -60.0  # the lower end of a floor's cell, as a target
 _FIRST_SQUARE = 0.1
+_NARROWEST = 0.01  # range of cells, as a target
 _ABSENT = -FAR["float64"]
 
 
@@ -54,10 +56,26 @@ def _ignore(name: str, place: Whole, value: Any) -> None:
     pass
 
 
-class Place(NamedTuple):
-    index: Whole
-    conditional: Conditional
-    column: Column
+class Window(NamedTuple):
+    """A number's range as a target. A narrow one is enlarged about its middle, for float32's sake."""
+
+    low: Double
+    high: Double
+    zoom: Double
+
+    def enlarged(self, target: Double) -> Double:
+        return target + (self.zoom - 1.0) * (target - 0.5 * (self.low + self.high))
+
+    def reduced(self, target: Double) -> Double:
+        return target + (1.0 / self.zoom - 1.0) * (target - 0.5 * (self.low + self.high))
+
+    def ends(self, at: Place) -> Ends:
+        low, high = single(self.enlarged(self.low)), single(self.enlarged(self.high))
+        return Ends.of(low, high, at.conditional.first_side < 1, at.conditional.end_side > 1)
+
+
+def _label(at: Place, cell: Cell) -> Whole:
+    return select(cell.is_gap, cell.state + at.conditional.n_formulas, cell.state)
 
 
 class Walk:
@@ -120,14 +138,34 @@ class Walk:
             total.add(self.on.records[own.residual + rank] * self.room.centred[transform * self.header.dim + rank])
         return total.get()
 
+    def errors_at_ends(self, rules: Rules, transform: Whole, own: Transform, earlier: Double) -> list[Double]:
+        """The residuals there, given the `earlier` conditionals' part."""
+        return [clamped(earlier + own.own * (end - own.centre), -FURTHEST, FURTHEST) for end in rules.ends(transform)]
+
+    def window(self, rules: Rules, transform: Whole, own: Transform, earlier: Double) -> Window:
+        on, (_, conditional, column) = self.on, rules.at
+        low, high, zoom = (on.variable("float64", initial) for initial in (-1e4, 1e4, 1))
+        for side in on.loop(conditional.end_side, conditional.first_side):
+            error = select(side.equals(0), *self.errors_at_ends(rules, transform, own, earlier))
+            target = own.gain * arcsinh(error, log=on.log)
+            low.set(select(side.equals(0), target, low))
+            high.set(select(side.equals(0), high, target))
+        with on.when(column.has_cells & (conditional.end_side - conditional.first_side > 1)):
+            zoom.set(maximum(_NARROWEST / maximum(high - low, 1e-15), 1.0))
+        return Window(low.get(), high.get(), zoom.get())
+
     def turn(self, column: Column, cell: Cell) -> Double:
         turns = (cell.raw - column.lowest + 0.5 * column.step) / (column.high - column.low)
         rest = turns - self.on.rint(turns)
         return select(rest < 0.0, rest + 1.0, rest)
 
-    def _encode(self, at: Place, cell: Cell, transform: Whole, own: Transform) -> tuple[Any, Any, Any]:
-        """Variables: the target's middle, half its width, and the log of its slope or of its width."""
-        on, room, column, slot = self.on, self.room, at.column, transform * self.header.dim + at.index
+    def _encode(self, rules: Rules, cell: Cell, transform: Whole, own: Transform) -> tuple[Any, Any, Any, Ends]:
+        """Variables: the target's middle, half its width, and the log of its slope or of its width. Then its ends."""
+        on, room, at = self.on, self.room, rules.at
+        column, slot, earlier = at.column, transform * self.header.dim + at.index, on.variable("float64")
+        with on.when(at.conditional.is_line):
+            earlier.set(self.fitted(transform, own, at.index))
+        window = self.window(rules, transform, own, earlier)
         middle, half, logs = (on.variable("float64") for _ in range(3))
         room.centred[slot] = select(at.conditional.is_line & ~cell.is_gap, cell.middle(transform) - own.centre, 0.0)
         square = on.variable("float32")
@@ -138,12 +176,14 @@ class Walk:
             logs.set(on.log(select(column.has_cells, column.step, 1.0) / period))
             square.set(1.0)
         with on.when(at.conditional.is_line):
-            error = clamped(self.fitted(transform, own, at.index + 1), -FURTHEST, FURTHEST)
+            error = clamped(earlier + own.own * room.centred[slot], -FURTHEST, FURTHEST)
             for has_cells in on.either(column.has_cells):
                 if has_cells:
                     target, reach = cell_target(error, own.own * cell.reach(transform, column), own.gain, log=on.log)
                     half.set(select(cell.is_floor, 0.5 * maximum(target + reach - _BELOW_ALL, 1.0), reach))
                     middle.set(select(cell.is_floor, target + reach - half, target))
+                    middle.set(window.enlarged(middle))
+                    half.set(window.zoom * half)
                     logs.set(on.log(maximum(2.0 * half, 1e-300)))
                 else:
                     middle.set(target := own.gain * arcsinh(error, log=on.log))
@@ -152,10 +192,11 @@ class Walk:
                 room.units[own.feature] = first = select(cell.is_gap, 0.0, single(target))
                 square.set(first * first)
         room.squares[self.square(at, transform) + 1] = room.squares[self.square(at, transform)] + square
-        self.report("targets", 2 * slot, single(middle))
-        self.report("targets", 2 * slot + 1, single(half))
+        ends = window.ends(at)
+        for part, value in enumerate((single(middle), single(half), ends.low, ends.high)):
+            self.report("targets", 4 * slot + part, value)
         self.report("log_slopes", slot, logs)
-        return on.variable("float32", single(middle)), on.variable("float32", single(half)), logs
+        return on.variable("float32", single(middle)), on.variable("float32", single(half)), logs, ends
 
     def octaves(self, at: Place) -> Iterator[tuple[Whole, Single]]:
         """The feature of each sine, which its cosine follows, and the number of its octave."""
@@ -166,7 +207,6 @@ class Walk:
     def _write_features(self, at: Place, cell: Cell) -> None:
         on, units, (_, own, column) = self.on, self.room.units, at
         self.room.levels[at.index] = cell.level
-        self.report("states", at.index, single(cell.state))
         self.report("levels", at.index, cell.level)
         with on.when(column.has_number):
             turn, size = on.variable("float32"), on.variable("float32")
@@ -215,45 +255,58 @@ class Walk:
             room.totals.add(expert, last)
         return after - before
 
+    def states(self, rules: Rules, stage: Stage) -> States:
+        rules.mask(stage.outputs + 3 * stage.n_gaussians)
+        return States(self.on, self.room, stage)
+
     def _run_stages(
-        self, at: Place, cell: Cell, transform: Whole, own: Transform, encoded: tuple[Any, ...], sums: Any
+        self, rules: Rules, cell: Cell, transform: Whole, own: Transform, encoded: tuple[Any, ...], sums: Any
     ) -> None:
-        """Write the network's entry in `logs`. Add to `sums` the log-probabilities of the state and of no gap."""
-        on, room, (x, half, logs) = self.on, self.room, encoded
+        """Write the network's entry in `logs`.
+
+        Add to `sums` the log-probabilities of the state and of no gap, and the formulas' probability of the cell.
+        """
+        on, room, at, (x, half, logs, ends) = self.on, self.room, rules.at, encoded
         for index in on.loop(own.n_stages):
             stage = self.stage(own, index)
             if self.keeps:
                 room.targets[stage.number] = x
             with on.when(stage.n_states > 0):
-                states = States(on, room, stage)
-                sums[0].add(double(states.log_probability(cell.state)))
+                states = self.states(rules, stage)
+                sums[0].add(double(states.log_probability(_label(at, cell))))
                 sums[1].add(select(at.column.has_gaps, double(states.log_of_all_but_the_last()), 0.0))
+                sums[2].add(states.mean_of(room.hits, at.n_own, at.conditional.n_formulas))
             with on.when(stage.n_gaussians > 0):
-                logs.add(double(Gaussians(on, room, stage).advance(x, half, at.column.has_cells, own.n_stages > 1)))
+                gaussians = Gaussians(on, room, stage, ends)
+                logs.add(double(gaussians.advance(x, half, at.column.has_cells, own.n_stages > 1)))
             with on.when(stage.is_round):
                 logs.add(double(Knots(on, room, stage).advance(x, half)))
         room.logs[transform] = select(cell.is_number, logs, 0.0)
 
-    def take(self, at: Place, x: Double, is_scored: Flag) -> Double:
+    def take(self, rules: Rules, x: Double, is_scored: Flag) -> Double:
         """Take in the column's value. If it `is_scored`, return its log-probability, and let the gate remember it."""
-        on, room, cell = self.on, self.room, cell_of(self.on, at.column, x)
-        total, present = on.variable("float64", cell.log_share), on.variable("float64")
+        on, room, at = self.on, self.room, rules.at
+        room.values[at.index], cell = x, cell_of(on, at.column, x, rules.first, rules.last)
+        total, present, given = on.variable("float64", cell.log_share), on.variable("float64"), on.variable("float32")
+        label, is_given = rules.match(x, _label(at, cell))
+        self.report("states", at.index, single(label))
         for expert in on.loop(self.n_experts):
             room.logs[expert] = _ABSENT
         for transform, own in self.transforms(at):
             self.write_spread(at, transform, own)
-            encoded = self._encode(at, cell, transform, own)
+            encoded = self._encode(rules, cell, transform, own)
             with on.when(is_scored & own.has_network):
-                self._run_stages(at, cell, transform, own, encoded, (total, present))
+                self._run_stages(rules, cell, transform, own, encoded, (total, present, given))
         for mixture in self.mixtures():
             with on.when(is_scored & (at.index < mixture.mixture.dim)):
-                room.logs[N_TRANSFORMS + mixture.number] = mixture.advance(at.index, at.column, cell)
-                if self.keeps:
-                    room.prefixes[mixture.number * self.header.dim + at.index] = mixture.marginal()
+                room.logs[N_TRANSFORMS + mixture.number] = mixture.advance(rules, cell, self.keeps)
         for expert in on.loop(self.n_experts):
             self.report("experts", self.n_experts * at.index + expert, room.logs[expert])
         for is_blended in on.either(is_scored & at.conditional.is_blended):
             total.add(self._blend(at) if is_blended else room.logs[SCORES])
+        with on.when(is_given):  # a real number's density is nothing beside a formula's probability
+            others = select(cell.is_number & ~at.column.has_cells, _ABSENT, total)
+            total.set(select(is_given, log_of_sum(others, double(log(maximum(given, 1e-30)))), total))
         self._write_features(at, cell)
         total.set(select(is_scored, total, 0.0))
         for part, value in enumerate((total, present)):
@@ -285,15 +338,10 @@ def score(
         total = on.variable("float64", walk.order.log_weight)
         for index in on.loop(header.dim):
             at = walk.place(index)
-            total.add(
-                walk.take(
-                    at,
-                    x[at.conditional.column],
-                    (index >= first) | (at.conditional.is_blended & (first <= walk.order.last_blended)),
-                )
-            )
+            is_scored = (index >= first) | (at.conditional.is_blended & (first <= walk.order.last_blended))
+            total.add(walk.take(Rules(on, room, at), x[at.conditional.column], is_scored))
         report("orders", number, total)
-        average.set(maximum(average, total) + double(log(1.0 + _ratio(-abs(average - total)))))
+        average.set(log_of_sum(average, total))
         if then:
             then(walk)
     return replaced(on, is_bad, NAN_BITS, replaced(on, is_outside, MINUS_INFINITY_BITS, average))

@@ -1,0 +1,70 @@
+"""What the rules make of an unknown cell, given the known ones. Unknown cells are NaN."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbode_kernels.layout import Doubles
+
+from ..model.average import Model
+from ..model.rules import Formula
+
+
+def allowed_range(model: Model, rows: Doubles, column: int) -> Doubles:
+    """[2, row]: the lowest and highest numbers that its limits and orders leave, or its limits alone if none."""
+    marginal = model.marginals[column]
+    ends = (own := np.tile(np.array(marginal.number_limits)[:, None], len(rows))).copy()
+    for other, is_upper, scale, offset in marginal.orders:
+        end = marginal.snapped(scale * rows[:, other] + offset + (-0.499 if is_upper else 0.499) * marginal.column.step)
+        ends[int(is_upper)] = (np.fmin if is_upper else np.fmax)(ends[int(is_upper)], end)
+    return np.where(ends[0] <= ends[1], ends, own)
+
+
+def _stretch(model: Model, target: int, formula: Formula, rows: Doubles, column: int) -> Doubles:
+    """[2, row]: the column's first and last values with which the formula gives its target; or NaN."""
+    marginal, step = model.marginals[column], model.marginals[column].column.step
+    sides = model.marginals[target].reach(formula) * np.array([[-1.0], [1.0]])
+    if column == target:
+        ends = marginal.guesses(formula, rows) + sides
+    else:
+        ends = np.sort(formula.solved(rows, column, rows[:, target] + sides), axis=0)
+    ends = np.where(np.isfinite(ends).all(axis=0), ends, np.nan)
+    ends = marginal.snapped(ends + 0.4999 * step * np.array([[1], [-1]]))
+    ends = np.array([np.maximum(ends[0], marginal.support[0]), np.minimum(ends[1], marginal.support[1])])
+    return np.where(ends[1] - ends[0] > -step / 2, ends, np.nan)
+
+
+def stretches(model: Model, rows: Doubles, column: int) -> Iterator[tuple[Formula, Doubles]]:
+    """That of each formula that involves the column."""
+    for target, formula in model.formulas:
+        if column == target or column in formula.inputs:
+            yield formula, _stretch(model, target, formula, rows, column)
+
+
+def pinned(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], column: int) -> Doubles:
+    """The stretch to which the later cells' formulas hold a column, once the other unknown cells are solved for."""
+    rows, found = np.where(is_unknown, np.nan, rows), np.full((2, len(rows)), np.nan)
+    for _ in range(min(len(model.formulas) - 1, 2)):
+        for other in set(np.flatnonzero(is_unknown.any(axis=0)).tolist()) - {column}:
+            for _, ends in stretches(model, rows, other):
+                is_open = is_unknown[:, other] & np.isnan(rows[:, other])
+                rows[is_open, other] = model.marginals[other].snapped(ends.mean(axis=0))[is_open]
+    for target, formula in sorted(model.formulas, key=lambda own: own[1].share):
+        if column in formula.inputs:
+            found = np.where(np.isnan(ends := _stretch(model, target, formula, rows, column)), found, ends)
+    return found
+
+
+def log_heights(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_]) -> dict[int, Doubles]:
+    """By column: what turns a formula's probability of a real number into a density within its tolerance.
+
+    That is needed where the formula has an unknown real cell, which is integrated over. The rows are complete.
+    """
+    found, is_real = dict[int, Doubles](), np.array([own.has_number and not own.column.step for own in model.marginals])
+    for target, formula in model.formulas:
+        if is_real[target] and (is_open := (is_unknown & is_real)[..., [target, *formula.inputs]].any(axis=-1)).any():
+            marginal, x = model.marginals[target], rows[:, target]
+            is_given = is_open & marginal.is_number(x) & marginal.gives(formula, x, rows)
+            found[target] = np.where(is_given, -np.log(2 * formula.tolerance), found.get(target, 0.0))
+    return found

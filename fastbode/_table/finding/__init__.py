@@ -1,0 +1,1 @@
+"""Find the rules of a table: its limits, orders, patterns and formulas."""
