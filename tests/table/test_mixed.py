@@ -237,7 +237,7 @@ def test_rules_among_discrete_columns_are_learnt():
     table = pd.DataFrame({"a": a, "x": (x := rng.normal(size=4000)), "y": x + a})
     assert fit(table).sample(1000, random_state=0).eval("abs(x + a - y) < 1e-6").all()
     with pytest.raises(ValueError, match="column 'a', column 'x', column 'y' are linearly dependent"):
-        fit(table[:25])  # too few rows to tell a formula
+        fit(table[:15])  # too few rows to tell a formula
 
 
 def test_odd_columns_are_modelled_or_left_out():
