@@ -22,8 +22,8 @@ from numpy.testing import assert_allclose
 
 import fastbode
 from fastbode import MLP, BoostedDensity, Density, Mixture, Network
+from fastbode._classifier.network import assemble
 from fastbode._core.devices import open_device, open_table_device
-from fastbode._joint.network import assemble
 from fastbode._table.model.experts import relu_network, tilt_head
 from fastbode_kernels.seam import Adam
 from fastbode_kernels.table_seam import GAUSSIANS, Course, Inputs, Lessons, Selected, Trial

@@ -12,10 +12,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._classifier.learner import MLP
+    from ._classifier.network import Network
     from ._joint.density import Density
     from ._joint.estimator import BoostedDensity
-    from ._joint.learner import MLP
-    from ._joint.network import Network
     from ._loading import load
     from ._mixture.mixture import Mixture
     from ._sampling.api import metropolis
@@ -26,8 +26,8 @@ __all__ = ["MLP", "BoostedDensity", "Density", "Mixture", "Network", "TableDensi
 __version__ = "0.1.0"
 
 _HOMES = {
-    "MLP": "_joint.learner", "BoostedDensity": "_joint.estimator", "Density": "_joint.density",
-    "Mixture": "_mixture.mixture", "Network": "_joint.network", "TableDensity": "_table.density",
+    "MLP": "_classifier.learner", "BoostedDensity": "_joint.estimator", "Density": "_joint.density",
+    "Mixture": "_mixture.mixture", "Network": "_classifier.network", "TableDensity": "_table.density",
     "fit": "_table.api", "load": "_loading", "metropolis": "_sampling.api",
 }  # fmt: skip
 

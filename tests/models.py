@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 
 from fastbode import Density, Mixture
+from fastbode._classifier.features import fit_input_map
+from fastbode._classifier.network import assemble
 from fastbode._core.limits import no_limits
-from fastbode._joint.learner import fit_input_map
-from fastbode._joint.network import assemble
 from fastbode._joint.tilted import Tilted
 
 

@@ -9,8 +9,9 @@ from typing import Any
 import narwhals
 import numpy as np
 
-from fastbode import Density, load
+from fastbode import Density
 from fastbode._core.devices import open_device
+from fastbode._loading import load_density
 from fastbode._sampling.diagnostics import diagnose
 from fastbode_kernels.cpu.threads import available_cores
 
@@ -97,7 +98,7 @@ def _print_row(*cells: str) -> None:
 
 
 def bench(arguments: Namespace) -> None:
-    saved, models = load(arguments.model), []
+    saved, models = load_density(arguments.model), []
     for device, threads in _placements(arguments.device, arguments.jobs):
         try:
             models.append((device, threads, saved.to(device, threads)))

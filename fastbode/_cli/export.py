@@ -4,7 +4,7 @@ import os
 from argparse import Namespace
 from contextlib import ExitStack
 
-from fastbode import load
+from fastbode._loading import load_density
 
 from .output import check_output, open_output
 
@@ -16,7 +16,7 @@ def export_c(arguments: Namespace) -> None:
     paths = {"source": "-" if arguments.output is None else arguments.output} | paths
     if len(set(map(os.path.realpath, paths.values()))) < len(paths):
         raise ValueError("-o, --header and --fortran must each name a file of its own")
-    density = load(arguments.model)
+    density = load_density(arguments.model)
     texts = {path: density.to_c(arguments.name, part=part) for part, path in paths.items()}
     with ExitStack() as files:  # none is replaced until all are written
         for path, text in texts.items():

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastbode import Density, TableDensity, load
+from fastbode import Density, TableDensity
+from fastbode._loading import load_density
 from fastbode._table.density import parts_of
 
 from .model import Model
@@ -74,7 +75,7 @@ def _shown(value: Any) -> str:
 
 
 def info(arguments: Namespace) -> None:
-    model, encoding = Model(load(arguments.model)), sys.stdout.encoding or "utf-8"
+    model, encoding = Model(load_density(arguments.model)), sys.stdout.encoding or "utf-8"
     density = model.density
     for label, fact in _joint_facts(density, model.names) if isinstance(density, Density) else _table_facts(density):
         print(f"{label:<10}{printable(fact)}".encode(encoding, "backslashreplace").decode(encoding))

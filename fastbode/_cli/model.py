@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from fastbode import Density, TableDensity, load
+from fastbode import Density, TableDensity
 from fastbode._data.io.cells import Dtype
 from fastbode._data.kinds.field import Field
 from fastbode._data.kinds.number import Number
+from fastbode._loading import load_density
 from fastbode._table.density import parts_of
 
 from .columns import find_columns, find_named, in_order, same_names
@@ -74,7 +75,7 @@ class Model:
 
 
 def load_model(arguments: Namespace) -> Model:
-    model = Model(load(arguments.model).to(arguments.device, arguments.jobs))
+    model = Model(load_density(arguments.model).to(arguments.device, arguments.jobs))
     for name in ("p_values", "explain", "date_order"):
         if getattr(arguments, name, None):
             table_density(model, arguments, f"--{name.replace('_', '-')}")

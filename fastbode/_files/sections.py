@@ -21,6 +21,11 @@ def require(condition: Any, problem: str) -> None:
         raise ValueError(problem)
 
 
+def require_sections(sections: Sections, *titles: str) -> None:
+    for title in titles:
+        require(title in sections, f"it has no section {title!r}")
+
+
 def take(section: Section, name: str, dtype: str, *shape: int | None) -> NDArray[Any]:
     """An array of this type and shape. None allows any length, and the type "|S" any width."""
     require(name in section, f"it has no array {name!r}")

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._classifier.learner import MLP
 from .._core import checks
 from .._core.devices import host_threads, on_host, open_device
 from .._data.io.alignment import aligned, index_of
@@ -15,7 +16,6 @@ from .._data.schema import Bounds, Key, Schema, read_table
 from .._mixture.mixture import Mixture
 from . import fitting
 from .density import Density
-from .learner import MLP
 from .plan import check_options, make_plan
 from .steps import StepSize
 

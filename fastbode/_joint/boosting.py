@@ -9,16 +9,17 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Buffer, Device
 
+from .._classifier.features import InputMap, fit_input_map
+from .._classifier.learner import MLP, Classes, train_network
+from .._classifier.network import Network, outputs
 from .._core.devices import side_by_side
 from .._data.rows.data import Data
 from .._data.rows.sample import Sample, endless
 from .._data.rows.workers import Pool
-from .learner import MLP, Classes, fit_input_map, train_network
-from .network import InputMap, Network
 from .plan import Plan
 from .population import Population, Sampler
 from .steps import Trial, choose_step
-from .tilted import Tilted, outputs
+from .tilted import Tilted
 
 Round: TypeAlias = dict[str, Any]  # a row of the history
 

@@ -9,6 +9,7 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Device
 
+from .._classifier.network import with_map
 from .._core import checks
 from .._core.limits import inside, no_limits
 from .._core.weights import dot, effective_size, normalised
@@ -16,7 +17,6 @@ from .._data.schema import Schema
 from .._mixture.conditionals import Slicer
 from .._mixture.scoring import log_base
 from .importance import COLLAPSED, Proposal, covering_draws, default_size, first_proposal
-from .network import with_map
 from .tilted import Tilted
 
 _DRAWS_PER_POINT = 4096

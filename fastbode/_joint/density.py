@@ -13,6 +13,8 @@ from fastbode_kernels.models.packing import Packed
 from fastbode_kernels.seam import DENSITY, LOG_DENSITY, Buffer
 
 from .. import theory
+from .._classifier.network import Network
+from .._classifier.points import at_points
 from .._core import checks
 from .._core.checks import RandomState
 from .._core.devices import on_host, open_device
@@ -30,8 +32,6 @@ from . import conditioning, files, importance, sampling
 from .chains import run_chains
 from .conditioning import Estimate
 from .coverage import covering
-from .network import Network
-from .points import at_points
 from .tilted import Tilted, check_ceiling
 
 

@@ -8,12 +8,14 @@ import numpy as np
 from fastbode_kernels.layout import Model
 from fastbode_kernels.models import packing
 
+from .._classifier import saved as saved_networks
+from .._classifier.network import assemble
 from .._core import checks
 from .._data import saved as saved_columns
 from .._data.schema import Schema
-from .._files.sections import Section, Sections, require, take
+from .._files.sections import Section, Sections, require, require_sections, take
 from .._mixture import saved as saved_base
-from . import sampling, saved_networks
+from . import sampling
 from .importance import Normalisers
 from .tilted import Tilted
 
@@ -43,12 +45,10 @@ class Saved(NamedTuple):
 def to_sections(saved: Saved) -> Sections:
     model, (values, errors) = saved.model, saved.normalisers
     tilt = {"alphas": model.alphas, "ceiling": model.ceiling, "log_z": values, "log_z_error": errors}
-    inputs, networks = saved_networks.to_sections(model.networks)
     return {
         "columns": saved_columns.to_section(saved.schema),
         "base": saved_base.to_section(model.base),
-        "inputs": inputs,
-        "networks": networks,
+        **saved_networks.to_sections([network._parts for network in model.networks]),
         "tilt": {name: np.asarray(value, "<f8") for name, value in tilt.items()},
     }
 
@@ -67,11 +67,10 @@ def _tilt(section: Section, n_networks: int) -> tuple[tuple[float, ...], float, 
 
 def from_sections(sections: Sections) -> Saved:
     """Each part checks all that a kernel relies on: anyone can write a matching checksum."""
-    for title in ("columns", "base", "inputs", "networks", "tilt"):
-        require(title in sections, f"it has no section {title!r}")
+    require_sections(sections, "columns", "base", "inputs", "networks", "tilt")
     schema = saved_columns.from_section(sections["columns"])
     base = saved_base.from_section(sections["base"], schema.dim)
-    networks = saved_networks.from_sections(sections["inputs"], sections["networks"], base.dim)
+    networks = tuple(assemble(*parts) for parts in saved_networks.from_sections(sections, base.dim))
     alphas, ceiling, normalisers = _tilt(sections["tilt"], len(networks))
     model = Tilted(base, schema.limits, networks, alphas, ceiling)
     model.check_normalisable()

@@ -13,6 +13,7 @@ import numpy as np
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Buffer, Device
 
+from .._classifier.network import outputs
 from .._core import checks
 from .._core.weights import effective_size, log_mean, normalised, resample
 from .._data.bulk import find_bulk
@@ -22,7 +23,7 @@ from .._mixture.mixture import Mixture, blend, overall
 from .._mixture.scoring import draw_base, log_base
 from .chains import run_chains
 from .coverage import Covering, covering
-from .tilted import Tilted, outputs
+from .tilted import Tilted
 
 DEGENERATE = 0.05  # the effective share under which 200,000 draws leave log Z an error over 0.01
 COLLAPSED = 200  # the effective number of draws under which an estimate's own error cannot be trusted

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from .._classifier.learner import MLP
 from .._core import checks
 from .._mixture.mixture import Mixture
 from . import recipe
-from .learner import MLP
 from .population import Adaptive, ExactFirst, PaperChains, Sampler, Thinning
 from .steps import StepSize, check_step_size
 from .tilted import check_ceiling

@@ -9,10 +9,10 @@ import numpy as np
 from fastbode_kernels.layout import Doubles, Model
 from fastbode_kernels.seam import TILT, Buffer, Device
 
+from .._classifier.network import Network, pack_networks
 from .._core import checks
 from .._core.lazy import lazy
 from .._mixture.mixture import Mixture, packed_base
-from .network import Network, pack_networks
 
 INFINITE_Z = (
     "this density may have no finite integral: an unbounded network tilts a Student-t base with no ceiling. "
@@ -89,7 +89,3 @@ def check_ceiling(ceiling: object) -> float:
             "For the base alone, use no rounds"
         )
     return cap
-
-
-def outputs(network: Network, device: Device, rows: Buffer) -> Doubles:
-    return device.download(device.evaluate(network._alone, rows, TILT))

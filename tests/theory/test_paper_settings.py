@@ -10,9 +10,10 @@ from benchmarks.paper.kde import KERNELS, KernelDensity
 from benchmarks.paper.measure import coverage
 from benchmarks.paper.studies import Paper
 from fastbode import MLP, Density, theory
+from fastbode._classifier.features import fit_input_map
+from fastbode._classifier.learner import Classes, train_network
 from fastbode._core.devices import open_device
 from fastbode._joint import boosting
-from fastbode._joint.learner import Classes, fit_input_map, train_network
 
 
 def train(learner, training, held_out):

@@ -1,8 +1,6 @@
 """One classifier, and the arrays that kernels read for any number of them."""
 
-import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,57 +10,24 @@ from numpy.typing import ArrayLike
 
 from fastbode_kernels import layout
 from fastbode_kernels.layout import ACTIVATION_NAMES, FEATURE_NAMES, Doubles, Ensemble, Floats, Model
-from fastbode_kernels.seam import TILT
+from fastbode_kernels.seam import TILT, Buffer, Device
 
 from .._core import checks
 from .._core.devices import open_device
 from .._core.lazy import lazy
 from .._core.limits import no_limits
+from .._data import saved as saved_columns
 from .._data.schema import Schema
+from .._files import archive
+from .._files.atomic import PathLike
+from .._files.sections import Sections, require, require_sections
 from .._mixture.mixture import Mixture, packed_base
+from . import saved
+from .features import InputMap, distinct_maps
 from .points import at_points
 
-MAX_KNOTS = 256
+KIND = "network"  # of its file
 MAX_WEIGHT = 1e30
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class InputMap:
-    """From a point to a network's features, as `fastbode_kernels.layout` defines it."""
-
-    kind: int
-    columns: Doubles  # [D, 3]
-    table: Floats  # empty, [D, D] or [D, 2, K]
-
-    @classmethod
-    def standardising(cls, kind: int, centre: Doubles, scale: Doubles, table: ArrayLike = ()) -> "InputMap":
-        columns = np.stack([np.arange(len(centre)), centre, 1 / scale], axis=1)
-        return cls(kind, checks.frozen(columns), checks.frozen(table, np.float32))
-
-    @property
-    def dim(self) -> int:
-        """The columns that it reads, which excludes those that a conditional fixed."""
-        return int((self.columns[:, layout.SOURCE] >= 0).sum())
-
-    @property
-    def n_knots(self) -> int:
-        return self.table.shape[2] if self.kind == layout.HATS else 0
-
-    @property
-    def n_features(self) -> int:
-        return len(self.columns) * (1, 2, 2 + 2 * layout.OCTAVES, self.n_knots)[self.kind]
-
-    def given(self, values: dict[int, float]) -> "InputMap":
-        """The map of the remaining columns, once some are fixed."""
-        columns = self.columns.copy()
-        for column in columns:
-            source = int(column[layout.SOURCE])
-            if source in values:
-                column[layout.SOURCE] = -1
-                column[layout.CENTRE] -= values[source]
-            elif source >= 0:
-                column[layout.SOURCE] -= sum(fixed < source for fixed in values)
-        return InputMap(self.kind, checks.frozen(columns), self.table)
 
 
 class Network:
@@ -122,21 +87,26 @@ class Network:
         device = open_device()
         return at_points(device, lambda rows: device.evaluate(self._alone, rows, TILT), x, self._schema)
 
+    def save(self, path: PathLike) -> None:
+        """Write a file for `fastbode.load`. An existing file is replaced only by a complete one."""
+        columns = saved_columns.to_section(self._schema)
+        archive.write(path, KIND, {"columns": columns} | saved.to_sections([self._parts]))
+
     def __repr__(self) -> str:
         bound = "unbounded" if self._bound is None else f"bound {self._bound:g}"
         shape = "-".join(map(str, self._widths))
         return f"<Network {shape}, {FEATURE_NAMES[self._map.kind]} features, {self._activation}, {bound}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (
-            assemble,
-            (self._map, self._widths, self._weights, self._activation, self._bound),
-            {"_schema": self._schema},
-        )
+        return assemble, tuple(self._parts), {"_schema": self._schema}
+
+    @property
+    def _parts(self) -> saved.Parts:
+        return saved.Parts(self._map, self._widths, self._weights, self._activation, self._bound)
 
     @lazy
     def _schema(self) -> Schema:
-        """`MLP.train` replaces it with that of its frame."""
+        """`with_schema` replaces it with that of a frame or a file."""
         return Schema.plain(self.dim)
 
     @lazy
@@ -157,10 +127,6 @@ def check_bound(bound: float | None) -> float | None:
 def check_hidden(widths: Sequence[int]) -> tuple[int, ...]:
     checks.integer("the number of hidden layers", len(widths), 0, checks.MAX_LAYERS)
     return tuple(checks.integer("a hidden width", width, 1, checks.MAX_WIDTH) for width in widths)
-
-
-def count_weights(widths: Sequence[int]) -> int:
-    return sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths))
 
 
 def _flatten(layers: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[list[int], Doubles]:
@@ -193,21 +159,26 @@ def assemble(
     return network
 
 
+def outputs(network: Network, device: Device, rows: Buffer) -> Doubles:
+    return device.download(device.evaluate(network._alone, rows, TILT))
+
+
+def from_sections(sections: Sections) -> Network:
+    require_sections(sections, "columns", "inputs", "networks")
+    schema = saved_columns.from_section(sections["columns"])
+    found = saved.from_sections(sections, schema.dim)
+    require(len(found) == 1, f"it holds {len(found)} networks, not one")
+    return with_schema(assemble(*found[0]), schema)
+
+
+def with_schema(network: Network, schema: Schema) -> Network:
+    """A new network learns the names by which to read frames."""
+    network._schema = schema  # type: ignore[method-assign]
+    return network
+
+
 def with_map(network: Network, input_map: InputMap) -> Network:
     return assemble(input_map, network._widths, network._weights, network.activation, network.bound)
-
-
-def distinct_maps(networks: Sequence[Network]) -> tuple[list[InputMap], list[int]]:
-    """The input maps that differ, and which of them each network has. A shared one is read only once."""
-    maps: list[InputMap] = []
-    by_content: dict[tuple[int, bytes, bytes], int] = {}
-    by_identity: dict[InputMap, int] = {}
-    for input_map in dict.fromkeys(network._map for network in networks):
-        key = (input_map.kind, input_map.columns.tobytes(), input_map.table.tobytes())
-        by_identity[input_map] = by_content.setdefault(key, len(maps))
-        if len(by_content) > len(maps):
-            maps.append(input_map)
-    return maps, [by_identity[network._map] for network in networks]
 
 
 def _end_to_end(parts: Sequence[Floats]) -> Floats:
@@ -219,7 +190,7 @@ def _end_to_end(parts: Sequence[Floats]) -> Floats:
 
 def pack_networks(networks: Sequence[Network], alphas: Iterable[float]) -> Ensemble:
     """Equal input maps are stored once, so that neighbours in the ensemble can share their features."""
-    maps, map_of_network = distinct_maps(networks)
+    maps, map_of_network = distinct_maps([network._map for network in networks])
     features, n_columns, n_entries = [], 0, 0
     for input_map in maps:
         features.append((input_map.kind, len(input_map.columns), n_columns, n_entries, input_map.n_knots))

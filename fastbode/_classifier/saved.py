@@ -1,22 +1,34 @@
 """The networks' two sections of a model file: their distinct input maps, and their layers."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fastbode_kernels import layout
-from fastbode_kernels.layout import ACTIVATION_NAMES, FEATURE_NAMES
+from fastbode_kernels.layout import ACTIVATION_NAMES, FEATURE_NAMES, Floats
 
 from .._core import checks
-from .._files.sections import Section, joined, require, take, take_counts, take_parts, take_words
-from .network import MAX_KNOTS, InputMap, Network, assemble, count_weights, distinct_maps
+from .._files.sections import Section, Sections, joined, require, take, take_counts, take_parts, take_words
+from .features import MAX_KNOTS, InputMap, distinct_maps
 
 _WHITENING = (layout.WHITENED, layout.FOURIER)
 
 
-def to_sections(networks: Sequence[Network]) -> tuple[Section, Section]:
-    maps, map_of_network = distinct_maps(networks)
+class Parts(NamedTuple):
+    """All that a network is made of."""
+
+    input_map: InputMap
+    widths: Sequence[int]
+    weights: Floats
+    activation: str
+    bound: float | None
+
+
+def to_sections(networks: Sequence[Parts]) -> Sections:
+    maps, map_of_network = distinct_maps([network.input_map for network in networks])
     hats = [each.table for each in maps if each.kind == layout.HATS]
     inputs = {
         "features": np.array([FEATURE_NAMES[each.kind] for each in maps], "S"),
@@ -33,15 +45,19 @@ def to_sections(networks: Sequence[Network]) -> tuple[Section, Section]:
         "input": np.array(map_of_network, "<i8"),
         "activation": np.array([network.activation for network in networks], "S"),
         "bound": np.array([network.bound or math.inf for network in networks], "<f8"),
-        "n_layers": np.array([len(network._widths) - 1 for network in networks], "<i8"),
-        "widths": joined([network._widths for network in networks], "<i8"),
-        "weights": joined([network._weights for network in networks], "<f4"),
+        "n_layers": np.array([len(network.widths) - 1 for network in networks], "<i8"),
+        "widths": joined([network.widths for network in networks], "<i8"),
+        "weights": joined([network.weights for network in networks], "<f4"),
     }
-    return inputs, layers
+    return {"inputs": inputs, "networks": layers}
 
 
-def from_sections(inputs: Section, layers: Section, dim: int) -> tuple[Network, ...]:
-    known = _input_maps(inputs, dim)
+def _count_weights(widths: Sequence[int]) -> int:
+    return sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths))
+
+
+def from_sections(sections: Sections, dim: int) -> list[Parts]:
+    known, layers = _input_maps(sections["inputs"], dim), sections["networks"]
     maps = [known[index] for index in take_counts(layers, "input", None, 0, len(known) - 1)]
     activations = take_words(layers, "activation", ACTIVATION_NAMES, len(maps))
     bounds = [None if bound == math.inf else bound for bound in take(layers, "bound", "<f8", len(maps)).tolist()]
@@ -49,8 +65,8 @@ def from_sections(inputs: Section, layers: Section, dim: int) -> tuple[Network, 
     widths = [part.tolist() for part in take_parts(layers, "widths", "<i8", [(count + 1,) for count in n_layers])]
     for index, (input_map, own) in enumerate(zip(maps, widths, strict=True)):
         require((own[0], own[-1]) == (input_map.n_features, 1) and min(own) > 0, f"network {index} has wrong widths")
-    weights = take_parts(layers, "weights", "<f4", [(count_weights(own),) for own in widths])
-    return tuple(map(assemble, maps, widths, weights, activations, bounds))
+    weights = take_parts(layers, "weights", "<f4", [(_count_weights(own),) for own in widths])
+    return list(map(Parts, maps, widths, weights, activations, bounds))
 
 
 def _input_maps(section: Section, dim: int) -> list[InputMap]:

@@ -9,18 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastbode_kernels.layout import ACTIVATION_NAMES, FEATURE_NAMES, HATS, RAW, Doubles, Floats
+from fastbode_kernels.layout import ACTIVATION_NAMES, FEATURE_NAMES, Doubles, Floats
 from fastbode_kernels.seam import Adam, Buffer, Device
 
 from .._core import checks
 from .._core.devices import open_device
-from .._data.bulk import find_bulk
 from .._data.io.alignment import aligned, index_of
 from .._data.rows.sample import weighted
 from .._data.rows.validation import check_weights
 from .._data.schema import Schema, read_table
-from .network import MAX_WEIGHT, InputMap, Network, assemble, check_bound, check_hidden
-from .tilted import outputs
+from .features import InputMap, fit_input_map
+from .network import MAX_WEIGHT, Network, assemble, check_bound, check_hidden, outputs, with_schema
 
 _N_CHECKS = 8  # of the held-out loss, for early_stop="best"
 _GAP_INTERVAL = 100  # steps between checks of the relative gap
@@ -126,8 +125,7 @@ class MLP:
         training, held_out = (Classes(*pair) for pair in zip(*parts, strict=True))
         both = np.concatenate([rows[:: -(-len(rows) // 512)] for rows in training])
         network = train_network(self, fit_input_map(self.features, both), open_device(), training, held_out, rng)
-        network._schema = schema  # type: ignore[method-assign]
-        return network
+        return with_schema(network, schema)
 
     def _split(
         self, table: NDArray[Any], given_weights: Any, kind: str, schema: Schema, rng: "np.random.Generator"
@@ -142,32 +140,6 @@ class MLP:
             return (sample.evened(rng),) * 2
         held_out, training = np.split(rng.permutation(len(sample.rows)), [len(sample.rows) // 4])
         return sample.take(training).evened(rng), sample.take(held_out).evened(rng)
-
-
-def fit_input_map(features: str, rows: Doubles) -> InputMap:
-    kind, bulk = FEATURE_NAMES.index(features), find_bulk(rows)
-    table: ArrayLike = ()
-    if kind == HATS:
-        table = _knots((rows[:: -(-len(rows) // 50_000)] - bulk.centre) / bulk.scale)
-    elif kind != RAW:
-        values, vectors = np.linalg.eigh(bulk.covariance / np.outer(bulk.scale, bulk.scale))
-        # An eigenvector's sign is arbitrary, and must not flip when the data change by a rounding error.
-        table = vectors * np.where(vectors[0] < 0, -1, 1) / np.sqrt(np.maximum(values, 1e-8))
-    return InputMap.standardising(kind, bulk.centre, bulk.scale, table)
-
-
-def _knots(z: Doubles) -> Doubles:
-    """Up to 48 knots in each column, nudged apart where values tie, and their inverse gaps.
-
-    They are quantiles, and one just beyond each end, which lets the learner cut the density off at a hard edge.
-    """
-    size = int(np.clip(math.sqrt(len(z)) / 2, 8, 48))
-    inner = np.quantile(np.clip(z, -1e6, 1e6), np.linspace(0, 1, size - 2), axis=0)
-    margins = (inner[[1, -2]] - inner[[0, -1]]) * min(0.5, 3 * size / len(z))
-    knots = np.vstack([inner[0] - margins[0], inner, inner[-1] - margins[1]]).T.astype(np.float32)
-    for knot in range(1, size):
-        knots[:, knot] = np.maximum(knots[:, knot], knots[:, knot - 1] + 1e-5 * (1 + np.abs(knots[:, knot - 1])))
-    return np.stack([knots, 1 / np.diff(knots, append=np.inf)], axis=1)
 
 
 def _initial_weights(learner: MLP, widths: Sequence[int], rng: "np.random.Generator") -> Floats:

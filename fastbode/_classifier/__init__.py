@@ -1,0 +1,1 @@
+"""A network that tells two samples apart, and so estimates the ratio of their densities."""
