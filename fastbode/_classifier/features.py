@@ -3,17 +3,21 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fastbode_kernels import layout
 from fastbode_kernels.layout import Doubles, Floats
 
 from .._core import checks
 from .._data.bulk import find_bulk
+from .._data.scores import knot_shares
 
+FEATURES = (*layout.FEATURE_NAMES, "scores")
 MAX_KNOTS = 256
+_SCORE_KNOTS, _MOST_ROWS = 32, 50_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,6 +32,10 @@ class InputMap:
     def standardising(cls, kind: int, centre: Doubles, scale: Doubles, table: ArrayLike = ()) -> "InputMap":
         columns = np.stack([np.arange(len(centre)), centre, 1 / scale], axis=1)
         return cls(kind, checks.frozen(columns), checks.frozen(table, np.float32))
+
+    @classmethod
+    def identity(cls, dim: int) -> "InputMap":
+        return cls.standardising(layout.RAW, np.zeros(dim), np.ones(dim))
 
     @property
     def dim(self) -> int:
@@ -68,11 +76,68 @@ def distinct_maps(given: Sequence[InputMap]) -> tuple[list[InputMap], list[int]]
     return maps, [by_identity[input_map] for input_map in given]
 
 
-def fit_input_map(features: str, rows: Doubles) -> InputMap:
+class NormalScores(NamedTuple):
+    """Each column's normal score, linear between some quantiles and flat beyond them.
+
+    That is a weighted sum of hats. So a network trains on the scores, and its first layer is then rewritten for hats,
+    which every device and export has.
+    """
+
+    hats: InputMap
+    scores: Doubles  # [D, K], at the knots
+
+    @classmethod
+    def of(cls, rows: Doubles) -> "NormalScores":
+        from scipy.special import ndtri
+
+        ordered = np.sort(rows[:: -(-len(rows) // _MOST_ROWS)].T)
+        size = ordered.shape[1]
+        quantiles = ordered[:, [0, *(knot_shares(size, _SCORE_KNOTS - 3) * (size - 1)).round().astype(int), -1]]
+        # Float32 is finest near 0, so 0 goes where the rows are densest. A column may then span many powers of ten.
+        gaps = np.diff(quantiles)
+        centre = quantiles[np.arange(len(gaps)), np.where(gaps > 0, gaps, np.inf).argmin(axis=1)]
+        scale = np.where((span := np.ptp(quantiles, axis=1)) > 1e-100, span, 1.0)
+        knots, scores = np.empty((2, *quantiles.shape))
+        for column, z in enumerate((ordered - centre[:, None]) / scale[:, None]):
+            own = np.unique(_coarse((quantiles[column] - centre[column]) / scale[column]))
+            # Tied values share their middle rank, and the knots that they leave over lie beyond the rows.
+            ranks = sum(np.searchsorted(_coarse(z), own, side) for side in ("left", "right")) / (2 * size)
+            knots[column] = np.append(own, own[-1] + np.arange(1, _SCORE_KNOTS - len(own) + 1))
+            scores[column] = np.interp(knots[column], own, ndtri(ranks))
+        return cls(InputMap.standardising(layout.HATS, centre, scale, _with_inverse_gaps(knots)), scores)
+
+    def __call__(self, rows: Doubles) -> Doubles:
+        z = (rows - self.hats.columns[:, layout.CENTRE]) * self.hats.columns[:, layout.INVERSE_SCALE]
+        return np.stack([*map(np.interp, z.T, self.hats.table[:, 0], self.scores)], axis=1)
+
+    def for_hats(self, weights: Floats, width: int) -> Floats:
+        """The weights of a network on the scores, whose first layer is so wide, as those of an equal one on hats."""
+        first, rest = np.split(weights, [len(self.scores) * width])
+        return np.append(self.scores[:, :, None] * first.reshape(-1, 1, width), rest).astype(np.float32)
+
+    def for_scores(self, weights: Floats, width: int) -> Floats:
+        """The inverse of `for_hats`."""
+        first, rest = np.split(weights, [self.scores.size * width])
+        sums = np.einsum("jk,jkw->jw", self.scores, first.reshape(*self.scores.shape, width))
+        return np.append(sums / np.square(self.scores).sum(axis=1, keepdims=True).clip(1e-30), rest).astype(np.float32)
+
+
+def _coarse(z: Doubles) -> Floats:
+    """In float32, and with no gap so small that its inverse would overflow."""
+    return z.round(30).astype(np.float32)
+
+
+def _with_inverse_gaps(knots: NDArray[Any]) -> NDArray[Any]:
+    return np.stack([knots, 1 / np.diff(knots, append=np.inf)], axis=1)
+
+
+def fit_input_map(features: str, rows: Doubles) -> InputMap | NormalScores:
+    if features == "scores":
+        return NormalScores.of(rows)
     kind, bulk = layout.FEATURE_NAMES.index(features), find_bulk(rows)
     table: ArrayLike = ()
     if kind == layout.HATS:
-        table = _knots((rows[:: -(-len(rows) // 50_000)] - bulk.centre) / bulk.scale)
+        table = _knots((rows[:: -(-len(rows) // _MOST_ROWS)] - bulk.centre) / bulk.scale)
     elif kind != layout.RAW:
         values, vectors = np.linalg.eigh(bulk.covariance / np.outer(bulk.scale, bulk.scale))
         # An eigenvector's sign is arbitrary, and must not flip when the data change by a rounding error.
@@ -91,4 +156,4 @@ def _knots(z: Doubles) -> Doubles:
     knots = np.vstack([inner[0] - margins[0], inner, inner[-1] - margins[1]]).T.astype(np.float32)
     for knot in range(1, size):
         knots[:, knot] = np.maximum(knots[:, knot], knots[:, knot - 1] + 1e-5 * (1 + np.abs(knots[:, knot - 1])))
-    return np.stack([knots, 1 / np.diff(knots, append=np.inf)], axis=1)
+    return _with_inverse_gaps(knots)

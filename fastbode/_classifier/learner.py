@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastbode_kernels.layout import ACTIVATION_NAMES, FEATURE_NAMES, Doubles, Floats
+from fastbode_kernels.layout import ACTIVATION_NAMES, Doubles, Floats
 from fastbode_kernels.seam import Adam, Buffer, Device
 
 from .._core import checks
@@ -18,7 +18,7 @@ from .._data.io.alignment import aligned, index_of
 from .._data.rows.sample import weighted
 from .._data.rows.validation import check_weights
 from .._data.schema import Schema, read_table
-from .features import InputMap, fit_input_map
+from .features import FEATURES, InputMap, NormalScores, fit_input_map
 from .network import MAX_WEIGHT, Network, assemble, check_bound, check_hidden, outputs, with_schema
 
 _N_CHECKS = 8  # of the held-out loss, for early_stop="best"
@@ -40,9 +40,10 @@ class MLP:
     hidden : sequence of widths
         Empty for a model that is linear in the features.
     activation : "relu", "selu", "softplus", "sigmoid" or "tanh"
-    features : "raw", "whitened", "fourier" or "hats"
-        "raw" is the standardised columns. "whitened" adds decorrelated ones, and clips both softly. "fourier"
-        adds sines and cosines at six scales to that. "hats" is piecewise linear between each column's quantiles.
+    features : "raw", "scores", "whitened", "fourier" or "hats"
+        "raw" is the standardised columns, and "scores" their normal scores, which suit skewed ones. "whitened" adds
+        decorrelated columns to the raw ones, and clips both softly. "fourier" adds sines and cosines at six scales to
+        that. "hats" is piecewise linear between each column's quantiles; a network on scores is stored in those.
     bound : positive number, or None
         The output c becomes bound * tanh(c / bound).
     n_steps, batch_size : int
@@ -87,7 +88,7 @@ class MLP:
         object.__setattr__(self, "hidden", check_hidden(self.hidden))
         object.__setattr__(self, "betas", tuple(checks.number("a beta", b, 0, 1, ends="[)") for b in self.betas))
         checks.choice("activation", self.activation, ACTIVATION_NAMES)
-        checks.choice("features", self.features, FEATURE_NAMES)
+        checks.choice("features", self.features, FEATURES)
         checks.choice("schedule", self.schedule, ("constant", "linear"))
         check_bound(self.bound)
         checks.integer("n_steps", self.n_steps, 1, 10**8)
@@ -123,7 +124,8 @@ class MLP:
             self._split(second, negative_weights, "negative", schema, rng),
         ]
         training, held_out = (Classes(*pair) for pair in zip(*parts, strict=True))
-        both = np.concatenate([rows[:: -(-len(rows) // 512)] for rows in training])
+        most = 4096 if self.features == "scores" else 512  # quantiles in the tails need more rows than a scale does
+        both = np.concatenate([rows[:: -(-len(rows) // most)] for rows in training])
         network = train_network(self, fit_input_map(self.features, both), open_device(), training, held_out, rng)
         return with_schema(network, schema)
 
@@ -165,19 +167,28 @@ def _loss(network: Network, device: Device, classes: Classes) -> float:
 
 def train_network(
     learner: MLP,
-    input_map: InputMap,
+    input_map: InputMap | NormalScores,
     device: Device,
     training: Classes,
     held_out: Classes,
     rng: "np.random.Generator",
-    previous: Network | None = None,
+    previous: Floats | None = None,
     patience: float = math.inf,
 ) -> Network:
-    """`previous`, if given, has the same shape and lends its hidden layers. So many checks with no gain end it."""
+    """`previous` is a like network's weights, and lends its hidden layers. So many checks with no gain end it."""
+    if isinstance(input_map, NormalScores):
+        scores, input_map, width = input_map, InputMap.identity(input_map.hats.dim), (*learner.hidden, 1)[0]
+        training, held_out = (
+            Classes(*(device.upload(scores(device.download(rows))) for rows in own)) for own in (training, held_out)
+        )
+        previous = None if previous is None else scores.for_scores(previous, width)
+        weights = train_network(learner, input_map, device, training, held_out, rng, previous, patience)._weights
+        widths = (scores.hats.n_features, *learner.hidden, 1)
+        return assemble(scores.hats, widths, scores.for_hats(weights, width), learner.activation, learner.bound)
     widths = (input_map.n_features, *learner.hidden, 1)
     weights = _initial_weights(learner, widths, rng)
     if previous is not None:
-        weights[: -widths[-2] - 1] = previous._weights[: -widths[-2] - 1]
+        weights[: -widths[-2] - 1] = previous[: -widths[-2] - 1]
     state = np.stack([weights, 0 * weights, 0 * weights])
     network = best = assemble(input_map, widths, weights, learner.activation, learner.bound)
     shape, rates, best_loss, misses = network._alone.ensemble, _rates(learner), math.inf, 0

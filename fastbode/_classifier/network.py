@@ -55,8 +55,7 @@ class Network:
     ) -> None:
         widths, weights = _flatten(layers)
         dim = checks.integer("the number of columns", widths[0], 1, checks.MAX_COLUMNS)
-        identity = InputMap.standardising(layout.RAW, np.zeros(dim), np.ones(dim))
-        self._assign(identity, widths, weights, activation, bound)
+        self._assign(InputMap.identity(dim), widths, weights, activation, bound)
 
     def _assign(
         self, input_map: InputMap, widths: Sequence[int], weights: ArrayLike, activation: str, bound: float | None

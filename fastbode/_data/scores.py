@@ -45,7 +45,7 @@ def count_edges(edges: Doubles, x: Doubles) -> Integers:
 
 
 @functools.lru_cache(64)
-def _knot_shares(n_values: int, count: int) -> Doubles:
+def knot_shares(n_values: int, count: int) -> Doubles:
     """Half the knots are even in rank, and half in score, which serves the tails."""
     from scipy.special import ndtr, ndtri
 
@@ -57,7 +57,7 @@ def _through_quantiles(values: Doubles, count: int) -> Scores | None:
     """`values` are sorted."""
     from scipy.special import ndtri
 
-    shares, span = _knot_shares(len(values), count), values[-1] - values[0]
+    shares, span = knot_shares(len(values), count), values[-1] - values[0]
     parts, places = np.modf(shares * (len(values) - 1))
     below, above = values[places.astype(int)], values[places.astype(int) + 1]
     knots, first = np.unique(below + parts * (above - below), return_index=True)

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastbode_kernels.layout import Doubles
+from fastbode_kernels.layout import Doubles, Floats
 from fastbode_kernels.seam import Buffer, Device
 
-from .._classifier.features import InputMap, fit_input_map
+from .._classifier.features import InputMap, NormalScores, fit_input_map
 from .._classifier.learner import MLP, Classes, train_network
 from .._classifier.network import Network, outputs
 from .._core.devices import side_by_side
@@ -34,8 +34,8 @@ class Trainer:
         self.held_out = device.upload(data.held_out.rows)
         self._positives, self._held_positives = self._even(data.training), self._even(data.held_out)
         self._held_share = len(data.held_out.rows) / (len(data.held_out.rows) + len(data.training.rows))
-        self._maps: dict[str, InputMap] = {}
-        self._last: dict[MLP, Network] = {}
+        self._maps: dict[str, InputMap | NormalScores] = {}
+        self._last: dict[MLP, Floats] = {}
 
     def _even(self, sample: Sample) -> Buffer:
         return self.device.upload(sample.evened(self.rng))
@@ -53,7 +53,7 @@ class Trainer:
         network = train_network(
             learner, self._maps[learner.features], self.device, training, held_out, self.rng, previous, patience
         )
-        self._last[learner] = network
+        self._last[learner] = network._weights
         return network
 
     def trial(self, network: Network, model: Tilted, on_draws: Doubles, population: Population) -> Trial:
