@@ -12,7 +12,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._classifier.learner import MLP
+    from ._classifier.mlp import MLP
     from ._classifier.network import Network
     from ._joint.density import Density
     from ._joint.estimator import BoostedDensity
@@ -26,7 +26,7 @@ __all__ = ["MLP", "BoostedDensity", "Density", "Mixture", "Network", "TableDensi
 __version__ = "0.1.0"
 
 _HOMES = {
-    "MLP": "_classifier.learner", "BoostedDensity": "_joint.estimator", "Density": "_joint.density",
+    "MLP": "_classifier.mlp", "BoostedDensity": "_joint.estimator", "Density": "_joint.density",
     "Mixture": "_mixture.mixture", "Network": "_classifier.network", "TableDensity": "_table.density",
     "fit": "_table.api", "load": "_loading", "metropolis": "_sampling.api",
 }  # fmt: skip

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastbode_kernels.layout import Doubles
 
 from ._core import checks
+from ._core.weights import mean_score
 from ._data.io import frames, sheet
 from ._data.io.alignment import aligned, index_of
 from ._data.io.cells import as_array
@@ -35,10 +36,6 @@ def _as_table(X: Any) -> Any:
     if np.ndim(array := X if hasattr(X, "shape") else as_array(X)) != 2:
         raise ValueError(f"X must be 2-D, rows by columns, but has shape {np.shape(array)}. Reshape your data")
     return X if found.array is None else found.array
-
-
-def _weights(given: Any, X: Any, n_rows: int) -> Doubles | None:
-    return check_weights(aligned(given, index_of(X), "sample_weight"), n_rows)
 
 
 @dataclasses.dataclass(kw_only=True, repr=False, eq=False)
@@ -111,9 +108,8 @@ class TableEstimator(DensityMixin, _Wrapper):
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """The mean log-probability of the rows. One of weight zero does not count."""
         scores = self.score_samples(X)
-        if (weights := _weights(sample_weight, X, len(scores))) is None:
-            return float(scores.mean())
-        return float(np.average(scores[weights > 0], weights=weights[weights > 0] / weights.max()))
+        weights = check_weights(aligned(sample_weight, index_of(X), "sample_weight"), len(scores))
+        return float(scores.mean()) if weights is None else mean_score(scores, weights)
 
     def sample(self, n_samples: int = 1, random_state: checks.RandomState = None) -> Any:
         """Draws, in a table like the training one."""
@@ -150,9 +146,8 @@ class OutlierDetector(OutlierMixin, _Wrapper):
 
     def _fit(self, X: Any, **options: Any) -> None:
         share = checks.number("contamination", self.contamination, 0, 0.5, ends="(]")
-        folds = cross_fit(X, share, **options)
-        pvalues = folds.pvalues(X)
-        cut = _cut(pvalues, _weights(options["sample_weight"], X, len(pvalues)), share)
+        folds, weights = cross_fit(X, share, **options)
+        cut = _cut(folds.pvalues(X), weights, share)
         validate_data(self, X, skip_check_array=True)
         self._folds, self.densities_, self._has_names = folds, folds.densities, bool(folds.densities[0].columns)
         self.offset_ = float(np.log(max(cut, _BEYOND_CHANCE * share)))
@@ -171,10 +166,10 @@ class OutlierDetector(OutlierMixin, _Wrapper):
         return np.where(self.decision_function(X) < 0, -1, 1)
 
 
-def _cut(values: Doubles, weights: Doubles | None, share: float) -> float:
+def _cut(values: Doubles, weights: Doubles, share: float) -> float:
     """The greatest of the values that has at most `share` of the weight below it."""
     order = np.argsort(values)
-    totals = np.cumsum(np.ones(len(values)) if weights is None else weights[order] / weights.max())
+    totals = np.cumsum(weights[order] / weights.max())
     return float(values[order[np.searchsorted(totals, share * totals[-1] * (1 + 1e-9), "right")]])
 
 

@@ -4,22 +4,17 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from fastbode_kernels.layout import ACTIVATION_NAMES, Doubles, Floats
 from fastbode_kernels.seam import Adam, Buffer, Device
 
 from .._core import checks
-from .._core.devices import open_device
-from .._data.io.alignment import aligned, index_of
-from .._data.rows.sample import weighted
-from .._data.rows.validation import check_weights
-from .._data.schema import Schema, read_table
-from .features import FEATURES, InputMap, NormalScores, fit_input_map
-from .network import MAX_WEIGHT, Network, assemble, check_bound, check_hidden, outputs, with_schema
+from .._data.rows.sample import Sample
+from .features import FEATURES, InputMap, NormalScores
+from .network import MAX_WEIGHT, Network, assemble, check_bound, check_hidden, outputs
 
 _N_CHECKS = 8  # of the held-out loss, for early_stop="best"
 _GAP_INTERVAL = 100  # steps between checks of the relative gap
@@ -32,39 +27,8 @@ class Classes(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class MLP:
-    """Settings for training a `Network` by AdamW on the logistic loss, with both classes weighted equally.
-
-    Parameters
-    ----------
-    hidden : sequence of widths
-        Empty for a model that is linear in the features.
-    activation : "relu", "selu", "softplus", "sigmoid" or "tanh"
-    features : "raw", "scores", "whitened", "fourier" or "hats"
-        "raw" is the standardised columns, and "scores" their normal scores, which suit skewed ones. "whitened" adds
-        decorrelated columns to the raw ones, and clips both softly. "fourier" adds sines and cosines at six scales to
-        that. "hats" is piecewise linear between each column's quantiles; a network on scores is stored in those.
-    bound : positive number, or None
-        The output c becomes bound * tanh(c / bound).
-    n_steps, batch_size : int
-        Each step draws `batch_size` rows from each class, with replacement.
-    learning_rate, betas, weight_decay : AdamW's constants
-    schedule : "constant", or "linear" for 20 steps up and then a straight line down to 0
-    early_stop : None, "best" or a number
-        "best" keeps the checkpoint with the lowest held-out loss. A number stops training once
-        (held-out loss - training loss) / held-out loss exceeds it, checked every 100 steps.
-    warm_start : bool
-        When boosting, start from the hidden layers that this learner last trained.
-
-    Examples
-    --------
-    The log ratio of N(1, 1) to N(0, 1) is x - 1/2.
-
-    >>> draws = np.random.default_rng(0).normal(size=(2, 20_000, 1))
-    >>> ratio = MLP((), bound=None, learning_rate=0.02, schedule="linear").train(draws[0] + 1, draws[1], random_state=0)
-    >>> ratio([-1.0, 2.0]).round(1)
-    array([-1.5,  1.5])
-    """
+class Learner:
+    """`MLP` describes the settings. Its `train` needs a learner itself, to cancel negative weights."""
 
     hidden: Sequence[int] = (64, 64)
     _: dataclasses.KW_ONLY
@@ -98,53 +62,18 @@ class MLP:
         if self.early_stop not in (None, "best"):
             checks.number('early_stop, unless it is None or "best",', self.early_stop, 0, 1)
 
-    def train(
-        self,
-        positives: ArrayLike,
-        negatives: ArrayLike,
-        *,
-        positive_weights: ArrayLike | None = None,
-        negative_weights: ArrayLike | None = None,
-        random_state: checks.RandomState = None,
-    ) -> Network:
-        """Train on two tables of rows. The network estimates log p_positives(x) - log p_negatives(x).
 
-        Only the ratios of a table's weights matter, and a row of weight zero is removed. With `early_stop`, a
-        quarter of each table is held out. Trained on a frame, it reads later ones by name.
-        """
-        rng, (first, names) = checks.generator(random_state), read_table(positives, "positives")
-        schema = Schema.plain(first.shape[1], names)
-        second = schema.table(negatives, "negatives")
-        if first.shape[1] != second.shape[1]:
-            raise ValueError(f"positives have {first.shape[1]} column(s), but negatives have {second.shape[1]}")
-        positive_weights = aligned(positive_weights, index_of(positives), "positive_weights")
-        negative_weights = aligned(negative_weights, index_of(negatives), "negative_weights")
-        parts = [
-            self._split(first, positive_weights, "positive", schema, rng),
-            self._split(second, negative_weights, "negative", schema, rng),
-        ]
-        training, held_out = (Classes(*pair) for pair in zip(*parts, strict=True))
-        most = 4096 if self.features == "scores" else 512  # quantiles in the tails need more rows than a scale does
-        both = np.concatenate([rows[:: -(-len(rows) // most)] for rows in training])
-        network = train_network(self, fit_input_map(self.features, both), open_device(), training, held_out, rng)
-        return with_schema(network, schema)
-
-    def _split(
-        self, table: NDArray[Any], given_weights: Any, kind: str, schema: Schema, rng: "np.random.Generator"
-    ) -> tuple[Doubles, Doubles]:
-        """One class's rows to train on and to hold out, each of equal weight."""
-        weights = check_weights(given_weights, len(table), f"{kind}_weights", f"{kind}s")
-        rows = np.ascontiguousarray(table, np.float64)
-        schema.check_finite(rows if weights is None else np.where(weights[:, None] > 0, rows, 0), f"{kind}s")
-        sample = weighted(rows) if weights is None else weighted(rows[weights > 0], weights[weights > 0])
-        checks.integer(f"the number of {kind}s", len(sample.rows), 1 if self.early_stop is None else 4, 2**31 - 1)
-        if self.early_stop is None:
-            return (sample.evened(rng),) * 2
-        held_out, training = np.split(rng.permutation(len(sample.rows)), [len(sample.rows) // 4])
-        return sample.take(training).evened(rng), sample.take(held_out).evened(rng)
+def hold_out(samples: Sequence[Sample], rng: "np.random.Generator") -> tuple[Classes, Classes]:
+    """Both classes' rows to train on, and a quarter to hold out, each of equal weight."""
+    parts = []
+    for sample in samples:
+        held, rest = np.split(rng.permutation(len(sample.rows)), [len(sample.rows) // 4])
+        parts.append((sample.take(rest).evened(rng), sample.take(held).evened(rng)))
+    training, held_out = (Classes(*pair) for pair in zip(*parts, strict=True))
+    return training, held_out
 
 
-def _initial_weights(learner: MLP, widths: Sequence[int], rng: "np.random.Generator") -> Floats:
+def _initial_weights(learner: Learner, widths: Sequence[int], rng: "np.random.Generator") -> Floats:
     """The output layer starts at zero, so an untrained network leaves the density as it is."""
     parts, gain = [], 2.0 if learner.activation in ("relu", "softplus") else 1.0
     for n_in, n_out in itertools.pairwise(widths[:-1]):
@@ -152,7 +81,7 @@ def _initial_weights(learner: MLP, widths: Sequence[int], rng: "np.random.Genera
     return np.concatenate([*parts, np.zeros(widths[-2] + 1)], dtype=np.float32)
 
 
-def _rates(learner: MLP) -> Doubles:
+def _rates(learner: Learner) -> Doubles:
     rates = np.full(learner.n_steps, float(learner.learning_rate))
     if learner.schedule == "linear":
         steps = np.arange(learner.n_steps)
@@ -166,7 +95,7 @@ def _loss(network: Network, device: Device, classes: Classes) -> float:
 
 
 def train_network(
-    learner: MLP,
+    learner: Learner,
     input_map: InputMap | NormalScores,
     device: Device,
     training: Classes,

@@ -64,8 +64,8 @@ def _check_weights(table: Table, block: Block, j: int | None, weights: np.ndarra
     """The models check them too, but know neither the column nor the line."""
     if j is None or weights is None:
         return
-    if (is_bad := ~(np.isfinite(weights) & (weights >= 0))).any():
-        raise ValueError(f"{table.describe(block, j, is_bad.argmax())}, and a weight must be a number from 0 up")
+    if (is_bad := ~np.isfinite(weights)).any():
+        raise ValueError(f"{table.describe(block, j, is_bad.argmax())}, and a weight must be a finite number")
     note(f"{table.label}: weighting the rows by {table.filled_names[j]}")
 
 

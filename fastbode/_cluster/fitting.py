@@ -20,7 +20,7 @@ from .._table.density import TableDensity
 from .._table.fitting import settings
 from .collections import is_frame, matching, module, no_rows, whole_rows
 from .columns import learn_codec
-from .partitions import Counts, Partitions, Reader, weights_of
+from .partitions import Counts, Partitions, Reader, cancelled, weights_of
 from .tasks import Partition, Tasks
 
 _WEIGHTS = "__fastbode_weights__"
@@ -63,6 +63,8 @@ def fit_joint(estimator: Booster, tasks: Tasks, meta: Any) -> None:
         return Counts.of(part)
 
     counts, read = tasks.reduce("check", check, Counts.merged), Reader(schema.values, schema)
+    if counts.is_signed:
+        tasks, counts = cancelled(tasks, counts, read)
     fit_table(estimator, Partitions(tasks, counts, read, estimator.device == "cpu").local_if_small(), schema)
 
 
@@ -90,6 +92,9 @@ def fit_table_model(given: Any, tasks: Tasks, meta: Any) -> TableDensity:
         return take_census(own, weights, codec.n_levels)
 
     census = tasks.reduce("check", check, _merged)
+    if counts.is_signed:
+        tasks, counts = cancelled(tasks, counts, Reader(encode, schema, census.gaps > 0), codec.n_levels)
+        census = tasks.reduce("check", check, _merged)
     read = Reader(encode, schema, census.gaps > 0 if census.gaps.any() else None, label)
     table = Partitions(tasks, counts, read, given.device == "cpu").local_if_small(learnt.people)
     data = mixed.prepare_table(table, census, learnt, None, schema, widths, False, rng)

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from fastbode_kernels.layout import Doubles, Integers
 from fastbode_kernels.seam import Item, Result
 
+from .._classifier.signed import Canceller
 from .._core import checks
 from .._data.privacy.identifiers import LARGEST_SHARE
 from .._data.rows import data, tables
 from .._data.rows.sample import Sample
 from .._data.rows.tables import ArrayTable, Clean, Rows
-from .._data.rows.validation import check_rows, check_weights
+from .._data.rows.validation import check_rows, check_total, read_weights
 from .._data.rows.workers import Convert, Pool
 from .._data.schema import Schema
 from .collections import module, take
@@ -32,13 +33,13 @@ _ORDER_ROWS = 64  # of a partition, that stand for its order
 _CHANGED = "the collection must give the same rows each time it is computed; persist it or write it to disk"
 
 
+def signed_weights(part: Partition) -> Doubles:
+    return read_weights(part.weights, len(part.block))
+
+
 def weights_of(part: Partition) -> Doubles | None:
-    if part.weights is None:
-        return None
-    weights = np.asarray(checks.real_array(part.weights, "sample_weight"), np.float64)
-    if len(weights) != len(part.block) or weights.any():
-        check_weights(weights, len(part.block))
-    return weights
+    """Their sizes, which serve the checks and samples that come before any negative ones are cancelled."""
+    return None if part.weights is None else abs(signed_weights(part))
 
 
 def _order_of(part: Partition) -> int:
@@ -53,18 +54,20 @@ class Counts(NamedTuple):
     lengths: Integers  # of the partitions
     histogram: Integers | None  # of the weights
     orders: Integers  # of the partitions
+    is_signed: bool  # whether any weight is negative
 
     @classmethod
     def of(cls, part: Partition) -> "Counts":
         weights = weights_of(part)
         histogram = None if weights is None else tables.count_levels(weights)
-        return cls(np.array([len(part.block)]), histogram, np.array([_order_of(part)]))
+        is_signed = weights is not None and bool((signed_weights(part) < 0).any())
+        return cls(np.array([len(part.block)]), histogram, np.array([_order_of(part)]), is_signed)
 
     @classmethod
     def merged(cls, parts: Sequence["Counts"]) -> "Counts":
-        lengths, histograms, orders = zip(*parts, strict=True)
+        lengths, histograms, orders, signs = zip(*parts, strict=True)
         histogram = None if histograms[0] is None else np.sum(histograms, axis=0)
-        return cls(np.concatenate(lengths), histogram, np.concatenate(orders))
+        return cls(np.concatenate(lengths), histogram, np.concatenate(orders), any(signs))
 
     @property
     def n_rows(self) -> int:
@@ -154,6 +157,27 @@ class Reader(NamedTuple):
 def _joined(parts: Sequence[Sequence[Any]]) -> list[Any]:
     """Each field of the parts that are not empty, end to end."""
     return [None if field[0] is None else np.concatenate(field) for field in zip(*filter(None, parts), strict=True)]
+
+
+def cancelled(tasks: Tasks, counts: Counts, read: Reader, n_levels: Sequence[int] = ()) -> tuple[Tasks, Counts]:
+    """A checked collection without its negative weights. A small one gets the weights that it would in memory."""
+    most, rng = data.most_rows(read.schema.dim), np.random.default_rng(0)
+    picker = Picker(counts, most, rng) if counts.n_rows > most else Picker(counts._replace(histogram=None), None, rng)
+
+    def pick(part: Partition) -> list[Any]:
+        picks, _, sizes = picker(part)
+        weights = signed_weights(part)
+        return [read(part.block, picks, picks, None).values, np.sign(weights[picks]) * sizes, [weights.sum()]]
+
+    def cancel(part: Partition) -> Doubles:
+        weights = signed_weights(part)
+        return canceller(read.encode(part.block), weights) if weights.any() else weights
+
+    rows, weights, totals = _joined(tasks.each("sample", pick))
+    check_total(totals, "sample_weight")
+    canceller = Canceller(rows, weights, n_levels, "sample_weight")
+    tasks = tasks.reweighted(cancel)
+    return tasks, tasks.reduce("count", Counts.of, Counts.merged)
 
 
 def _added(parts: Sequence[list[NDArray[Any]]]) -> list[NDArray[Any]]:

@@ -1,6 +1,7 @@
 """Run a fit's tasks on Dask's current scheduler. Each is a pure function, so a lost one can be done again."""
 
 import collections
+import copy
 import io
 import itertools
 import operator
@@ -49,6 +50,10 @@ def _on_partition(number: int, column: Any, is_paired: bool, function: bytes, bl
         return pickle.loads(function)(Partition(number, block, weights, is_paired))
 
 
+def _reweighted(weigh: Callable[[Partition], Any], function: Callable[[Partition], Any], part: Partition) -> Any:
+    return function(part._replace(weights=weigh(part)))
+
+
 def _merge(function: bytes, *results: Any) -> Any:
     return pickle.loads(function)(results)
 
@@ -77,6 +82,7 @@ class Tasks(StaysHere):
         owner = getattr(self._get, "__self__", None)
         self._client: Any = owner if hasattr(owner, "nthreads") else None
         self._starts, self._is_paired = itertools.count(), is_paired
+        self._weigh: Callable[[Partition], Any] | None = None
         self._graph, blocks = _blocks(collection)
         self._inputs, self._column = [blocks], weights if isinstance(weights, str) else None
         if weights is not None and self._column is None:
@@ -84,6 +90,12 @@ class Tasks(StaysHere):
             if len(chunks) != len(blocks):
                 raise ValueError(f"sample_weight has {len(chunks)} partition(s), but the collection has {len(blocks)}")
             self._graph, self._inputs = self._graph | graph, [blocks, chunks]
+
+    def reweighted(self, weigh: Callable[[Partition], Any]) -> "Tasks":
+        """The same tasks, whose partitions have other weights."""
+        other = copy.copy(self)
+        other._weigh = weigh
+        return other
 
     def _slots(self) -> list[str]:
         """A worker's address for each of its threads."""
@@ -99,6 +111,8 @@ class Tasks(StaysHere):
         self, step: str, function: Callable[[Partition], Any], merge: Callable[[Any], Any] | None, most: int
     ) -> tuple[dict[Any, Any], list[Any]]:
         """The tree of merges depends on the partitions alone, and so do the last bits of a sum."""
+        if self._weigh:
+            function = partial(_reweighted, self._weigh, function)
         name, shared, merger = _name(step), _name("function"), _name("function")
         layer: dict[Any, Any] = {
             (name, number): (partial(_on_partition, number, self._column, self._is_paired), shared, *inputs)

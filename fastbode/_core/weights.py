@@ -1,4 +1,4 @@
-"""Arithmetic on importance weights, which are held as logs."""
+"""Arithmetic on weights. Importance weights are held as logs."""
 
 import math
 
@@ -17,6 +17,12 @@ def normalised(log_weights: Doubles) -> Doubles:
 def dot(left: Doubles, right: Doubles) -> float:
     """BLAS would split a long sum over threads, and its last bits would depend on how many."""
     return float(np.einsum("i,i", left, right))
+
+
+def mean_score(scores: Doubles, weights: Doubles) -> float:
+    """A row of weight zero does not count, and an impossible one is not excused by a negative weight."""
+    scores, shares = scores[weights != 0], weights[weights != 0] / abs(weights).max()
+    return -math.inf if scores.min() == -math.inf else float(np.average(scores, weights=shares))
 
 
 def effective_size(log_weights: Doubles) -> float:

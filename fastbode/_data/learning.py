@@ -77,6 +77,7 @@ def learn(
     names = None if found.keys is None else distinct_names(found.keys)
     keys = keys_of(names, found.shape[1])
     given, weights = given_kinds(kinds, keys), check_weights(sample_weight, found.shape[0], table="table")
+    weights = None if weights is None else abs(weights)
     checks.n_columns(max(keys.dim - [*given.values()].count("ignore"), 1))
     fields, reasons, identifiers = list[Field | None](), like.reasons if like else {}, list[Cells]()
     settled = [*like.codec.reported.values()] if like else [""] * keys.dim

@@ -6,12 +6,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._classifier.learner import MLP
+from .._classifier.mlp import MLP
+from .._classifier.signed import without_negatives
 from .._core import checks
 from .._core.devices import host_threads, on_host, open_device
 from .._data.io.alignment import aligned, index_of
 from .._data.rows import data, validation
-from .._data.rows.tables import Table, checked_tables
+from .._data.rows.tables import Table, checked_table
 from .._data.schema import Bounds, Key, Schema, read_table
 from .._mixture.mixture import Mixture
 from . import fitting
@@ -77,6 +78,7 @@ class Booster:
 
         Only the ratios of `sample_weight` matter, and a row of weight zero is removed. The exception is a
         frequency table, with one row for each cell of a grid: its rows are repeated as their weights say.
+        A negative weight cancels positive ones near its row, and the total must be positive.
         `groups` gives each row a label, or names a column of them, and the hold-out never splits a group. Copies of
         rows need none.
         `X_val`, weighted by `sample_weight_val`, replaces the random hold-out, as rows in time order need; it is
@@ -89,9 +91,21 @@ class Booster:
         validation.check_shape(rows.shape)
         schema = Schema.plain(rows.shape[1], names).with_bounds(self.bounds)
         others = None if X_val is None else on_host(X_val, device)
-        table, held_out = checked_tables(rows, schema, sample_weight, groups, others, sample_weight_val)
-        fit_table(self, table, schema, held_out)
+        table = checked_table(rows, schema, "X", without_negatives(rows, sample_weight, schema), groups)
+        fit_table(self, table, schema, _validation_table(others, sample_weight_val, schema))
         return self
+
+
+def _validation_table(given: Any, weights: Any, schema: Schema) -> Table | None:
+    if given is None:
+        if weights is not None:
+            raise ValueError("sample_weight_val weights the rows of X_val, which is not given")
+        return None
+    rows = schema.table(given, "X_val")
+    if rows.shape[1] != schema.dim:
+        raise ValueError(f"X_val has {rows.shape[1]} column(s), but X has {schema.dim}")
+    weights = without_negatives(rows, weights, schema, "sample_weight_val", "X_val")
+    return checked_table(rows, schema, "X_val", weights, None)
 
 
 def fit_table(estimator: Booster, table: Table, schema: Schema, held_out: Table | None = None) -> None:

@@ -10,7 +10,8 @@ from fastbode_kernels.layout import Doubles, Floats
 from fastbode_kernels.seam import Buffer, Device
 
 from .._classifier.features import InputMap, NormalScores, fit_input_map
-from .._classifier.learner import MLP, Classes, train_network
+from .._classifier.learner import Classes, train_network
+from .._classifier.mlp import MLP
 from .._classifier.network import Network, outputs
 from .._core.devices import side_by_side
 from .._data.rows.data import Data

@@ -11,6 +11,7 @@ from fastbode_kernels.layout import Doubles
 
 from .._core import checks
 from .._core.devices import on_host
+from .._core.weights import mean_score
 from .._data.io.alignment import aligned, index_of
 from .._data.rows import validation
 from .booster import Booster
@@ -86,8 +87,8 @@ class BoostedDensity(Booster, DensityMixin, BaseEstimator):
         rows = self.density_._schema.table(on_host(X, device))
         weights = validation.check_weights(aligned(sample_weight, index_of(X), "sample_weight"), len(rows))
         assert weights is not None
-        scores = self.score_samples(np.where(weights[:, None] > 0, rows, 0))
-        return float(np.average(scores[weights > 0], weights=weights[weights > 0] / weights.max()))
+        scores = self.score_samples(np.where(weights[:, None] != 0, rows, 0))
+        return mean_score(scores, weights)
 
     def sample(self, n_samples: int = 1, random_state: checks.RandomState = None) -> Doubles:
         """Draws, of shape (n_samples, d). See `Density.rvs`."""

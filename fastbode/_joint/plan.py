@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from .._classifier.learner import MLP
+from .._classifier.mlp import MLP
 from .._core import checks
 from .._mixture.mixture import Mixture
 from . import recipe

@@ -4,7 +4,7 @@ import math
 from functools import partial
 from typing import NamedTuple
 
-from .._classifier.learner import MLP
+from .._classifier.mlp import MLP
 
 FEWEST_ROWS = 50  # below this, held-out rows cannot tell a gain from noise
 MOST_ROUNDS = 15

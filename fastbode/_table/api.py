@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._classifier.signed import without_negatives
 from .._core import checks
 from .._core.blas import serial_blas
 from .._core.devices import host_threads, open_device, open_table_device, side_by_side
@@ -104,7 +105,8 @@ def prepare(
     codec, rows = learnt[:2]
     schema, widths = settings.read_schema(codec, bounds, periods), settings.read_widths(codec, resolution, rows)
     held_out = None if validation is None else codec.encode(validation, "validation")[0]
-    return mixed.prepare(learnt, held_out, schema, widths, sample_weight, groups, rng)
+    weights = without_negatives(rows, sample_weight, schema, table="table", n_levels=codec.n_levels)
+    return mixed.prepare(learnt, held_out, schema, widths, weights, groups, rng)
 
 
 def announced(data: mixed.Mixed) -> mixed.Mixed:

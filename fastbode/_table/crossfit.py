@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Integers
 
+from .._classifier.signed import without_negatives
 from .._core import checks
 from .._data.codec import Codec
 from .._data.learning import learn
 from .._data.resolution.extremes import FEW_STEPS, inner_range
 from .._data.rows.data import Units
-from .._data.rows.validation import beside, check_weights
+from .._data.rows.validation import beside
 from .._data.schema import Schema
 from . import api
 from .answers import asking
@@ -121,8 +122,8 @@ class CrossFit(NamedTuple):
 
 def cross_fit(
     table: Any, share: float, *, sample_weight: Any, groups: Any, validation: Any, **options: Any
-) -> CrossFit:
-    """`share` of the rows may be errors. The other arguments are those of `fit`.
+) -> tuple[CrossFit, Doubles]:
+    """With the rows' weights, none negative. `share` of the rows may be errors, and the rest is as for `fit`.
 
     Rows are left out by a weight of 0, so that all the folds' models read a table alike.
     """
@@ -133,7 +134,8 @@ def cross_fit(
     prepare = partial(api.prepare, learnt, options["bounds"], options["resolution"], options["periods"], validation)
     whole = api.announced(prepare(sample_weight, groups, rng))
     codec, schema, rows = whole.codec, whole.schema, whole.codec.encode(table)[0]
-    weights = check_weights(sample_weight, len(rows))
+    n_levels = learnt.codec.n_levels
+    weights = without_negatives(learnt.rows, sample_weight, Schema.plain(len(n_levels)), n_levels=n_levels)
     weights = np.ones(len(rows)) if weights is None else weights
     counted, salt = np.flatnonzero(weights), checks.new_seed(rng)
     if len(counted) < _FEWEST_ROWS:
@@ -148,4 +150,4 @@ def cross_fit(
         own = weights.copy()
         own[counted] *= ~is_gross & ((folds != fold) | is_ordinary)
         densities.append(api.fit_prepared(prepare(own, groups, rng), effort, *placement, rng, bool(options["verbose"])))
-    return CrossFit(codec, schema, salt, assign, ranges, tuple(densities))
+    return CrossFit(codec, schema, salt, assign, ranges, tuple(densities)), weights

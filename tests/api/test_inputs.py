@@ -146,7 +146,7 @@ def test_only_the_ratios_of_weights_matter(factor):
 @pytest.mark.parametrize(
     ("weights", "message"),
     [
-        (changed(x**2, 5, -1), "negative at row 5"),
+        (changed(x**2, 5, -1e4), "total of sample_weight must be positive"),
         (changed(x**2, 5, np.nan), r"NaN or inf at index \[5\]"),
         (0 * x, "every sample_weight is zero"),
         (x[1:] ** 2, "499 values, but X has 500 rows"),

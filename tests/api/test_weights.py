@@ -63,5 +63,5 @@ def test_a_network_learns_the_ratio_of_weighted_tables(early_stop):
     first[0], up[0] = np.nan, 0
     ratio = learner.train(first, second, positive_weights=up, negative_weights=down, random_state=0)
     np.testing.assert_allclose(ratio([-1.0, 1.0]), [-1, 1], atol=0.1)
-    with pytest.raises(ValueError, match="negative_weights is negative at row 0"):
+    with pytest.raises(ValueError, match="total of negative_weights must be positive"):
         learner.train(second, second, negative_weights=-down)

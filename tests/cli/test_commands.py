@@ -212,7 +212,6 @@ def test_names_stay_text(run, names):
     [
         ("-9,1,1", "bad.csv --bounds a=-8:", " holds -9 at line 6, column 'a', outside its bounds (-8.0, None)"),
         ("-9,1,1", "good.csv --bounds a=-8: --validation bad.csv", " holds -9 at line 6, column 'a', outside"),
-        ("1,1,-2", "bad.csv --weights w", ": line 6 has '-2' in column 'w', and a weight must be a number from 0 up"),
         ("1,1e200,1", "bad.csv", " holds 1e+200 at line 6, column 'b', past the limit"),
     ],
 )

@@ -139,8 +139,8 @@ def test_weights_reach_the_samples_of_a_collection(kind, monkeypatch):
 
 
 def test_bad_weights_name_their_partition(client, rows):
-    with pytest.raises(ValueError, match="in partition 3, sample_weight is negative at row 9"):
-        fd.fit(BoostedDensity(), as_array(rows), np.where(np.arange(1000) == 710, -1, 1))
+    with pytest.raises(ValueError, match=r"in partition 3, sample_weight holds NaN or inf at index \[9\]"):
+        fd.fit(BoostedDensity(), as_array(rows), np.where(np.arange(1000) == 710, np.nan, 1))
     with pytest.raises(ValueError, match="every sample_weight is zero"):
         fd.fit(BoostedDensity(), as_array(rows), np.zeros(1000))
 

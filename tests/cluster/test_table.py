@@ -228,7 +228,10 @@ def test_errors_name_the_partition_and_the_cause(fitted, table):
             lambda: fd.fit(estimator(bounds={"x": (-8, 8)}), spoilt("x", 9)),
         ),
         ("table holds '0.5' at row 4, column 'n'", lambda: fd.fit(estimator(kinds={"n": "integer"}), whole)),
-        ("sample_weight is negative at row 4", lambda: fd.fit(estimator(), whole.assign(n=whole["n"] - 0.7), "n")),
+        (
+            "sample_weight holds NaN",
+            lambda: fd.fit(estimator(), whole.assign(n=whole["n"].replace(0.5, np.nan)), "n"),
+        ),
         ("table holds inf at row 4, column 'y'", fd.logpdf(fitted.density_, spoilt("y", np.inf)).compute),
     ]:
         with pytest.raises(ValueError, match=f"in partition 4, {message}"):

@@ -14,7 +14,7 @@ from fastbode_kernels.layout import Doubles, Integers
 from ..._core import checks
 from ..schema import Schema
 from .sample import Sample
-from .validation import check_groups, check_rows, check_weights
+from .validation import check_groups, check_rows
 from .workers import Convert, Workers
 
 LEVELS, _LEVELS_PER_OCTAVE = 8400, 4  # together they cover every positive float64
@@ -150,19 +150,3 @@ def checked_table(
     if weights is None or weights.all():
         return ArrayTable(rows, weights, groups)
     return ArrayTable(rows[weights > 0], weights[weights > 0], None if groups is None else groups[weights > 0])
-
-
-def checked_tables(
-    rows: NDArray[Any], schema: Schema, weights: Any, labels: Any, validation: Any, validation_weights: Any
-) -> tuple[ArrayTable, ArrayTable | None]:
-    """A joint model's training table, and its validation table if one is given."""
-    table = checked_table(rows, schema, "X", check_weights(weights, len(rows)), labels)
-    if validation is None:
-        if validation_weights is not None:
-            raise ValueError("sample_weight_val weights the rows of X_val, which is not given")
-        return table, None
-    others = schema.table(validation, "X_val")
-    if others.shape[1] != rows.shape[1]:
-        raise ValueError(f"X_val has {others.shape[1]} column(s), but X has {rows.shape[1]}")
-    weights = check_weights(validation_weights, len(others), "sample_weight_val", "X_val")
-    return table, checked_table(others, schema, "X_val", weights, None)

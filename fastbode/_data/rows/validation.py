@@ -18,6 +18,7 @@ from ..resolution.ties import is_constant, is_single
 from ..schema import Schema
 
 _CHUNK_VALUES = 1 << 20
+_ROUNDING = 1e-12  # of a sum of weights, as a share of their sizes
 _HEAVY_SHARE = 0.05  # of the weight, from which one row among many acts as a point mass
 
 
@@ -49,18 +50,31 @@ def beside(table: Any, weights: Any, groups: Any = None) -> tuple[Any, Any, Any]
     return table, aligned(weights, index, "sample_weight"), aligned(groups, index, "groups")
 
 
-def check_weights(given: Any, n_rows: int, name: str = "sample_weight", table: str = "X") -> Doubles | None:
-    if given is None:
-        return None
+def read_weights(given: Any, n_rows: int, name: str = "sample_weight", table: str = "X") -> Doubles:
     weights = checks.real_array(given, name)
     weights = checks.finite_array(name, np.full(n_rows, weights) if weights.ndim == 0 else weights, 1)
     if len(weights) != n_rows:
         raise ValueError(f"{name} has {len(weights)} values, but {table} has {n_rows} rows")
-    if (weights < 0).any():
-        raise ValueError(f"{name} is negative at row {(weights < 0).argmax()}")
-    if not weights.any():
-        raise ValueError(f"every {name} is zero, which leaves no rows")
     return weights
+
+
+def check_weights(given: Any, n_rows: int, name: str = "sample_weight", table: str = "X") -> Doubles | None:
+    """Those of a whole table. Some may be negative."""
+    if given is None:
+        return None
+    if not (weights := read_weights(given, n_rows, name, table)).any():
+        raise ValueError(f"every {name} is zero, which leaves no rows")
+    if weights.min() < 0:
+        check_total(weights, name)
+    return weights
+
+
+def check_total(weights: Doubles, name: str) -> None:
+    shares = weights / (largest := float(abs(weights).max()) or 1.0)
+    if (total := float(shares.sum())) <= _ROUNDING * abs(shares).sum():
+        raise ValueError(
+            f"the total of {name} must be positive, but its negative values bring it to {round(total, 9) * largest:g}"
+        )
 
 
 def check_groups(groups: Any, n_rows: int) -> Integers | None:
@@ -104,7 +118,7 @@ def check_rows(
             chunk = np.where(is_gap, finite[0], chunk)
         is_bad = ~inside(chunk, finite)
         if weights is not None:
-            is_bad &= weights[first : first + step] > 0
+            is_bad &= weights[first : first + step] != 0
         if is_bad.any():
             row, values = first + int(is_bad.argmax()), chunk[is_bad.argmax()]
             schema.check_finite(values[None], name, row)
