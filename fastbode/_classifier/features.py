@@ -91,18 +91,20 @@ class NormalScores(NamedTuple):
         from scipy.special import ndtri
 
         ordered = np.sort(rows[:: -(-len(rows) // _MOST_ROWS)].T)
-        size = ordered.shape[1]
-        quantiles = ordered[:, [0, *(knot_shares(size, _SCORE_KNOTS - 3) * (size - 1)).round().astype(int), -1]]
-        # Float32 is finest near 0, so 0 goes where the rows are densest. A column may then span many powers of ten.
-        gaps = np.diff(quantiles)
-        centre = quantiles[np.arange(len(gaps)), np.where(gaps > 0, gaps, np.inf).argmin(axis=1)]
-        scale = np.where((span := np.ptp(quantiles, axis=1)) > 1e-100, span, 1.0)
-        knots, scores = np.empty((2, *quantiles.shape))
-        for column, z in enumerate((ordered - centre[:, None]) / scale[:, None]):
-            own = np.unique(_coarse((quantiles[column] - centre[column]) / scale[column]))
+        dim, size = ordered.shape
+        places = [0, *(knot_shares(size, _SCORE_KNOTS - 3) * (size - 1)).round().astype(int), -1]
+        (centre, scale), (knots, scores) = np.empty((2, dim)), np.empty((2, dim, _SCORE_KNOTS))
+        for column, values in enumerate(ordered):
+            # Float32 is finest near 0, so 0 goes where the rows are densest. A column may then span many powers of 10.
+            quantiles = np.unique(values[places])
+            gaps = np.diff(quantiles) if len(quantiles) > 1 else np.ones(1)
+            centre[column], scale[column] = quantiles[gaps.argmin()], max(np.sort(gaps)[(len(gaps) - 1) // 2], 1e-100)
+            z = np.clip((values - centre[column]) / scale[column], -layout.Z_LIMIT, layout.Z_LIMIT)
+            z = z.round(20).astype(np.float32)  # so that no inverse gap overflows
             # Tied values share their middle rank, and the knots that they leave over lie beyond the rows.
-            ranks = sum(np.searchsorted(_coarse(z), own, side) for side in ("left", "right")) / (2 * size)
-            knots[column] = np.append(own, own[-1] + np.arange(1, _SCORE_KNOTS - len(own) + 1))
+            own = np.unique(z[places])
+            ranks = (np.searchsorted(z, own) + np.searchsorted(z, own, "right")) / (2 * size)
+            knots[column] = np.append(own, (own[-1] + 1) * np.arange(2, _SCORE_KNOTS - len(own) + 2))
             scores[column] = np.interp(knots[column], own, ndtri(ranks))
         return cls(InputMap.standardising(layout.HATS, centre, scale, _with_inverse_gaps(knots)), scores)
 
@@ -120,11 +122,6 @@ class NormalScores(NamedTuple):
         first, rest = np.split(weights, [self.scores.size * width])
         sums = np.einsum("jk,jkw->jw", self.scores, first.reshape(*self.scores.shape, width))
         return np.append(sums / np.square(self.scores).sum(axis=1, keepdims=True).clip(1e-30), rest).astype(np.float32)
-
-
-def _coarse(z: Doubles) -> Floats:
-    """In float32, and with no gap so small that its inverse would overflow."""
-    return z.round(30).astype(np.float32)
 
 
 def _with_inverse_gaps(knots: NDArray[Any]) -> NDArray[Any]:

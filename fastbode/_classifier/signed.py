@@ -21,7 +21,7 @@ from .._core.weights import dot
 from .._data.rows.data import most_rows
 from .._data.rows.sample import weighted
 from .._data.rows.tables import count_levels, lightest_weight, thin
-from .._data.rows.validation import check_rows, check_total, check_weights
+from .._data.rows.validation import check_rows, check_weights
 from .._data.schema import Schema
 from .features import InputMap, NormalScores
 from .learner import Learner, hold_out, train_network
@@ -31,7 +31,7 @@ _N_NETWORKS = 3  # their mean is less noisy, and each holds out other rows
 _FEWEST_ROWS = 8  # of each sign, to learn r from. With fewer, it is a constant.
 _FEWEST_ERRORS = 3  # standard errors by which a total should exceed 0
 _COMMON_ROWS = 20  # a level with fewer would give away each row's own sign
-_MOST_INDICATORS = 128
+_MOST_INDICATORS = 64
 _CHUNK_ROWS = 20_000
 
 
@@ -75,12 +75,10 @@ class Canceller:
         sizes = abs(weights[counted]) / abs(weights).max()
         picks, sizes = thin(sizes, lightest_weight(count_levels(sizes), most_rows(rows.shape[1])), rng)
         rows, weights = np.asarray(rows[counted[picks]], np.float64), np.copysign(sizes, weights[counted[picks]])
-        check_total(weights, name)
-        if weights.sum() < _FEWEST_ERRORS * (error := math.sqrt(dot(weights, weights))):
-            checks.warn(
-                f"{name} so nearly cancels that its total is only {weights.sum() / error:.1f} standard errors above "
-                "zero; what is left may be noise"
-            )
+        if (errors := weights.sum() / math.sqrt(dot(weights, weights))) <= 0:
+            raise ValueError(f"{name} so nearly cancels that nothing is left of a sample of {len(rows):,} rows")
+        if errors < _FEWEST_ERRORS:
+            checks.warn(f"the total of {name} is only {errors:.1f} standard errors above zero, so it may be all noise")
         self._inputs = _Inputs(rows, weights, n_levels or [0] * rows.shape[1])
         self._networks = _train(self._inputs(rows), weights, rng)
         ratios, positive = self._log_ratios(rows[weights > 0]), weights[weights > 0]

@@ -68,13 +68,20 @@ def test_the_command_line_says_that_a_network_is_no_density(command, tmp_path, c
 @pytest.mark.parametrize("hidden", [(), (16,)])
 @pytest.mark.parametrize(
     "warp",
-    [lambda z: np.exp(8 * z), lambda z: -np.exp(8 * z), lambda z: 1e12 + z, lambda z: 1e-60 * np.sinh(5 * z)],
-    ids=["skewed", "mirrored", "far", "tiny"],
+    [
+        lambda z: np.exp(8 * z),
+        lambda z: -np.exp(8 * z),
+        lambda z: 1e12 + z,
+        lambda z: 1e-60 * np.sinh(5 * z),
+        lambda z: np.where(z < -2, -1e99, z),
+    ],
+    ids=["skewed", "mirrored", "far", "tiny", "sentinel"],
 )
-def test_scores_undo_any_monotone_map(hidden, warp):
+def test_scores_undo_any_monotone_map(hidden, warp, tmp_path):
     learner, points = MLP(hidden, features="scores", learning_rate=0.01, schedule="linear"), np.linspace(-1.5, 2.5, 9)
     ratio = learner.train(warp(FIRST[:, :1] + 1), warp(SECOND[:, :1]), random_state=0)
-    np.testing.assert_allclose(ratio(warp(points)), points - 0.5, atol=0.3)
+    ratio.save(tmp_path / "ratio")
+    np.testing.assert_allclose(fastbode.load(tmp_path / "ratio")(warp(points)), points - 0.5, atol=0.3)
 
 
 def test_scores_take_flags_and_constants():
