@@ -23,7 +23,9 @@ SIZE, FRESH_SIZE = 20_000, 100_000
 SIMULATION, DATA, BACKGROUND = 0, 1, -2  # their shifts
 _OFFSETS, _SCALES = np.array([8, 2, 0, 0, 4, -9]), np.array([0.8, 2, 1, 0.5, 0.5, 2.5])
 _TREES = {"objective": "binary", "verbose": -1, "num_threads": 1}
-RECIPE = fastbode.MLP((32, 32), features="scores", learning_rate=0.01, schedule="linear", early_stop="best")
+RECIPE = fastbode.MLP(
+    (32, 32), activation="tanh", features="scores", learning_rate=0.01, schedule="linear", early_stop="best"
+)
 
 
 def _hidden(shift):
