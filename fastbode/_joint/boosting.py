@@ -6,19 +6,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastbode_kernels.layout import Doubles
+from fastbode_kernels.layout import Doubles, Floats
 from fastbode_kernels.seam import Buffer, Device
 
+from .._classifier.features import InputMap, NormalScores, fit_input_map
+from .._classifier.learner import Classes, train_network
+from .._classifier.mlp import MLP
+from .._classifier.network import Network, outputs
 from .._core.devices import side_by_side
 from .._data.rows.data import Data
 from .._data.rows.sample import Sample, endless
 from .._data.rows.workers import Pool
-from .learner import MLP, Classes, fit_input_map, train_network
-from .network import InputMap, Network
 from .plan import Plan
 from .population import Population, Sampler
 from .steps import Trial, choose_step
-from .tilted import Tilted, outputs
+from .tilted import Tilted
 
 Round: TypeAlias = dict[str, Any]  # a row of the history
 
@@ -33,8 +35,8 @@ class Trainer:
         self.held_out = device.upload(data.held_out.rows)
         self._positives, self._held_positives = self._even(data.training), self._even(data.held_out)
         self._held_share = len(data.held_out.rows) / (len(data.held_out.rows) + len(data.training.rows))
-        self._maps: dict[str, InputMap] = {}
-        self._last: dict[MLP, Network] = {}
+        self._maps: dict[str, InputMap | NormalScores] = {}
+        self._last: dict[MLP, Floats] = {}
 
     def _even(self, sample: Sample) -> Buffer:
         return self.device.upload(sample.evened(self.rng))
@@ -52,7 +54,7 @@ class Trainer:
         network = train_network(
             learner, self._maps[learner.features], self.device, training, held_out, self.rng, previous, patience
         )
-        self._last[learner] = network
+        self._last[learner] = network._weights
         return network
 
     def trial(self, network: Network, model: Tilted, on_draws: Doubles, population: Population) -> Trial:
