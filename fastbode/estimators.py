@@ -40,6 +40,7 @@ def _as_table(X: Any) -> Any:
 
 @dataclasses.dataclass(kw_only=True, repr=False, eq=False)
 class _Wrapper(BaseEstimator):
+    given: Any = None
     kinds: Mapping[Any, str] | None = None
     bounds: Bounds | None = None
     resolution: str | Mapping[Any, Any] | None = "auto"

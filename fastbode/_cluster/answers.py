@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._core.checks import new_seed
 from .._data.io import frames
 from .._data.io.names import places_of
 from .._density.base import checked
@@ -105,13 +106,14 @@ def _score(block: Any, _: int, density: Model) -> Any:
 
 
 def _impute(block: Any, number: int, density: TableDensity, draw: bool, seed: int | None) -> Any:
+    copy = seed if draw else None
     if seed is not None and hasattr(block, "iloc"):
         # Dask numbers a selection of a frame's partitions from 0 again, so the rows and their index go into the seed.
         labels = module("pandas.util").hash_pandas_object(block.index).to_numpy()
         cells = parts_of(density).codec.encode(block, partial=True)[0]
         seed = (seed << 32) + zlib.crc32(labels.tobytes() + cells.tobytes())
-    rng = None if seed is None else np.random.default_rng([seed, number])
-    return density.impute(block, draw=draw, random_state=rng) if len(block) else block
+    seed = None if seed is None else new_seed(np.random.default_rng([seed, number]))
+    return density._impute(block, None, seed, copy) if len(block) else block
 
 
 def _draw(span: Any, number: int, density: Model, seed: int) -> Any:

@@ -98,4 +98,6 @@ def fit_table_model(given: Any, tasks: Tasks, meta: Any) -> TableDensity:
     read = Reader(encode, schema, census.gaps > 0 if census.gaps.any() else None, label)
     table = Partitions(tasks, counts, read, given.device == "cpu").local_if_small(learnt.people)
     data = mixed.prepare_table(table, census, learnt, None, schema, widths, False, rng)
-    return api.fit_prepared(api.announced(data), effort, given.device, given.n_jobs, rng, bool(given.verbose))
+    return api.fit_prepared(
+        api.announced(data), given.given, effort, given.device, given.n_jobs, rng, bool(given.verbose)
+    )

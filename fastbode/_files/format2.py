@@ -40,4 +40,7 @@ def migrate(sections: Sections) -> Sections:
     }
     links = {title: _links(section) for title, section in sections.items() if title.startswith("links_")}
     margins = sections.get("margins", {}) | {"least_common": np.ones(dim)}
-    return sections | links | {"table": sections["table"] | plain_forms, "margins": margins, "rules": _no_rules(dim)}
+    none = np.zeros(1, "<i8")
+    orders = sections.get("orders", {}) | {"has_folds": none, "n_rows": none, "given": none[:0]}
+    changed = {"table": sections["table"] | plain_forms, "margins": margins, "rules": _no_rules(dim), "orders": orders}
+    return sections | links | changed

@@ -30,6 +30,7 @@ MAX_EFFORT = 1000
 def fit(
     table: Any,
     *,
+    given: Any = None,
     kinds: Mapping[Any, str] | None = None,
     bounds: Bounds | None = None,
     resolution: str | Mapping[Any, Any] | None = "auto",
@@ -50,6 +51,8 @@ def fit(
     ----------
     table : a pandas or Polars frame, an Arrow table, or an array
         It may hold numbers, text, booleans, times and gaps.
+    given : a list of columns
+        They are only conditioned on: `logpdf` is then that of the other columns, given these.
     kinds : {column name or index: "real", "integer", "category", "time" or "ignore"}
         The other columns' kinds are inferred, and identifiers are left out with a warning. A category
         that is named here keeps all its levels.
@@ -81,7 +84,7 @@ def fit(
     with host_threads(n_jobs):
         learnt = learn(table, kinds, resolution is None, min_count, sample_weight)
         data = prepare(learnt, bounds, resolution, periods, validation, sample_weight, groups, rng)
-    return fit_prepared(announced(data), effort, device, n_jobs, rng, bool(verbose))
+    return fit_prepared(announced(data), given, effort, device, n_jobs, rng, bool(verbose))
 
 
 def check_options(effort: Any, min_count: Any, device: str, n_jobs: int | None) -> float:
@@ -117,11 +120,20 @@ def announced(data: mixed.Mixed) -> mixed.Mixed:
 
 @serial_blas()
 def fit_prepared(
-    data: mixed.Mixed, effort: float, device: str, n_jobs: int | None, rng: "np.random.Generator", verbose: bool
+    data: mixed.Mixed,
+    given: Any,
+    effort: float,
+    device: str,
+    n_jobs: int | None,
+    rng: "np.random.Generator",
+    verbose: bool,
 ) -> TableDensity:
     devices = open_table_device(device, n_jobs), open_device(device, n_jobs)
     with host_threads(n_jobs):
-        marginals, for_proposal = fit_marginals(data, rng), checks.forks(rng, 1)[0]
+        marginals, for_proposal = (
+            fit_marginals(data, settings.read_given(data.codec, given), rng),
+            checks.forks(rng, 1)[0],
+        )
         (model, calibration, reports), proposal = side_by_side(
             devices[1],
             partial(fit_model, data, marginals, effort, devices, rng, verbose),

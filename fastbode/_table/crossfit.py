@@ -149,5 +149,9 @@ def cross_fit(
     for fold in range(_N_FOLDS):
         own = weights.copy()
         own[counted] *= ~is_gross & ((folds != fold) | is_ordinary)
-        densities.append(api.fit_prepared(prepare(own, groups, rng), effort, *placement, rng, bool(options["verbose"])))
+        densities.append(
+            api.fit_prepared(
+                prepare(own, groups, rng), options["given"], effort, *placement, rng, bool(options["verbose"])
+            )
+        )
     return CrossFit(codec, schema, salt, assign, ranges, tuple(densities)), weights

@@ -23,7 +23,9 @@ from . import files, words
 from .answers import asking
 from .answers.predictive import Predictive
 from .answers.questions import Asker
+from .answers.uncertainty import Tilt
 from .chains import run_chains
+from .model.average import log_sum
 
 
 class TableDensity(Distribution):
@@ -63,10 +65,14 @@ class TableDensity(Distribution):
         return self._codec.reported
 
     @property
+    def _keys(self) -> list[Key]:
+        return [key for key, kind in self.kinds.items() if kind != "ignore"]
+
+    @property
     def resolution(self) -> dict[Key, Any]:
         """The step of each column that scores its cell's probability. A time's is a `timedelta64`."""
-        keys, found = [key for key, kind in self.kinds.items() if kind != "ignore"], {}
-        for column, (key, marginal) in enumerate(zip(keys, self._model.marginals, strict=True)):
+        found = {}
+        for column, (key, marginal) in enumerate(zip(self._keys, self._model.marginals, strict=True)):
             if marginal.column.step and not marginal.is_category:
                 ends = self._codec.cells(column, [0, marginal.column.step])
                 found[key] = ends[1] - ends[0] if ends.dtype.kind in "Mm" else marginal.column.step
@@ -75,14 +81,18 @@ class TableDensity(Distribution):
     @property
     def bounds(self) -> dict[Key, tuple[Any, Any]]:
         """(low, high) for each bounded or circular column, with None for an open side."""
-        keys = [key for key, kind in self.kinds.items() if kind != "ignore"]
         return {
-            keys[index]: tuple(
+            self._keys[index]: tuple(
                 None if end is None else self._codec.answers(index, np.array([end]))[0] for end in own.bounds
             )
             for index, own in enumerate(self._schema.columns)
             if not own.is_free
         }
+
+    @property
+    def given(self) -> tuple[Key, ...]:
+        """The columns that the model is only conditioned on."""
+        return tuple(key for key, is_given in zip(self._keys, self._model.is_given, strict=True) if is_given)
 
     @property
     def rules(self) -> tuple[str, ...]:
@@ -101,6 +111,7 @@ class TableDensity(Distribution):
         """The places of those of some rows that are within the bounds, and those rows. An infinite cell is refused."""
         places = np.flatnonzero(is_suspect)
         own, is_outside = asking.checked(self._schema, self._codec, rows[places], "table", places)
+        asking.check_given(self._model, self._codec, own, "table")
         return places[is_inside := ~is_outside.any(axis=1)], own[is_inside]
 
     def _warn_of_new_gaps(self, rows: Doubles) -> None:
@@ -122,7 +133,8 @@ class TableDensity(Distribution):
             if not is_summed:
                 self._warn_of_new_gaps(rows)
             with Asker(model, self._device, others) as asker:
-                out[others] = asker.evidence(asking.question(model, rows, np.isnan(rows) & is_summed))
+                is_unknown = np.isnan(rows) & is_summed & ~model.is_given
+                out[others] = log_sum(asker.evidence(asking.question(model, rows, is_unknown)))
         return out.reshape(shape)[()]
 
     def pdf(self, table: Any, *, missing: str = "state") -> Any:
@@ -136,6 +148,7 @@ class TableDensity(Distribution):
 
     def _unusualness(self, rows: NDArray[Any]) -> Doubles:
         """The statistic that `pvalues` ranks; inf out of bounds."""
+        asking.check_given(self._model, self._codec, rows, "table")
         out, model, size = np.full(len(rows), np.inf), self._model, self._model.chunk * self._device.chunk_factor
 
         def work(first: int) -> None:
@@ -153,11 +166,13 @@ class TableDensity(Distribution):
         return out
 
     def explain(self, table: Any) -> Any:
-        """A table of each cell's surprise in nats: minus its log-probability, given the rest of its row.
+        """A table of each cell's surprise: minus the log of its tail probability, given the rest of its row.
 
-        A cell that is out of bounds gets inf. A gap in a column that had none gets NaN.
+        An ordinary number gets 1 on average, whatever its units, and 4.6 once in a hundred rows. A cell that is out of
+        bounds gets inf. A gap in a column that had none gets NaN, and so does a given column.
         """
         rows, is_outside = asking.checked(self._schema, self._codec, self._codec.encode(table, "table")[0], "table")
+        asking.check_given(self._model, self._codec, rows, "table")
         with Asker(self._model, self._device) as asker:
             found = asker.surprises(asking.question(self._model, rows, is_outside))
         return self._codec.like(table, np.where(is_outside, np.inf, found))
@@ -190,6 +205,8 @@ class TableDensity(Distribution):
         model, index, rng = self._model, self._codec.index(column), checks.generator(random_state)
         if not model.has_values[index]:
             raise ValueError(f"{self._codec.label(index)} held only gaps, so there is nothing to predict")
+        if model.is_given[index]:
+            raise ValueError(f"{self._codec.label(index)} is given, so the model has no distribution of it")
         question = asking.conditions(model, self._codec, table, "table", checks.new_seed(rng), index)[0]
         question.wanted[:, index] = ANY_BUT_THE_LAST
         with Asker(model, self._device) as asker:
@@ -204,25 +221,33 @@ class TableDensity(Distribution):
                 rows=np.where(is_outside, model.marginals[index].stand_in, rows), wanted=question.wanted * ~is_own
             )
             with Asker(model, self._device) as asker:
-                return np.where(is_outside[:, index], -np.inf, asker.evidence(asked) - evidence)
+                logs = log_sum(asker.evidence(asked) - evidence) - np.log(len(evidence))
+            return np.where(is_outside[:, index], -np.inf, logs)
 
         return Predictive(distributions, self._codec, index, score, index_of(table))
 
     def impute(self, table: Any, *, where: Any = None, draw: bool = False, random_state: RandomState = None) -> Any:
         """A copy of the table with its gaps filled: by the likeliest level or the median, or with `draw` by a draw.
 
-        `where` is a table of booleans that marks the gaps to fill. The others stay, and count as states.
+        `where` is a table of booleans that marks the gaps to fill. The others stay, and count as states, as do
+        those of given columns. Each call with `draw` also draws the model's own error, so copies suit Rubin's rules.
         """
-        model, rng = self._model, checks.generator(random_state)
-        seed = checks.new_seed(rng) if draw or random_state is not None else None
+        seed = checks.new_seed(checks.generator(random_state)) if draw or random_state is not None else None
+        return self._impute(table, where, seed, seed if draw else None)
+
+    def _impute(self, table: Any, where: Any, seed: int | None, copy: int | None) -> Any:
+        """The parts of one table's drawn copy share the number `copy`."""
+        model = self._model
         question, rows = asking.conditions(model, self._codec, table, "table", seed)
         marks = self._codec.encode(table, "table", partial=True)[1] if where is None else self._codec.mask(where, table)
-        mask = np.isnan(rows) & marks
+        mask = np.isnan(rows) & marks & ~model.is_given
         if (empty := np.flatnonzero(mask.any(axis=0) & ~model.has_values)).size:
             checks.warn(f"{self._codec.label(*empty)}: the training rows held only gaps, so these stay")
         question.wanted[mask := mask & model.has_values] = ANY_BUT_THE_LAST
+        if copy is not None and model.n_rows and mask.any():
+            question = question._replace(tilt=Tilt(model, self._device, copy))
         with Asker(model, self._device) as asker:
-            return self._codec.fill(table, asker.complete(question, mask, bool(draw)), mask)
+            return self._codec.fill(table, asker.complete(question, mask, copy is not None), mask)
 
     def grad_logpdf(self, x: ArrayLike) -> Any:
         """The gradient of `logpdf`, in the shape of `x` and the order of `columns`; 0 out of bounds."""
@@ -241,6 +266,7 @@ class TableDensity(Distribution):
 
     def _check_exact(self) -> None:
         self._require_smooth("a proposal")
+        self._model.check_unconditional()
 
     def _jumps(self, size: int, rng: "np.random.Generator") -> Doubles:
         return self._model.draw(self._device, size, checks.new_seed(rng))
@@ -249,6 +275,7 @@ class TableDensity(Distribution):
         self, n_chains: int, start: Any, settings: Settings, rng: "np.random.Generator", on_device: bool
     ) -> tuple[Chains, Doubles]:
         self._require_smooth("metropolis")
+        self._model.check_unconditional()
         states = self._jumps(n_chains, rng) if start is None else check_start(self._schema, start, n_chains)
         chains = run_chains(self.logpdf, lambda size: self._jumps(size, rng), self._schema, states, settings, rng)
         return chains, chains.draws

@@ -1,12 +1,13 @@
 """The table model as the sections of a model file. docs/file-format.md describes them."""
 
+import dataclasses
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._data import codec as codecs
-from .._files.sections import Section, Sections, require, take, take_counts, take_parts
+from .._files.sections import Section, Sections, require, require_sections, take, take_counts, take_parts
 from .._mixture import saved as saved_mixture
 from .answers.calibration import Calibration
 from .model import saved_marginals, saved_orderings, saved_rules
@@ -44,7 +45,12 @@ def to_sections(saved: Saved) -> Sections:
         "table": saved.codec.to_section(),
         "margins": saved_marginals.to_section(saved.model.marginals),
         "rules": saved_rules.to_section(saved.model.marginals),
-        "orders": {"weights": np.asarray(saved.model.weights, "<f8")},
+        "orders": {
+            "weights": np.asarray(saved.model.weights, "<f8"),
+            "has_folds": np.array([saved.model.has_folds], "<i8"),
+            "n_rows": np.array([saved.model.n_rows], "<i8"),
+            "given": np.flatnonzero(saved.model.is_given).astype("<i8"),
+        },
         "calibration": {name: np.asarray(array, "<f8").ravel() for name, array in saved.calibration._asdict().items()},
         "history": saved.history,
     }
@@ -58,15 +64,19 @@ def to_sections(saved: Saved) -> Sections:
 
 def from_sections(sections: Sections) -> Saved:
     """This checks all that a kernel relies on: anyone can write a matching checksum."""
-    for title in ("table", "margins", "rules", "orders", "calibration", "history"):
-        require(title in sections, f"it has no section {title!r}")
+    require_sections(sections, "table", "margins", "rules", "orders", "calibration", "history")
     codec, weights = codecs.from_section(sections["table"]), take(sections["orders"], "weights", "<f8", None)
     marginals = saved_rules.from_section(sections["rules"], saved_marginals.from_section(sections["margins"], codec))
+    given = take_counts(sections["orders"], "given", None, 0, codec.dim - 1)
+    marginals = tuple(dataclasses.replace(own, is_given=i in given) for i, own in enumerate(marginals))
     is_valid = len(weights) <= _MOST_ORDERS and (weights > 0).all() and abs(weights.sum() - 1) < 1e-9
     require(is_valid, "the weights of its orders are invalid")
     orders = tuple(saved_orderings.from_sections(sections, number, marginals) for number in range(len(weights)))
-    model = Model(marginals, orders, weights, _proposal(sections["guide"], marginals) if "guide" in sections else None)
-    require(len(weights) == 1 or not model.is_smooth, "it has several orders of real columns")
+    has_folds, n_learnt = (
+        take_counts(sections["orders"], *own)[0] for own in (("has_folds", 1, 0, 1), ("n_rows", 1, 0, 2**62))
+    )
+    proposal = _proposal(sections["guide"], marginals) if "guide" in sections else None
+    model = Model(marginals, orders, weights, bool(has_folds), n_learnt, proposal)
     n_rows = len(take(sections["history"], "round", "<i8", None))
     history = {name: take(sections["history"], name, dtype, n_rows) for name, dtype in HISTORY.items()}
     return Saved(model, codec, _calibration(sections["calibration"], codec.dim), history)

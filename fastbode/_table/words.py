@@ -63,9 +63,9 @@ def rules_of(codec: Codec, marginals: Sequence[Marginal]) -> Iterator[str]:
         )
         if low or high:
             yield f"{low} <= {name} <= {high}" if low and high else f"{name} >= {low}" if low else f"{name} <= {high}"
-        yield from (
-            f"{name} <= {names[limit.column]}" for limit in marginal.orders if limit.is_upper and limit.scale > 0
-        )
-        if marginal.pattern.period:
+        for other, is_upper, scale, _ in marginal.orders:
+            if scale > 0 and (is_upper or marginals[other].is_given):
+                yield f"{name} <= {names[other]}" if is_upper else f"{names[other]} <= {name}"
+        if marginal.pattern.period and not marginal.is_given:
             yield f"{name} {marginal.pattern.words}"
         yield from (_formula(codec, marginal, column, formula, names) for formula in marginal.formulas)

@@ -112,3 +112,8 @@ class Kernel:
                 dispatcher.disable_compile()
                 self._entry_point = dispatcher.overloads[self._signature].entry_point
                 self._compiled = dispatcher
+
+
+def plain_kernel(*signature: Any) -> Callable[[Callable[..., Any]], Kernel]:
+    """Declare a kernel in Numba's own Python, for work on one number at a time."""
+    return lambda function: Kernel(lambda: function, signature)

@@ -120,7 +120,7 @@ class Trial(NamedTuple):
 class Trace(NamedTuple):
     """What happens to rows in a score. Each is [entry, padded row], and one with no entries is not written."""
 
-    orders: Doubles  # each order's log-probability, with its weight
+    orders: Doubles  # [value, order]: the log-probability, with the order's weight
     # [order, 2, column]: each cell's log-probability given the earlier ones, and that of its not being a gap
     cells: Doubles
     # The rest are of the last order, and only the host gives them.
@@ -135,6 +135,16 @@ class Trace(NamedTuple):
 def new_trace(n_rows: int, **sizes: int) -> Trace:
     dtypes = zip(Trace._fields, ("f8", "f8", "f8", "f8", "f4", "f4", "i8", "f4"), strict=True)
     return Trace(*(np.empty((sizes.get(name, 0), n_rows + -n_rows % PADDING), dtype) for name, dtype in dtypes))
+
+
+class Variation(NamedTuple):
+    """Values that one column takes in turn. Only a trace's `orders` then mean anything."""
+
+    column: int = -1
+    values: Doubles = np.zeros((1, 0))  # [value, padded row]
+
+
+UNVARIED = Variation()
 
 
 class Request(NamedTuple):
@@ -153,7 +163,9 @@ class TableDevice(Protocol):
     courses_at_once: int  # how many it likes in a call of `train_heads`
     chunk_factor: int  # how many times as many rows as a CPU's thread it likes in a call
 
-    def score(self, model: "PackedTable", rows: NDArray, trace: Trace | None = None, varied: int = -1) -> Doubles:
+    def score(
+        self, model: "PackedTable", rows: NDArray, trace: Trace | None = None, varied: Variation = UNVARIED
+    ) -> Doubles:
         """As `models.table.walk.score`: -inf out of bounds, and NaN for a row that holds what its column cannot."""
 
     def gradient(self, model: "PackedTable", rows: NDArray) -> Doubles: ...

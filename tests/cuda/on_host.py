@@ -22,7 +22,7 @@ static inline float cospif(float x) { return cos(M_PI * x); }
 """
 _WORD = ctypes.c_int64
 PARAMETERS = {
-    "score_row": [_WORD] * 9,
+    "score_row": [_WORD] * 11,
     "differentiate_row": [_WORD] * 6,
     "draw_row": [*[_WORD] * 5, ctypes.c_uint64, _WORD, ctypes.c_double, _WORD],
 }

@@ -150,6 +150,5 @@ class TableChecks:
             assert np.isclose(run(device), run(cpu), 5e-4, 5e-4, equal_nan=True).all(axis=1).mean() > 0.95
         rows[0, 1] = np.inf
         assert np.isnan(device.score(model.packed, rows[:1])).all() and not len(device.score(model.packed, rows[:0]))
-        on_both(
-            device, lambda device: (model.by_order(device, rows[1:], 1), model.by_cell(device, rows[1:])), atol=1e-3
-        )
+        values = rows[1:4, 1] * np.ones((len(rows) - 1, 1))
+        on_both(device, lambda own: (model.along(own, rows[1:], 1, values), model.by_cell(own, rows[1:])), atol=1e-3)

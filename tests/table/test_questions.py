@@ -193,13 +193,18 @@ def test_pvalues_are_uniform_whatever_the_gaps(shop, people):
     assert wild[0] > 0.01 > wild[1] > wild[2] > 0
 
 
-def test_explain_is_each_cells_conditional_surprise(shop, rows):
+def test_explain_is_each_cells_tail_probability(shop, rows):
     spoilt = rows[:30].set_axis(range(100, 130)).assign(children=np.r_[11, rows.children[1:30]])
     found = shop.explain(spoilt)
     assert found.index.equals(spoilt.index)
-    assert (found - found.median()).iloc[0].idxmax() == "children"
+    assert found.iloc[0].idxmax() == "children"
     for column in ("age", "is_new", "score"):
-        assert_allclose(found[column], -shop.predict(spoilt, column).logpdf(spoilt[column]), atol=0.03)
+        grid, own = np.array(GRIDS[column]), spoilt[column].to_numpy()[1:6, None]
+        masses = special.softmax([along(shop, spoilt[i : i + 1], **{column: grid}) for i in range(1, 6)], axis=1)
+        tails = np.minimum(2 * np.minimum((masses * (grid <= own)).sum(axis=1), (masses * (grid >= own)).sum(axis=1)), 1)
+        if column == "is_new":
+            tails = np.where(masses[grid == own] < 0.5, masses[grid == own], 1)
+        assert_allclose(found[column][1:6], -np.log(tails), atol=0.05)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def _nearest_level(model: Model, codec: Codec, column: int, value: Any) -> Any:
     return by_text[difflib.get_close_matches(str(value).casefold(), by_text, 1, 0)[0]]
 
 
-def _check_given(model: Model, codec: Codec, table: Any, is_gap: NDArray[np.bool_], rows: Doubles) -> None:
+def _check_conditions(model: Model, codec: Codec, table: Any, is_gap: NDArray[np.bool_], rows: Doubles) -> None:
     """A draw repeats its conditions, so each must be a value that the model could have drawn."""
     for column, (marginal, values) in enumerate(zip(model.marginals, rows.T, strict=True)):
         is_constant = len(marginal.listed.values) == 1 and not (marginal.has_number or marginal.is_category)
@@ -72,6 +72,8 @@ def _check_given(model: Model, codec: Codec, table: Any, is_gap: NDArray[np.bool
             (codec.would_change(column, values), f"which has whole {unit}, within the range of its dtype"),
             (is_other & ~np.isnan(values), "which had one other value in every row"),
         ]
+        if marginal.is_given:  # which is never drawn
+            del faults[1:3], faults[-1]
         for is_faulty, problem in faults:
             if is_faulty.any():
                 value = codec.cell(table, row := int(is_faulty.argmax()), column)
@@ -79,6 +81,15 @@ def _check_given(model: Model, codec: Codec, table: Any, is_gap: NDArray[np.bool
                     problem = problem.format(_nearest_level(model, codec, column, value))
                 shown = "a gap" if is_gap[row, column] else repr(value) if isinstance(value, str) else value
                 raise ValueError(f"given holds {shown} at row {row}, {codec.label(column)}, {problem}")
+
+
+def check_given(model: Model, codec: Codec, rows: Doubles, name: str, is_present: Any = True) -> None:
+    """Nothing can be summed over a column that the model is only conditioned on."""
+    if (absent := np.flatnonzero(model.is_given & ~np.asarray(is_present))).size:
+        raise ValueError(f"{name} lacks {codec.label(*absent)}, which the model needs as given")
+    if (is_gap := np.isnan(rows) & model.is_given & ~model.has_gaps).any():
+        label = codec.label(int(is_gap.any(axis=0).argmax()))
+        raise ValueError(f"{name} has a gap in {label}, which the model needs as given, and which had none at the fit")
 
 
 def question(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], seed: int | None = None) -> Question:
@@ -103,12 +114,13 @@ def conditions(
         row, column = np.argwhere(is_outside)[0].tolist()
         value, bounds = codec.cells(column, rows[row, column]), model.marginals[column].column.bounds
         raise ValueError(f"{name} holds {value} at row {row}, {codec.label(column)}, outside its bounds {bounds}")
+    check_given(model, codec, rows, name, is_present)
     if name == "given":
-        _check_given(model, codec, table, np.isnan(rows) & is_present, rows)
+        _check_conditions(model, codec, table, np.isnan(rows) & is_present, rows)
     # Where levels were withheld, the networks know what such a level says of the row.
     pairs = zip(model.marginals, rows.T, strict=True)
     is_unseen = np.transpose([marginal.is_unseen(x) & (marginal.withheld_state < 0) for marginal, x in pairs])
-    if is_unseen.any():
+    if (is_unseen := is_unseen & ~model.is_given).any():
         labels = codec.label(*np.flatnonzero(is_unseen.any(axis=0)))
         checks.warn(
             f"{labels}: {is_unseen.sum():,} cell(s) of {name}, the first at row {is_unseen.any(axis=1).argmax()}, "

@@ -4,6 +4,8 @@ A gap adds nothing. Each other cell adds its surprise beyond the usual one for a
 column; so units drop out, and the sum is divided by its own deviation.
 """
 
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,12 +31,14 @@ class _Terms(NamedTuple):
 
 
 def _terms(model: Model, device: TableDevice, rows: Doubles) -> _Terms:
-    is_present = ~np.isnan(rows.T)
+    is_present = ~np.isnan(rows.T) & ~model.is_given[:, None]
     is_number = np.array([marginal.is_number(x) for marginal, x in zip(model.marginals, rows.T, strict=True)])
     cells, present = model.by_cell(device, rows).swapaxes(0, 1)
     logs = np.where(is_present, cells - present, 0)
-    totals = model.average(logs.sum(axis=1))
-    return _Terms(totals, np.einsum("k,kjn->jn", model.weights, logs), np.array([is_present & ~is_number, is_number]))
+    totals = logs.sum(axis=1).mean(axis=0) if model.has_folds else model.average(logs.sum(axis=1))
+    return _Terms(
+        totals, np.einsum("k,kjn->jn", model.weights, logs), np.array([is_present & ~is_number, is_present & is_number])
+    )
 
 
 class Calibration(NamedTuple):
@@ -66,17 +70,23 @@ class Calibration(NamedTuple):
 def _design_effect(statistics: Doubles, sample: Sample, n_held: int) -> float:
     """How many rows are worth one independent row. The training rows help to tell, since few units are held out."""
     parts = np.split(statistics, [n_held])
-    ranks = np.concatenate([(np.argsort(np.argsort(part)) + 0.5) / len(part) - 0.5 for part in parts])
+    ranks = np.concatenate([(np.argsort(np.argsort(part)) + 0.5) / max(len(part), 1) - 0.5 for part in parts])
     units = np.unique(2 * sample.units + (np.arange(len(ranks)) < n_held), return_inverse=True)[1]
     errors = sample.weights * ranks
     return max(float(np.square(np.bincount(units, errors)).sum() / (np.square(errors).sum() + 1e-300)), 1.0)
 
 
-def calibrate(model: Model, device: TableDevice, held_out: Sample, training: Sample) -> Calibration:
-    held_out = held_out.take(slice(_MOST_ROWS))
-    rows, weights, _ = sample = held_out.followed_by(training.take(slice(_MOST_TRAINING_ROWS)))
-    size = model.chunk * device.chunk_factor
-    parts = device.map(lambda first: _terms(model, device, rows[first : first + size]), range(0, len(rows), size))
+def calibrate(judges: Sequence[tuple[Model, Sample]], device: TableDevice, training: Sample) -> Calibration:
+    """From models, each with rows that it did not learn from, and from rows that the first one did."""
+    judges = [(model, own.take(slice(_MOST_ROWS))) for model, own in judges]
+    held_out, training = (
+        functools.reduce(Sample.followed_by, [own for _, own in judges]),
+        training.take(slice(_MOST_TRAINING_ROWS)),
+    )
+    rows, weights, _ = sample = held_out.followed_by(training)
+    size, jobs = judges[0][0].chunk * device.chunk_factor, [*judges, (judges[0][0], training)]
+    blocks = [(model, own.rows[first : first + size]) for model, own in jobs for first in range(0, len(own.rows), size)]
+    parts = device.map(lambda block: _terms(block[0], device, block[1]), blocks)
     terms = _Terms(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
     counts, cells = np.einsum("kjn,n->kj", terms.kinds, weights) + 1e-9, np.maximum(terms.cells, -1e3)
     shares = counts / counts.sum(axis=0)

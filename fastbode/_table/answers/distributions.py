@@ -1,22 +1,36 @@
 """One column's distribution in each of many rows, given that it is not a gap."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbode_kernels.layout import Doubles
+from fastbode_kernels.cpu import grids
+from fastbode_kernels.layout import Doubles, Integers
 
 from ..model.marginals import SCORES, Marginal
 
 
+def count_below(known: Doubles, x: Doubles) -> Integers:
+    """`np.searchsorted` in each row."""
+    grids.count_below(np.ascontiguousarray(known), np.ascontiguousarray(x), out := np.empty(x.shape, np.int64))
+    return out
+
+
 def interpolate(x: Doubles, known: Doubles, values: Doubles) -> Doubles:
     """`np.interp` in each row. Where `known` is level at x, the first of its values counts."""
-    low, high, row = np.zeros(x.shape, np.intp), np.full(x.shape, known.shape[1] - 1), np.arange(len(x))[:, None]
-    for _ in range(known.shape[1].bit_length()):
-        is_past = known[row, middle := (low + high) // 2] < x
-        low, high = np.where(is_past, middle, low), np.where(is_past | (middle == low), high, middle)
-    along = np.clip((x - known[row, low]) / np.maximum(known[row, high] - known[row, low], 1e-300), 0, 1)
-    return values[row, low] + along * (values[row, high] - values[row, low])
+    high, row = np.clip(count_below(known, x), 1, known.shape[1] - 1), np.arange(len(x))[:, None]
+    start, first = known[row, high - 1], values[row, high - 1]
+    with np.errstate(over="ignore"):
+        return first + np.clip((x - start) / np.maximum(known[row, high] - start, 1e-300), 0, 1) * (
+            values[row, high] - first
+        )
+
+
+def _running(masses: Doubles) -> Doubles:
+    """The sums before each column, and then that of all."""
+    np.cumsum(masses, axis=1, out=(out := np.zeros((len(masses), masses.shape[1] + 1)))[:, 1:])
+    return out
 
 
 def score_ends(marginal: Marginal, x: Doubles) -> tuple[Doubles, Doubles, Doubles]:
@@ -25,13 +39,43 @@ def score_ends(marginal: Marginal, x: Doubles) -> tuple[Doubles, Doubles, Double
     return middles - halves, middles + halves, log_sizes
 
 
+def best_of_draws(marginal: Marginal, x: Doubles, weights: Doubles) -> Doubles:
+    """As `Distributions.best`, from [row, draw]."""
+    if marginal.column.is_circular:
+        return Distributions.of_draws(marginal, x, weights, 65).best()
+    row, order = np.arange(len(x))[:, None], np.argsort(x, axis=1)
+    x, weights = x[row, order], weights[row, order]
+    if not marginal.is_category:
+        return x[row, count_below(np.cumsum(weights, axis=1)[:, :-1], np.full((len(x), 1), 0.5))][:, 0]
+    totals = _running(weights * ~marginal.is_unseen(x))
+    best = x[row[:, 0], (totals[:, 1:] - totals[row, count_below(x, x)]).argmax(axis=1)]
+    return np.where(totals[:, -1] > 0, best, marginal.stand_in)
+
+
 class Distributions(NamedTuple):
     """The number's distribution function is linear in its score between the edges. Queries are [row, any]."""
 
     marginal: Marginal
     listed: Doubles  # [row, listed value]
     edges: Doubles  # [row, edge], ascending scores
-    totals: Doubles  # the number's mass below each edge
+    masses: Doubles  # of the number, between them
+
+    @classmethod
+    def joined(
+        cls, parts: Sequence[tuple[Integers, "Distributions"]], marginal: Marginal, size: int
+    ) -> "Distributions":
+        """From those of some rows each, with their places."""
+        width = max([2 * marginal.has_number, *(own.edges.shape[1] for _, own in parts)])
+        out = cls(
+            marginal,
+            np.empty((size, len(marginal.listed.values))),
+            np.empty((size, width)),
+            np.zeros((size, max(width - 1, 0))),
+        )
+        for places, (_, listed, edges, masses) in parts:
+            out.listed[places], out.masses[places, : masses.shape[1]] = listed, masses
+            out.edges[places] = edges[:, np.minimum(np.arange(width), edges.shape[1] - 1)]
+        return out
 
     @classmethod
     def of_draws(cls, marginal: Marginal, x: Doubles, weights: Doubles, n_edges: int) -> "Distributions":
@@ -54,7 +98,7 @@ class Distributions(NamedTuple):
         weights, totals = weights[row, order], np.cumsum(weights[row, order], axis=1)
         shares = ndtr(np.linspace(-3.5, 3.5, n_edges))
         edges = interpolate(shares * totals[:, -1:], totals - weights / 2, scores[row, order])
-        return cls(marginal, listed, edges, np.r_[0, shares[1:-1], 1] * totals[:, -1:])
+        return cls(marginal, listed, edges, np.diff(np.r_[0, shares[1:-1], 1]) * totals[:, -1:])
 
     def _numbers(self, scores: Doubles) -> Doubles:
         return self.marginal.number_at(SCORES, scores)
@@ -63,27 +107,29 @@ class Distributions(NamedTuple):
         if not self.marginal.has_number:
             return np.zeros(y.shape)
         step, y = self.marginal.column.step, self.marginal.last_up_to(np.clip(y, -1e100, 1e100))
-        masses = interpolate(score_ends(self.marginal, y)[1], self.edges, self.totals)
+        masses = interpolate(score_ends(self.marginal, y)[1], self.edges, _running(self.masses))
         return np.where(y < self.marginal.limits[0] - step / 2, 0, masses)
 
     def cdf(self, y: Doubles) -> Doubles:
-        values, below = self.marginal.listed.values, np.cumsum(np.c_[np.zeros(len(y)), self.listed], axis=1)
+        values, below = self.marginal.listed.values, _running(self.listed)
         counts = np.searchsorted(values - 2e-7 * np.abs(values) * (values % 1 != 0), y, "right")
         return np.minimum(self._number_below(y) + np.take_along_axis(below, counts, axis=1), 1)
 
     def ppf(self, q: Doubles) -> Doubles:
         values, row, q = self.marginal.listed.values, np.arange(len(q))[:, None], np.clip(q, 1e-12, 1 - 1e-12)
         if not len(values):
-            return self._numbers(interpolate(q, self.totals, self.edges))
-        before = np.cumsum(np.c_[np.zeros(len(q)), self.listed], axis=1)
+            return self._numbers(interpolate(q, _running(self.masses), self.edges))
+        before = _running(self.listed)
         tops = before[:, 1:] + self._number_below(np.broadcast_to(values, self.listed.shape))
-        passed = np.array([np.searchsorted(own, each) for own, each in zip(tops, q, strict=True)]).reshape(q.shape)
+        passed = count_below(tops, q)
         index = np.minimum(passed, len(values) - 1)
         if not self.marginal.has_number:
             return values[index]
         is_listed = (passed < len(values)) & (q > (tops - self.listed)[row, index])
         return np.where(
-            is_listed, values[index], self._numbers(interpolate(q - before[row, passed], self.totals, self.edges))
+            is_listed,
+            values[index],
+            self._numbers(interpolate(q - before[row, passed], _running(self.masses), self.edges)),
         )
 
     def mean(self) -> Doubles:
@@ -93,7 +139,7 @@ class Distributions(NamedTuple):
         masses = self.listed
         if self.marginal.has_number:
             middles = self._numbers(self.edges[:, 1:] / 2 + self.edges[:, :-1] / 2)
-            values, masses = np.c_[values, middles], np.c_[masses, np.diff(self.totals, axis=1)]
+            values, masses = np.c_[values, middles], np.c_[masses, self.masses]
         if not column.is_circular:
             return np.einsum("np,np->n", values, masses)
         radian = (column.high - column.low) / (2 * np.pi)
@@ -101,15 +147,44 @@ class Distributions(NamedTuple):
             np.angle((masses * np.exp(1j * (values - column.low) / radian)).sum(axis=1)) % (2 * np.pi)
         )
 
+    def _cut(self) -> Doubles | float:
+        """The share below the point opposite a circle's mean, from which its quantiles count."""
+        column = self.marginal.column
+        if not column.is_circular:
+            return 0.0
+        period = column.high - column.low
+        return self.cdf(column.low + (self.mean()[:, None] - column.low + period / 2) % period)
+
+    def quantiles(self, q: Doubles) -> Doubles:
+        shares = np.clip(q, 1e-9, 1 - 1e-9) + self._cut()
+        return self.ppf(shares - (shares > 1))
+
     def best(self) -> Doubles:
-        """The likeliest level, or the median. A circle is cut opposite its mean."""
-        column, half = self.marginal.column, np.full((len(self.listed), 1), 0.5)
+        """The likeliest level, or the median."""
         if self.marginal.is_category:
             return (self.listed * (self.marginal.listed.shares > 0)).argmax(axis=1).astype(np.float64)
-        if column.is_circular:
-            period = column.high - column.low
-            half = (half + self.cdf(column.low + (self.mean()[:, None] - column.low + period / 2) % period)) % 1
-        return self.ppf(half)[:, 0]
+        return self.quantiles(np.full((len(self.listed), 1), 0.5))[:, 0]
+
+    def tails(self, y: Doubles) -> Doubles:
+        """The probability of a level that is no likelier than each row's; or twice that of the number's lesser side."""
+        marginal, y = self.marginal, np.clip(y, -1e100, 1e100)[:, None]
+        if marginal.is_category or (not marginal.has_number and len(marginal.listed.values) <= 2):
+            index, is_listed = marginal.nearest_listed(y)
+            own = np.take_along_axis(self.listed, index, axis=1) * is_listed
+            return np.asarray((self.listed * (self.listed <= own)).sum(axis=1))
+        sides = [
+            (self.listed * (sign * (y - marginal.listed.values) >= -marginal.tolerances)).sum(axis=1)
+            for sign in (1, -1)
+        ]
+        if marginal.has_number:
+            low, high, _ = score_ends(marginal, y)
+            sides[0] += self._number_below(y)[:, 0]
+            above = interpolate(-low, -self.edges[:, ::-1], _running(self.masses[:, ::-1]))
+            sides[1] += np.where(y > marginal.limits[1] + marginal.column.step / 2, 0, above)[:, 0]
+        if marginal.column.is_circular:
+            cut = np.ravel(self._cut())
+            sides = [(sides[0] - cut) % 1, (sides[1] + cut) % 1]
+        return np.asarray(np.minimum(2 * np.minimum(*sides), 1))
 
     def draw(self, uniforms: Doubles) -> Doubles:
         seen = self.listed * (self.marginal.listed.shares > 0)

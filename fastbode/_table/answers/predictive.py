@@ -64,14 +64,17 @@ class Predictive:
         return self._codec.answers(self._column, self._ordered("mean").mean())
 
     def ppf(self, q: ArrayLike) -> NDArray[Any]:
-        """Quantiles, which are values that the column can hold."""
+        """Quantiles, which are values that the column can hold. On a circle, they count from opposite the mean."""
         shares = np.asarray(checks.real_array(self._aligned(q, "q"), "q"), np.float64)
         if not ((shares >= 0) & (shares <= 1)).all():
             raise ValueError(f"q must be from 0 to 1, not {q!r}")
-        return self._codec.answers(self._column, self._each(self._ordered("quantiles").ppf, shares, "q"))
+        return self._codec.answers(self._column, self._each(self._ordered("quantiles").quantiles, shares, "q"))
 
     def interval(self, confidence: float) -> tuple[NDArray[Any], NDArray[Any]]:
-        """With equal tails. For a column of few values, it holds more than `confidence`."""
+        """With equal tails. For a column of few values, it holds more than `confidence`.
+
+        On a circle it runs upward from its first end, which may be the larger.
+        """
         tail = (1 - checks.number("confidence", confidence, 0, 1, ends="[]")) / 2
         return self.ppf(tail), self.ppf(1 - tail)
 

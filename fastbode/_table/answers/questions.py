@@ -6,26 +6,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles, Integers
-from fastbode_kernels.table_seam import ANY_STATE, TableDevice
+from fastbode_kernels.table_seam import ANY_STATE, Request, TableDevice
 
 from ..._core import checks
 from ..model import noise
 from ..model.average import Model
-from .distributions import Distributions
-from .sweeps import COARSE, FINE, Sweep, count_edges, size_of, sweep
-from .weighing import FEWEST_EFFECTIVE, Draws, Question, Reducer, blocks, effective_sizes, weigh
+from .distributions import Distributions, best_of_draws, count_below
+from .sweeps import COARSE, FINE, Sweep, Sweeper
+from .uncertainty import Tilt
+from .weighing import Budget, Draws, Question, Reducer, blocks, weigh
 
-_FOR_A_VALUE, _FOR_A_DISTRIBUTION, _FOR_A_DRAW = 160, 256, 16  # effective draws
-_MOST_DRAWS = 8192  # for one row
+_FEWEST_EFFECTIVE = 10  # draws, under which an answer warns
+_FOR_A_VALUE = Budget(64, 48, 1024)
+_FOR_A_DISTRIBUTION, _FOR_A_DRAW = Budget(256, 192, 4096), Budget(32, 16, 512)
+_N_EDGES = 97  # of a distribution from draws
 _GROUP, _MOST_FOR_A_GROUP = 64, 32_768  # conditional draws that share their weighted ones
 _MOST_COPIES = 0.02  # of a group
+_LEAST_TAIL = 1e-100
 
 
 def _pick(weights: Doubles, uniforms: Doubles) -> Integers:
     totals = np.cumsum(weights, axis=1)
-    return np.array(
-        [np.searchsorted(own[:-1], each * own[-1], "right") for own, each in zip(totals, uniforms, strict=True)]
-    )
+    return count_below(totals[:, :-1], uniforms * totals[:, -1:])
 
 
 class Asker:
@@ -45,71 +47,72 @@ class Asker:
                 f"unlikely or very telling: row {row} has an effective sample of only {self._rough[row]:.1f} draws"
             )
 
-    def _note(self, places: Integers, sizes: Doubles, fewest: float = FEWEST_EFFECTIVE) -> None:
+    def _note(self, places: Integers, sizes: Doubles, fewest: float = _FEWEST_EFFECTIVE) -> None:
         places = places if self._row_numbers is None else self._row_numbers[places]
         self._rough.update(zip(places[sizes < fewest].tolist(), sizes[sizes < fewest].tolist(), strict=True))
 
+    def _sweep(
+        self, is_asked: NDArray[np.bool_], work: Callable[[Sweeper, Integers], None], tilt: Tilt | None = None
+    ) -> None:
+        """Over the cells that are asked about, a block of one column's at a time."""
+        sweepers = [Sweeper(self.model, self.device, i, tilt) for i in np.flatnonzero(is_asked.any(axis=0)).tolist()]
+        sizes = self.device.map(lambda own: own.block, sweepers)
+        pairs = zip(sweepers, sizes, strict=True)
+        jobs = [
+            (own, places) for own, size in pairs for places in blocks(np.flatnonzero(is_asked[:, own.column]), size)
+        ]
+        self.device.map(lambda job: work(*job), jobs)
+
     def _answer(
-        self,
-        question: Question,
-        sizes: tuple[int, ...],
-        swept: Callable[[Integers, int, Sweep], None],
-        effective: int,
-        reduce: Reducer,
+        self, question: Question, budget: Budget, swept: Callable[[Integers, int, Sweep], None], reduce: Reducer
     ) -> None:
         """Rows with no unknown cell are left to the caller."""
-        model, counts = self.model, np.count_nonzero(question.wanted, axis=1)
-        for column in np.flatnonzero(question.wanted[counts == 1].any(axis=0)).tolist():
+        counts, tolerance = np.count_nonzero(question.wanted, axis=1), FINE if budget is _FOR_A_DISTRIBUTION else COARSE
 
-            def work(places: Integers, column: int = column) -> None:
-                swept(places, column, sweep(model, self.device, question.rows[places], column, sizes))
+        def work(sweeper: Sweeper, places: Integers) -> None:
+            swept(places, sweeper.column, sweeper(question.rows[places], tolerance))
 
-            size = max(2 * model.chunk * self.device.chunk_factor // size_of(model.marginals[column], sizes), 1)
-            self.device.map(work, blocks(np.flatnonzero((counts == 1) & (question.wanted[:, column] != 0)), size))
+        self._sweep((question.wanted != 0) & (counts == 1)[:, None], work, question.tilt)
         if (several := np.flatnonzero(counts > 1)).size:
-            found = weigh(
-                model, self.device, question.take(several),
-                lambda draws: reduce(draws._replace(places=several[draws.places])),
-                (effective + effective // 2, _MOST_DRAWS), lambda weights: effective_sizes(weights) >= effective,
-            )  # fmt: skip
-            self._note(several, found)
+            asked = self.model, self.device, question.take(several), budget
+            self._note(several, weigh(*asked, lambda draws: reduce(draws._replace(places=several[draws.places]))))
 
-    def evidence(self, question: Question, sizes: tuple[int, ...] = FINE) -> Doubles:
-        """The log-probability of each row's known cells."""
-        out = np.empty(len(question.keys))
+    def evidence(self, question: Question) -> Doubles:
+        """[member, row]: the log-probability of the known cells, with the member's weight."""
+        model, out = self.model, np.empty((self.model.n_members, len(question.keys)))
 
         def swept(places: Integers, column: int, found: Sweep) -> None:
             is_any = question.wanted[places, column] == ANY_STATE
-            out[places] = np.logaddexp(found.with_value, np.where(is_any, found.with_gap, -np.inf))
+            out[:, places] = np.logaddexp(found.with_value, np.where(is_any, found.with_gap, -np.inf))
 
         def reduce(draws: Draws) -> None:
-            out[draws.places] = draws.evidence
+            out[:, draws.places] = draws.evidence
 
         is_whole = ~question.wanted.any(axis=1)
-        out[is_whole] = self.device.score(self.model.packed, question.rows[is_whole])
-        self._answer(question, sizes, swept, _FOR_A_DISTRIBUTION if sizes == FINE else _FOR_A_VALUE, reduce)
+        out[:, is_whole] = model.by_member(model.by_order(self.device, question.rows[is_whole]))
+        self._answer(question, _FOR_A_DISTRIBUTION, swept, reduce)
         return out
 
     def predict(self, question: Question, column: int) -> tuple[Distributions, Doubles]:
         """The column's distributions, and the evidence. It must be wanted, as not a gap, in every row."""
-        marginal, size = self.model.marginals[column], len(question.keys)
-        n_edges, evidence = count_edges(self.model, column, FINE), np.empty(size)
-        checks.result_fits(size, 2 * n_edges + len(marginal.listed.values))
-        out = Distributions(marginal, np.empty((size, len(marginal.listed.values))), *np.empty((2, size, n_edges)))
+        marginal, size, parts = self.model.marginals[column], len(question.keys), []
+        checks.result_fits(size, 4 * _N_EDGES * marginal.has_number + len(marginal.listed.values))
+        evidence = np.empty((self.model.n_members, size))
 
         def keep(places: Integers, found: Distributions, logs: Doubles) -> None:
-            (out.listed[places], out.edges[places], out.totals[places]), evidence[places] = found[1:], logs
+            parts.append((places, found))
+            evidence[:, places] = logs
 
         def reduce(draws: Draws) -> None:
-            found = Distributions.of_draws(marginal, draws.rows[:, :, column], draws.weights, n_edges)
+            found = Distributions.of_draws(marginal, draws.rows[:, :, column], draws.weights, _N_EDGES)
             keep(draws.places, found, draws.evidence)
 
-        self._answer(question, FINE, lambda places, _, found: keep(places, *found[:2]), _FOR_A_DISTRIBUTION, reduce)
-        return out, evidence
+        self._answer(question, _FOR_A_DISTRIBUTION, lambda places, _, found: keep(places, *found[:2]), reduce)
+        return Distributions.joined(parts, marginal, size), evidence
 
     def complete(self, question: Question, mask: NDArray[np.bool_], is_drawn: bool) -> Doubles:
         """The rows, with a draw or the best guess in each cell of `mask`. Those are unknown, and not gaps."""
-        out, uniforms = question.rows.copy(), noise.uniforms(question.keys, noise.CHOICE)[:, None]
+        out, uniforms = question.rows.copy(), noise.uniforms(noise.children(question.keys, 0), noise.CHOICE)[:, None]
 
         def swept(places: Integers, column: int, found: Sweep) -> None:
             own = found.distributions
@@ -122,48 +125,69 @@ class Asker:
                 return
             for column in np.flatnonzero(mask[places].any(axis=0)):
                 own = mask[places, column]
-                found = Distributions.of_draws(self.model.marginals[column], rows[own, :, column], weights[own], 65)
-                out[places[own], column] = found.best()
+                out[places[own], column] = best_of_draws(
+                    self.model.marginals[column], rows[own, :, column], weights[own]
+                )
 
         asked = question._replace(wanted=question.wanted * mask.any(axis=1, keepdims=True), is_shown=is_drawn)
-        self._answer(asked, COARSE, swept, _FOR_A_DRAW if is_drawn else _FOR_A_VALUE, reduce)
+        self._answer(asked, _FOR_A_DRAW if is_drawn else _FOR_A_VALUE, swept, reduce)
         return out
 
+    def _needs_weights(self, question: Question) -> NDArray[np.bool_]:
+        """Whether a known cell follows an unknown one, or tells which order is the likelier."""
+        model, is_known = self.model, question.wanted == 0
+        if len(model.orders) > 1:
+            return np.asarray((is_known & ~model.is_given).any(axis=1))
+        return np.asarray((np.diff(is_known[:, model.orders[0].order].astype(np.int8)) > 0).any(axis=1))
+
     def draw(self, question: Question, size: int) -> Doubles:
-        """[row, draw, column]. Weighted draws are added until resampling them makes hardly any copies."""
+        """[row, draw, column]. The unknown cells may be in any state."""
+        out, is_weighed = np.empty((len(question.keys), size, len(self.model.marginals))), self._needs_weights(question)
+        if len(places := np.flatnonzero(~is_weighed)):
+            rows, wanted = (np.repeat(own[places], size, axis=0) for own in question[:2])
+            keys = noise.children(question.keys[places, None], np.arange(size)).ravel()
+            self.device.draw(self.model.packed, rows, Request(keys, wanted, 0.0, True))
+            out[places] = rows.reshape(len(places), size, -1)
+        if len(places := np.flatnonzero(is_weighed)):
+            out[places] = self._resample(question.take(places), places, size)
+        return out
+
+    def _resample(self, question: Question, places: Integers, size: int) -> Doubles:
+        """Weighted draws are added until resampling them makes hardly any copies."""
         n_groups, dim = -(-size // _GROUP), len(self.model.marginals)
         each, owners = -(-size // n_groups), np.repeat(np.arange(len(question.keys)), n_groups)
-        groups = question.take(owners)._replace(
-            keys=noise.children(question.keys[:, None], np.arange(n_groups)).ravel(), is_shown=True
-        )
-        out = np.empty((len(owners), each, dim))
-
-        def is_enough(weights: Doubles) -> NDArray[np.bool_]:
-            return (effective_sizes(weights) >= _FOR_A_DRAW) & (
-                np.maximum(weights - 1 / each, 0).sum(axis=1) < _MOST_COPIES
-            )
+        keys = noise.children(question.keys[:, None], np.arange(n_groups)).ravel()
+        groups, out = question.take(owners)._replace(keys=keys, is_shown=True), np.empty((len(owners), each, dim))
 
         def reduce(draws: Draws) -> None:
-            keys, row = groups.keys[draws.places, None], np.arange(len(draws.places))[:, None]
-            turns = noise.uniforms(noise.children(keys, np.arange(each)), noise.LEVEL).argsort(axis=1)
-            out[draws.places] = draws.rows[
-                row, _pick(draws.weights, (turns + noise.uniforms(keys, noise.CHOICE)) / each)
-            ]
+            own, row = keys[draws.places, None], np.arange(len(draws.places))[:, None]
+            turns = noise.uniforms(noise.children(own, np.arange(each)), noise.LEVEL)
+            out[draws.places] = draws.rows[row, _pick(draws.weights, (turns.argsort(axis=1) + turns[:, :1]) / each)]
 
-        most = min(_MOST_FOR_A_GROUP, _MOST_DRAWS * each)
-        sizes = weigh(self.model, self.device, groups, reduce, (2 * max(each, _FOR_A_DRAW), most), is_enough)
-        self._note(
-            np.arange(len(question.keys)), np.median(sizes.reshape(-1, n_groups), axis=1), max(each, FEWEST_EFFECTIVE)
-        )
+        def has_few_copies(weights: Doubles) -> NDArray[np.bool_]:
+            return np.asarray(np.maximum(weights - 1 / each, 0).sum(axis=1) < _MOST_COPIES)
+
+        budget = Budget(max(2 * each, 32), 16, min(_MOST_FOR_A_GROUP, 8192 * each), has_few_copies)
+        sizes = np.median(weigh(self.model, self.device, groups, budget, reduce).reshape(-1, n_groups), axis=1)
+        self._note(places, sizes, max(each, _FEWEST_EFFECTIVE))
         return out.reshape(-1, n_groups * each, dim)[:, :size]
 
     def surprises(self, question: Question) -> Doubles:
-        """Minus the log-probability of each known cell, given the other known ones; NaN for an unknown one."""
-        out, whole = np.full(question.rows.shape, np.nan), self.evidence(question)
-        for column in range(len(self.model.marginals)):
-            wanted, is_known = question.wanted.copy(), question.wanted[:, column] == 0
-            wanted[:, column] = ANY_STATE
-            out[is_known, column] = (self.evidence(question._replace(wanted=wanted), COARSE) - whole)[is_known]
-            if not self.model.marginals[column].has_number or self.model.marginals[column].has_cells:
-                out[:, column] = np.maximum(out[:, column], 0)
+        """Minus the log of each known cell's tail probability, given the rest of its row; NaN for any other cell.
+
+        That a cell is a gap, or is not one, counts if that was the less likely.
+        """
+        is_known, out = question.wanted == 0, np.full(question.rows.shape, np.nan)
+        rows = self.complete(question, ~is_known & self.model.has_values, False)
+
+        def work(sweeper: Sweeper, places: Integers) -> None:
+            found, x = sweeper(rows[places], COARSE, is_told=True), rows[places, sweeper.column]
+            own = np.where(np.isnan(x), found.with_gap, found.with_value)
+            tails = np.exp(own - np.logaddexp(found.with_gap, found.with_value)).mean(axis=0)
+            tails[tails >= 0.5] = 1
+            if (x == x).any() and self.model.has_values[sweeper.column]:
+                tails = np.fmin(tails, found.distributions.tails(np.nan_to_num(x)) + np.isnan(x))
+            out[places, sweeper.column] = -np.log(np.maximum(tails, _LEAST_TAIL)) + 0.0
+
+        self._sweep(is_known & ~self.model.is_given, work)
         return out

@@ -17,9 +17,10 @@ from fastbode_kernels.table_seam import ANY_BUT_THE_LAST, Request, TableDevice
 from ..model import noise
 from ..model.average import Model, log_sum
 from .solving import log_heights, pinned
+from .uncertainty import Tilt
 
-FEWEST_EFFECTIVE = 10  # draws, under which an answer warns
-_PROPOSED_SHARE, _EVENNESS, _SOLVED_SHARE = 0.5, 0.5, 0.8
+_LAST_RESORT, _TOO_FEW = 8192, 4  # draws, for a row that has under so many effective ones
+_PROPOSED_SHARE, _EVENNESS = 0.5, 0.5
 _SOLVING = 1000  # the first rank of its uniforms
 
 
@@ -28,16 +29,26 @@ class Question(NamedTuple):
     wanted: NDArray[np.int8]  # 0 for a known cell; ANY_STATE; or ANY_BUT_THE_LAST, for one that is not a gap
     keys: noise.Keys
     is_shown: bool = False  # the user gets one of the draws, so none may hold a withheld level
+    tilt: Tilt | None = None
 
     def take(self, which: Any) -> "Question":
-        return Question(self.rows[which], self.wanted[which], self.keys[which], self.is_shown)
+        return self._replace(rows=self.rows[which], wanted=self.wanted[which], keys=self.keys[which])
+
+
+class Budget(NamedTuple):
+    """A row's draws double, from the fewest to the most, until enough are effective and they pass the test."""
+
+    fewest: int
+    effective: int
+    most: int
+    test: Callable[[Doubles], Any] = lambda weights: True
 
 
 class Draws(NamedTuple):
     places: Integers  # in the question
     rows: Doubles  # [place, draw, column]
     weights: Doubles  # [place, draw]; each place's sum to 1
-    evidence: Doubles  # the log-probability of the known cells
+    evidence: Doubles  # [member, place]: the log-probability of the known cells
 
 
 Reducer: TypeAlias = Callable[[Draws], None]
@@ -56,20 +67,10 @@ def _proposed(model: Model, question: Question, rows: Doubles, keys: noise.Keys)
     assert model.proposal
     proposal, (n_rows, count) = model.proposal, keys.shape
     points, is_unknown = proposal.points(question.rows)[0], question.wanted[:, proposal.columns] != 0
-    drawn, known = np.repeat(points[:, None], count, axis=1), np.empty(n_rows)
-    patterns, labels = np.unique(is_unknown, axis=0, return_inverse=True)
-    for label, pattern in enumerate(patterns):
-        own = np.flatnonzero(labels.ravel() == label)
-        drawn[np.ix_(own, np.arange(count), np.flatnonzero(pattern))], known[own] = proposal.draw(
-            points[own], pattern, keys[own]
-        )
+    drawn, known = proposal.draw(points, is_unknown, keys)
     numbers = proposal.numbers(drawn.reshape(n_rows * count, -1)).reshape(drawn.shape)
     rows[:, :, proposal.columns] = np.where(is_unknown[:, None], numbers, rows[:, :, proposal.columns])
     return drawn, known
-
-
-def _inputs(model: Model) -> list[int]:
-    return sorted({column for _, formula in model.formulas for column in formula.inputs})
 
 
 def _pins(
@@ -77,7 +78,7 @@ def _pins(
 ) -> Iterator[tuple[int, Integers, Doubles]]:
     """A column, the draws in which it is pinned under that order, given the cells drawn before it, and its stretch."""
     ranks = np.array(model.orders[number].encoder.ranks)
-    for column in _inputs(model):
+    for column in model.solved_shares:
         if (own := np.flatnonzero(is_unknown[:, column])).size:
             ends = pinned(model, rows[own], is_unknown[own] & (ranks >= ranks[column]), column)
             is_pinned = ends[1] + model.marginals[column].column.step > ends[0]
@@ -92,7 +93,7 @@ def _draw(model: Model, device: TableDevice, rows: Doubles, request: Request, sh
         np.searchsorted(np.cumsum(shares)[:-1], noise.uniforms(keys, noise.CHOICE)),
         request.wanted.copy(),
     )
-    for _ in range(is_unknown[:, _inputs(model)].sum(axis=1).max(initial=0)):
+    for _ in range(is_unknown[:, [*model.solved_shares]].sum(axis=1).max(initial=0)):
         new, wanted = rows[places], request.wanted[places]
         for number in range(len(shares)):
             among = np.flatnonzero(numbers[places] == number)
@@ -101,7 +102,7 @@ def _draw(model: Model, device: TableDevice, rows: Doubles, request: Request, sh
                 chance, along = (
                     noise.uniforms(keys[places[own]], noise.PROPOSAL, _SOLVING + 2 * column + i) for i in (0, 1)
                 )
-                is_solved = chance < _SOLVED_SHARE
+                is_solved = chance < model.solved_shares[column]
                 new[own[is_solved], column] = marginal.snapped(first - step / 2 + along * (last - first + step))[
                     is_solved
                 ]
@@ -117,17 +118,17 @@ def _draw(model: Model, device: TableDevice, rows: Doubles, request: Request, sh
 def _with_pins(model: Model, number: int, rows: Doubles, is_unknown: NDArray[np.bool_], logs: Doubles) -> Doubles:
     """Turn the [column, draw] log-probabilities of drawing each cell into those of proposing it."""
     for column, own, (first, last) in _pins(model, number, rows, is_unknown):
-        x, step = rows[own, column], model.marginals[column].column.step
+        x, step, share = rows[own, column], model.marginals[column].column.step, model.solved_shares[column]
         size = np.rint((last - first) / step) + 1 if step else last - first
-        solved = np.where((x >= first - step / 2) & (x <= last + step / 2), np.log(_SOLVED_SHARE / size), -np.inf)
-        logs[column, own] = np.logaddexp(np.log(1 - _SOLVED_SHARE) + logs[column, own], solved)
+        solved = np.where((x >= first - step / 2) & (x <= last + step / 2), np.log(share / size), -np.inf)
+        logs[column, own] = np.logaddexp(np.log(1 - share) + logs[column, own], solved)
     return logs
 
 
 def _propose(
     model: Model, device: TableDevice, question: Question, keys: noise.Keys, is_proposed: bool
 ) -> tuple[Doubles, Doubles]:
-    """A draw and its log-weight for each key, [row, draw]."""
+    """A draw for each key, [row, draw], and its log-weight under each member."""
     (n_rows, count), dim = keys.shape, len(model.marginals)
     rows, wanted = np.repeat(question.rows[:, None], count, axis=1), np.repeat(question.wanted[:, None], count, axis=1)
     n_proposed = int(is_proposed * _PROPOSED_SHARE * count)
@@ -142,7 +143,9 @@ def _propose(
     logs = model.by_cell(device, rows)
     for column, heights in log_heights(model, rows, is_unknown.T).items():
         logs[:, 0, column] += heights
-    weights = model.average(logs[:, 0].sum(axis=1))
+    weights = model.by_member(np.log(model.weights)[:, None] + logs[:, 0].sum(axis=1))
+    if question.tilt:
+        weights += question.tilt(rows, is_unknown.T)
     parts = [np.where(is_unknown, cells - present * has_value, 0) for cells, present in logs]
     parts = [_with_pins(model, number, rows, is_unknown.T, part) for number, part in enumerate(parts)]
     proposals = [
@@ -150,62 +153,52 @@ def _propose(
     ]
     if n_proposed:
         (middles, halves, sizes), is_open = proposal.points(rows), is_unknown[proposal.columns].T
-        spread = np.transpose(
-            [noise.uniforms(keys.ravel(), noise.LEVEL, rank) for rank in range(len(proposal.columns))]
-        )
+        spread = noise.uniforms(keys.reshape(-1, 1), noise.LEVEL, np.arange(len(proposal.columns)))
         points, are_numbers = middles + is_open * halves * (2 * spread - 1), proposal.are_numbers(rows).all(axis=1)
         points.reshape(n_rows, count, -1)[own] = drawn
         # The proposal's point may have been moved by a bound, or have fallen on a point mass.
         is_lost = (np.abs(points - middles) > 1.001 * halves + 1e-7 * (np.abs(middles) + proposal.scales)).any(axis=1)
-        weights[(is_lost | ~are_numbers) & (np.arange(len(rows)) % count < n_proposed)] = -np.inf
+        weights[:, (is_lost | ~are_numbers) & (np.arange(len(rows)) % count < n_proposed)] = -np.inf
         ahead = proposal.log_density(points) - np.repeat(known, count) + (sizes * is_open).sum(axis=1)
         ahead = np.where(are_numbers, ahead + np.log(n_proposed / count), -np.inf)
         proposals += [
             ahead + np.log(share) + np.delete(part, proposal.columns, axis=0).sum(axis=0)
             for share, part in zip(shares, parts, strict=True)
         ]
-    return rows.reshape(n_rows, count, dim), (weights - log_sum(np.array(proposals))).reshape(n_rows, count)
+    return rows.reshape(n_rows, count, dim), (weights - log_sum(np.array(proposals))).T.reshape(n_rows, count, -1)
 
 
-def weigh(
-    model: Model,
-    device: TableDevice,
-    question: Question,
-    reduce: Reducer,
-    counts: tuple[int, int],
-    is_enough: Callable[[Doubles], NDArray[np.bool_]],
-) -> Doubles:
-    """Give each row's draws to `reduce`, and return their effective numbers.
-
-    A row gets the first of `counts`, which doubles, up to the second, until its weights are enough.
-    """
-    sizes, (fewest, most), step = np.zeros(len(question.keys)), counts, 2 * model.chunk * device.chunk_factor
+def weigh(model: Model, device: TableDevice, question: Question, budget: Budget, reduce: Reducer) -> Doubles:
+    """Give each row's draws to `reduce`, and return their effective numbers."""
+    sizes, step = np.zeros(len(question.keys)), 2 * model.chunk * device.chunk_factor
+    fewest = 1 << (budget.fewest - 1).bit_length()
     is_proposed = (
         model.proposal.helps(question.rows, question.wanted != 0) if model.proposal else np.zeros(len(sizes), bool)
     )
-    is_proposed &= ~question.wanted[:, _inputs(model)].any(axis=1)
+    is_proposed &= ~question.wanted[:, [*model.solved_shares]].any(axis=1)
 
     def add(places: Integers, rows: Doubles, logs: Doubles) -> None:
         part, count = question.take(places), max(2 * logs.shape[1], fewest)
-        keys = noise.children(part.keys[:, None], np.arange(logs.shape[1], count))
+        keys = noise.spread(part.keys, logs.shape[1], count)
         found = [
             _propose(model, device, part, keys[:, at : at + step], is_proposed[places[0]])
             for at in range(0, keys.shape[1], step)
         ]
         rows, logs = (np.concatenate(each, axis=1) for each in zip((rows, logs), *found, strict=True))
-        weights = np.exp(logs - logs.max(axis=1, keepdims=True))
-        weights /= weights.sum(axis=1, keepdims=True)
-        if (done := is_enough(weights) | (count >= most)).any():
-            sizes[places[done]] = effective_sizes(weights[done])
-            reduce(Draws(places[done], rows[done], weights[done], log_sum(logs[done], 1) - np.log(count)))
+        totals = np.maximum(log_sum(logs, 1), -1e300)
+        weights = np.exp(logs - totals[:, None]).mean(axis=2)
+        effective = effective_sizes(weights)
+        done = (effective >= budget.effective) & budget.test(weights)
+        done |= count >= np.where(effective < _TOO_FEW, max(_LAST_RESORT, budget.most), budget.most)
+        if done.any():
+            sizes[places[done]] = effective[done]
+            reduce(Draws(places[done], rows[done], weights[done], totals[done].T - np.log(count)))
         for own in blocks(np.flatnonzero(~done), step // count):
             add(places[own], rows[own], logs[own])
 
     def work(places: Integers) -> None:
-        add(places, np.empty((len(places), 0, len(model.marginals))), np.empty((len(places), 0)))
+        add(places, np.empty((len(places), 0, len(model.marginals))), np.empty((len(places), 0, model.n_members)))
 
-    # Rows with the same unknown columns share the proposal's work.
-    order = np.lexsort(question.wanted.T != 0)
-    groups = [order[is_proposed[order] == side] for side in (False, True)]
+    groups = [np.flatnonzero(is_proposed == side) for side in (False, True)]
     device.map(work, [own for group in groups for own in blocks(group, step // fewest)])
     return sizes

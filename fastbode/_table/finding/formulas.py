@@ -132,7 +132,7 @@ def find_formulas(
         found.append(candidates.sums(few, numbers, units, rounded))
     judges, ranked = dict[int, _Judge](), list[tuple[bool, float, int, float, int, Formula]]()
     for column, formula in itertools.chain(*found):
-        if column in usable:
+        if column in usable and not marginals[column].is_given:
             judge = judges[column] = judges.get(column) or _Judge(marginals[column], column, few, units[column])
             worth, hits = judge.worth(formula := judge.fitted(formula))
             n_possible = np.count_nonzero(np.isfinite(formula.values(few) + few[:, column]))

@@ -58,7 +58,11 @@ def _with_consequences(marginals: list[Marginal], rows: Doubles) -> None:
     """Keep the inputs of certain formulas to where those have a value."""
     for marginal, formula in [(own, formula) for own in marginals for formula in own.formulas if formula.is_certain]:
         for term in formula.terms:
-            if term.shape in (LOG, OVER) and np.nanmin(rows[:, term.second]) > 0:
+            if (
+                term.shape in (LOG, OVER)
+                and np.nanmin(rows[:, term.second]) > 0
+                and not marginals[term.second].is_given
+            ):
                 marginals[term.second] = _without_zero(marginals[term.second])
         is_sum = [term.shape for term in formula.terms] == [PLAIN] * 2 and math.prod(
             term.weight for term in formula.terms
@@ -69,7 +73,7 @@ def _with_consequences(marginals: list[Marginal], rows: Doubles) -> None:
 
 def _check_real_columns(rows: Doubles, mixed: Mixed, marginals: Sequence[Marginal]) -> None:
     """Refuse a real column that is a linear function of others, if too few rows show it for a formula."""
-    is_real = [own.has_number and not own.column.step for own in marginals]
+    is_real = [own.has_number and not own.column.step and not own.is_given for own in marginals]
     columns = [i for i, own in enumerate(marginals) if own.has_number and own.gap_share < 0.1 and not own.formulas]
     rows = rows[~np.isnan(rows[:, columns]).any(axis=1)]
     columns = [column for column in columns if len(rows) > len(columns) and np.ptp(rows[:, column])]
@@ -97,4 +101,4 @@ def with_relations(marginals: Sequence[Marginal], mixed: Mixed, rng: "np.random.
     ruled = [_ruled(own, i, formulas.get(i, []), orders.get(i, []), rows) for i, own in enumerate(marginals)]
     _with_consequences(ruled, rows)
     _check_real_columns(np.r_[mixed.training.rows, mixed.held_out.rows], mixed, ruled)
-    return tuple(ruled)
+    return tuple(dataclasses.replace(own, orders=()) if own.is_given else own for own in ruled)

@@ -87,7 +87,9 @@ class _Mixtures:
         )
 
     def lead(self) -> float:
-        """Over the networks as they are now."""
+        """Over the networks as they are now. Given columns have none to compare with."""
+        if self._marginals[0].is_given:
+            return 0.0
         return float(self._merit - self._order.merits().max(axis=0)[: len(self._marginals)].sum())
 
     def bag(self) -> _Bag | None:

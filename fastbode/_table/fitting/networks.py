@@ -132,7 +132,8 @@ class Networks:
 
     def _leaders(self) -> list[tuple[int, int]]:
         """Each conditional's better transform."""
-        return [(transform, rank) for rank, transform in enumerate(self.merits().argmax(axis=0).tolist())]
+        best = enumerate(self.merits().argmax(axis=0).tolist())
+        return [(transform, rank) for rank, transform in best if not self.marginals[rank].is_given]
 
     def _hungry(self, least: float, most: float) -> list[tuple[int, int]]:
         """The networks that promise so much, unless the conditional's other transform has left them behind."""

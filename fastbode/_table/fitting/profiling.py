@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..._data.resolution.recording import ON_STEP, Recording
 from ..._data.rows.mixed import Mixed
 from ..._data.rows.sample import Sample
 from ..._data.schema import Column
-from ..._data.scores import fit_scores
+from ..._data.scores import Scores, fit_scores
 from ..finding.limits import find_limits
 from ..finding.patterns import find_pattern
 from ..finding.relations import with_relations
@@ -157,7 +158,15 @@ def spread(marginal: Marginal, x: Doubles, rng: "np.random.Generator") -> Double
     return low + (high - low) * rng.random(len(x))
 
 
-def fit_marginals(mixed: Mixed, rng: "np.random.Generator") -> tuple[Marginal, ...]:
+def _as_given(marginal: Marginal) -> Marginal:
+    """Past the rows, its scores level off, where those of a modelled column must rise steeply."""
+    if (scores := marginal.scores) and len(scores.knots) > 4:
+        slopes = np.r_[scores.slopes[1] / 100, scores.slopes[1:-1], scores.slopes[-2] / 100]
+        scores = Scores.through(scores.knots, slopes, scores.values[1] - np.diff(scores.knots)[0] * slopes[:2].mean())
+    return dataclasses.replace(marginal, scores=scores, is_given=True)
+
+
+def fit_marginals(mixed: Mixed, given: Container[int], rng: "np.random.Generator") -> tuple[Marginal, ...]:
     census, codec, held_out = mixed.census, mixed.codec, mixed.held_out.evened(rng)
     every = mixed.training.followed_by(mixed.held_out) if mixed.stream else mixed.everything or mixed.training
     n_rows, rngs = mixed.n_rows * every.weights.sum() / mixed.training.weights.sum(), forks(rng, codec.dim)
@@ -174,7 +183,7 @@ def fit_marginals(mixed: Mixed, rng: "np.random.Generator") -> tuple[Marginal, .
         field, ends = codec.fields[index], (census.lowest[index], census.highest[index])
         limits = (
             (-math.inf, math.inf)
-            if column.is_circular or gap_share == 1
+            if column.is_circular or gap_share == 1 or index in given
             else find_limits(x[x == x], ends, recording, field)
         )
         marginal = _without_scores(column, recording, x[x == x], weights[x == x], gap_share, limits)
@@ -191,4 +200,5 @@ def fit_marginals(mixed: Mixed, rng: "np.random.Generator") -> tuple[Marginal, .
             marginal, recording, field, numbers, checks if len(checks) else numbers, weights, rngs[index]
         )
 
-    return with_relations(threads.spread(fit, range(codec.dim)), mixed, np.random.default_rng(0))
+    marginals = [_as_given(own) if i in given else own for i, own in enumerate(threads.spread(fit, range(codec.dim)))]
+    return with_relations(marginals, mixed, np.random.default_rng(0))

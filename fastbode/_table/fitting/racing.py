@@ -1,6 +1,8 @@
 """Race orders of the columns, finish those that earn their time, and weight them on the held-out rows."""
 
 import contextlib
+import dataclasses
+import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -31,6 +33,11 @@ _MIXTURE_HOPE = 0.04  # nats that blending in mixtures is expected to add, for e
 _DOUBT = 4.0  # nats in all that an order is given, since few held-out rows lack the odd ones that it would save
 _PRIOR_ROWS = 2.0  # for each order, which keeps a weight off 0
 _MOST_ROWS = 20_000
+_N_FOLDS, _SMALL, _FEWEST_UNITS = (
+    5,
+    int(os.environ.get("SMALL", 500)),
+    15,
+)  # rows under which every row is held out once, and units that this needs
 
 
 @contextlib.contextmanager
@@ -43,6 +50,21 @@ def _progress(verbose: bool) -> Iterator[Tick]:
     with tqdm(total=1.0, desc="fitting", bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
         yield lambda share: bar.update(min(share, 1 - bar.n))
         bar.update(1 - bar.n)
+
+
+def _folds(data: Mixed) -> list[Mixed]:
+    """In a small table, the same few rows would otherwise stop the training, fit the gate and rank the p-values."""
+    if not (rows := data.everything) or rows.weights.sum() > _SMALL:
+        return []
+    units = np.unique(rows.units, return_inverse=True)[1]
+    shares = np.bincount(units, rows.weights) / rows.weights.sum()
+    if len(shares) < _FEWEST_UNITS or shares.max() >= 0.5 / _N_FOLDS:
+        return []
+    folds = (_N_FOLDS * (np.cumsum(shares) - shares / 2)).astype(int)[units]
+    return [
+        dataclasses.replace(data, training=rows.take(folds != own), held_out=rows.take(folds == own), everything=None)
+        for own in range(_N_FOLDS)
+    ]
 
 
 def _weigh(logs: Doubles, row_weights: Doubles, price: float) -> tuple[list[int], Doubles]:
@@ -73,7 +95,8 @@ def _race(
     device: Device,
 ) -> list[Contender]:
     """The orders whose smallest networks show that they are worth finishing."""
-    hopes = [_MIXTURE_HOPE * max(count_mixed(marginals, order) - 1, 0) for order in orders]
+    n_given = max(sum(marginal.is_given for marginal in marginals), 1)
+    hopes = [_MIXTURE_HOPE * max(count_mixed(marginals, order) - n_given, 0) for order in orders]
 
     def run(index: int) -> Contender:
         # Mixtures can find ties between columns that small networks miss, so the best order for them tries some.
@@ -104,23 +127,38 @@ def fit_model(
     verbose: bool,
 ) -> tuple[Model, Calibration, list[dict[str, Any]]]:
     """The model, its calibration from before it learnt the held-out rows, and a report of each round tried."""
-    (orders, recipe), weights = plan(marginals, data.n_rows, effort, rng), np.ones(1)
+    (orders, recipe), folds, marginals = plan(marginals, data.n_rows, effort, rng), _folds(data), tuple(marginals)
+    orders = [orders[index % len(orders)] for index in range(len(folds))] or orders
     rngs, device = checks.forks(rng, len(orders)), devices[1]
     with _progress(verbose) as tick:
 
         def start(index: int) -> Contender:
-            share = part(tick, 0.3 / len(orders))
-            return Contender(Networks(data, marginals, orders[index], recipe, devices[0], rngs[index]), device, share)
+            own = Networks(folds[index] if folds else data, marginals, orders[index], recipe, devices[0], rngs[index])
+            return Contender(own, device, part(tick, 0.3 / len(orders)))
 
-        winners = _race(start, orders, marginals, recipe, device)
+        if folds:
+            winners = device.map(lambda index: start(index).run(with_mixtures=True), range(len(folds)))
+        else:
+            winners = _race(start, orders, marginals, recipe, device)
         fits = device.map(lambda own: finish_order(own, part(tick, 0.6 / len(winners))), winners)
-    if len(fits) > 1:
-        every = Model(tuple(marginals), tuple(fit.judged for fit in fits), np.ones(len(fits)))
+    weights = np.full(len(fits), 1 / len(fits))
+    if len(fits) > 1 and not folds:
+        every = Model(marginals, tuple(fit.judged for fit in fits), np.ones(len(fits)))
         held_out = data.held_out.take(slice(_MOST_ROWS))
         kept, weights = _weigh(every.by_order(devices[0], held_out.rows), held_out.weights, _SCORE_PRICE / effort)
         fits = [fits[index] for index in kept]
-    judged = Model(tuple(marginals), tuple(fit.judged for fit in fits), weights)
-    calibrated = partial(calibrate, judged, devices[0], data.held_out, data.training)
+    model = Model(
+        marginals,
+        tuple(fit.judged for fit in fits),
+        weights,
+        bool(folds),
+        round(data.n_rows + data.held_out.weights.sum()),
+    )
+    judges = [
+        (Model(marginals, (fit.judged,), np.ones(1)), own.held_out) for fit, own in zip(fits, folds, strict=False)
+    ]
+    training = data.training.take(slice(0 if folds else None))
+    calibrated = partial(calibrate, judges or [(model, data.held_out)], devices[0], training)
     *ordering, calibration = side_by_side(device, *(fit.final for fit in fits), calibrated)
     reports = [report | {"order": place} for place, fit in enumerate(fits) for report in fit.reports]
-    return Model(tuple(marginals), tuple(ordering), weights), calibration, reports
+    return dataclasses.replace(model, orders=tuple(ordering)), calibration, reports

@@ -117,12 +117,11 @@ def plan(
     marginals: Sequence[Marginal], n_rows: float, effort: float, rng: "np.random.Generator"
 ) -> tuple[list[list[int]], Recipe]:
     """The orders of the columns that may race, the likeliest first, and the recipe for them all."""
-    columns, is_smooth = range(len(marginals)), all(marginal.is_smooth for marginal in marginals)
+    given, columns = ([i for i, own in enumerate(marginals) if own.is_given == side] for side in (True, False))
+    is_smooth = all(marginals[column].is_smooth for column in columns)
     recipe = _recipe(n_rows, len(marginals), is_smooth, effort)
     if is_smooth:
-        # The greater of two ordered columns comes later, and so has only lower limits, as a mixture needs.
-        n_below = [sum(not limit.is_upper for limit in marginal.orders) for marginal in marginals]
-        return [sorted(columns, key=lambda column: (marginals[column].column.is_circular, n_below[column]))], recipe
+        return [given + sorted(columns, key=lambda column: marginals[column].column.is_circular)], recipe
     # Many levels are easier to predict from than to predict.
     large = sorted((i for i in columns if marginals[i].n_states > _MANY_LEVELS), key=lambda i: -marginals[i].n_states)
     others = [column for column in columns if column not in large]
@@ -133,5 +132,5 @@ def plan(
         sorted(large + others, key=lambda column: marginals[column].has_number),
         *(large + rng.permutation(others).tolist() for _ in range(recipe.fewest_orders - 2)),
     ]
-    orders = [_behind_inputs(order, marginals) for order in orders]
+    orders = [_behind_inputs(given + order, marginals) for order in orders]
     return [list(order) for order in dict.fromkeys(map(tuple, orders))][: math.ceil(3 * effort)], recipe

@@ -34,6 +34,15 @@ def read_schema(codec: Codec, bounds: Any, periods: Any) -> Schema:
     return schema.with_bounds(_ends(codec, bounds, "bounds")).with_periods(_ends(codec, periods, "periods"))
 
 
+def read_given(codec: Codec, given: Any) -> list[int]:
+    if isinstance(given, Mapping) or hasattr(given, "columns"):
+        raise ValueError("given must be a list of columns; their values go to the model's sample(given=)")
+    columns = codec.indices([] if given is None else [given] if np.ndim(given) == 0 else [*given])
+    if len({*columns}) == codec.dim:
+        raise ValueError("given names every column, so none is left to model")
+    return columns
+
+
 def read_widths(codec: Codec, resolution: Any, rows: NDArray[Any]) -> list[float | None]:
     """Each column's step: None to find it, and 0 for none."""
     if not (resolution is None or checks.is_auto(resolution) or isinstance(resolution, Mapping)):

@@ -8,16 +8,19 @@ from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.models.packing import PackedTable
-from fastbode_kernels.table_seam import PADDING, Request, TableDevice, new_trace
+from fastbode_kernels.models.table.layout import LOOKUP
+from fastbode_kernels.table_seam import PADDING, UNVARIED, Request, TableDevice, Variation, new_trace
 
 from ..._core.lazy import lazy
 from ..._data.schema import Schema
 from . import noise
-from .marginals import Marginal
+from .marginals import SCORES, Marginal
 from .orderings import Ordering
 from .packing import pack
 from .proposal import Proposal
 from .rules import Formula
+
+_FULL_TILE = 32
 
 
 def log_sum(logs: Doubles, axis: int = 0) -> Doubles:
@@ -33,7 +36,24 @@ class Model:
     marginals: tuple[Marginal, ...]
     orders: tuple[Ordering, ...]
     weights: Doubles
+    # Its orders are members that each held out another fold. Answers average their conditionals, since Bayes' rule
+    # over whole rows would commit to one.
+    has_folds: bool = False
+    n_rows: int = 0  # that it learnt from, by their effective number; or 0 if that is not known
     proposal: Proposal | None = None  # for conditional answers only
+
+    @property
+    def n_members(self) -> int:
+        return len(self.orders) if self.has_folds else 1
+
+    @lazy
+    def is_given(self) -> NDArray[np.bool_]:
+        return np.array([marginal.is_given for marginal in self.marginals])
+
+    @lazy
+    def grid_sizes(self) -> dict[int, int]:
+        """By column, as sweeps find them."""
+        return {}
 
     @lazy
     def schema(self) -> Schema:
@@ -57,6 +77,21 @@ class Model:
         return [(column, formula) for column, own in enumerate(self.marginals) for formula in own.formulas]
 
     @lazy
+    def solved_shares(self) -> dict[int, float]:
+        """By column that a formula can be solved for: the share of an answer's draws that take the solution."""
+        found = dict[int, float]()
+        for _, formula in sorted(self.formulas, key=lambda own: own[1].share):
+            if formula.terms[0].shape != LOOKUP:
+                found |= dict.fromkeys(formula.inputs, min(formula.share + 0.05, 0.8))
+        return dict(sorted(found.items()))
+
+    @lazy
+    def has_real_formulas(self) -> bool:
+        return any(
+            self.marginals[column].has_number and not self.marginals[column].has_cells for column, _ in self.formulas
+        )
+
+    @lazy
     def chunk(self) -> int:
         """Rows at a time in an answer: enough to hide Python's share, and few enough for Ctrl-C and for the cache."""
         size = 1024 // len(self.marginals) if self.is_smooth else 8192 // (self.orders[0].encoder.starts[-1] + 1)
@@ -69,10 +104,25 @@ class Model:
     def packed(self) -> PackedTable:
         return pack(self.marginals, self.orders, self.weights.tolist())
 
-    def by_order(self, device: TableDevice, rows: NDArray[Any], varied: int = -1) -> Doubles:
-        """[order, row]: the log-probabilities, with the orders' weights. `varied` is as for `TableDevice.score`."""
-        device.score(self.packed, rows, trace := new_trace(len(rows), orders=len(self.orders)), varied)
+    def by_order(self, device: TableDevice, rows: NDArray[Any], varied: Variation = UNVARIED) -> Doubles:
+        """[value, order, row], with the first two as one axis: the log-probabilities, with the orders' weights."""
+        trace = new_trace(len(rows), orders=len(varied.values) * len(self.orders))
+        device.score(self.packed, rows, trace, varied)
         return trace.orders[:, : len(rows)]
+
+    def by_member(self, logs: Doubles) -> Doubles:
+        """From the orders' log-probabilities, with their weights."""
+        return logs if len(logs) == self.n_members else log_sum(logs)[None]
+
+    def along(self, device: TableDevice, rows: Doubles, column: int, x: Doubles) -> Doubles:
+        """[member, row, value]: the log-probabilities with the column at each of its values, which are [row, value]."""
+        copies = min(max(_FULL_TILE // len(rows), 1), x.shape[1])  # of a few rows, which share the values out
+        count, size = -(-x.shape[1] // copies), copies * len(rows)
+        values = np.zeros((count, size + -size % PADDING))
+        values[:, :size] = x.T[np.arange(count * copies) % x.shape[1]].reshape(count, size)
+        logs = self.by_order(device, np.tile(rows, (copies, 1)), Variation(column, values))
+        logs = self.by_member(logs.reshape(count, -1, copies, len(rows)).swapaxes(0, 1))
+        return logs.reshape(len(logs), -1, len(rows))[:, : x.shape[1]].swapaxes(1, 2)
 
     def by_cell(self, device: TableDevice, rows: NDArray[Any]) -> Doubles:
         """[order, 2, column, row], as in a `Trace`."""
@@ -84,7 +134,28 @@ class Model:
         """From a log-probability under each order."""
         return totals[0] if len(totals) == 1 else log_sum(np.log(self.weights)[:, None] + totals)
 
+    def fill(self, device: TableDevice, rows: Doubles, keys: noise.Keys) -> Doubles:
+        """Draw every column that is not given."""
+        device.draw(self.packed, rows, Request(keys, np.zeros((0, len(self.marginals)), np.int8), 0.0, True))
+        return rows
+
+    def check_unconditional(self) -> None:
+        if self.is_given.any():
+            names = self.schema.label(*np.flatnonzero(self.is_given))
+            raise ValueError(
+                f"the model is conditional on {names}, so it draws only by sample(given=) with their values"
+            )
+
     def draw(self, device: TableDevice, size: int, seed: int) -> Doubles:
-        out, everything = np.zeros((size, len(self.marginals))), np.zeros((0, len(self.marginals)), np.int8)
-        device.draw(self.packed, out, Request(noise.children(seed, np.arange(size)), everything, 0.0, True))
-        return out
+        self.check_unconditional()
+        return self.fill(device, np.zeros((size, len(self.marginals))), noise.children(seed, np.arange(size)))
+
+    def examples(self, device: TableDevice, size: int) -> Doubles:
+        """The same draws at every call. Given columns take plausible values, each on its own."""
+        rows, rng = np.zeros((size, len(self.marginals))), np.random.default_rng(0)
+        for column, own in enumerate(self.marginals):
+            if own.is_given and own.has_number:
+                rows[:, column] = own.number_at(SCORES, rng.standard_normal(size))
+            elif own.is_given and own.listed.shares.any():
+                rows[:, column] = rng.choice(own.codes, size, p=own.listed.shares / own.listed.shares.sum())
+        return self.fill(device, rows, noise.children(0, np.arange(size)))

@@ -139,6 +139,7 @@ def fit_encoder(
         bulk = find_bulk(points[:, transform].T)
         centre, whitener = bulk.centre.copy(), np.eye(len(ranks))
         correlations = (bulk.covariance / np.outer(bulk.scale, bulk.scale))[np.ix_(free, free)]
+        correlations += np.diag([1e-4 * marginals[ranks[slot]].is_given for slot in free])  # which may be collinear
         whitener[np.ix_(free, free)] = np.tril(np.linalg.inv(np.linalg.cholesky(correlations)))
         z = (points[:, transform] - centre[:, None]) / bulk.scale[:, None] * ~is_gap
         for slot, (rank, is_number) in enumerate(zip(ranks, are_numbers, strict=True)):

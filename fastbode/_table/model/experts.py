@@ -31,8 +31,8 @@ def tilt_head(is_circular: bool) -> Head:
 def first_head(encoder: Encoder, transform: int, rank: int, n_gaussians: int) -> Head:
     """The states, whose logits start from the column's own shares, belong to the expert on normal scores."""
     marginal = encoder.marginals[rank]
-    has_states = transform == SCORES and marginal.n_labels > 1
-    has_gaussians = marginal.has_number and not marginal.column.is_circular
+    has_states = transform == SCORES and marginal.n_labels > 1 and not marginal.is_given
+    has_gaussians = marginal.has_number and not (marginal.column.is_circular or marginal.is_given)
     priors = checks.frozen(np.log(marginal.label_shares), np.float32) if has_states else _NO_STATES
     return Head(GAUSSIANS, *encoder.ends(transform, rank), _KNOTS, _NO_BASIS, n_gaussians * has_gaussians, priors)
 

@@ -72,6 +72,8 @@ class Marginal:
         default_factory=lambda: np.zeros(0)
     )  # each state's share that no formula gives
 
+    is_given: bool = False  # it is only conditioned on
+
     @property
     def has_number(self) -> bool:
         return self.number_share > 0
@@ -119,6 +121,11 @@ class Marginal:
         _, states, shares, _ = self.listed
         is_apart = (shares > self.least_common) & (np.bincount(states)[states] > 1)
         return np.where(is_apart, self.n_states + np.cumsum(is_apart) - 1, states)
+
+    @lazy
+    def first_of_levels(self) -> tuple[Integers, Integers]:
+        """The first listed value of each level, and each listed value's place among those."""
+        return np.unique(self.levels, return_index=True, return_inverse=True)[1:]
 
     @lazy
     def n_levels(self) -> int:
@@ -337,7 +344,8 @@ class Marginal:
         out, column = Writer(layout.Column), self.column
         (lowest, highest), numbers = np.clip(self.support, -layout.ENDLESS, layout.ENDLESS), self.number_limits
         record = layout.Column(
-            column.low, column.high, column.is_circular, self.is_category, (len(self.listed.values) or math.inf) - 1,
+            column.low, column.high, column.is_circular, self.is_category, self.is_given,
+            (len(self.listed.values) or math.inf) - 1,
             self.has_gaps, self.has_number, self.has_cells, self.n_states, self.withheld_state, 0.0, column.step,
             self.origin, 10.0**self.decimals if self.decimals else 0, lowest, highest, numbers[0], numbers[1],
             0.0, 0.0, self.floor, **self._write_listed(out), **self._write_number(out),

@@ -1,5 +1,6 @@
 """A mixture of the first columns in one transform, which is an expert in each of their conditionals."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -13,21 +14,18 @@ from ..._mixture.mixture import Mixture, packed_base
 from .marginals import Marginal
 from .records import in_float32
 
+_MOST_GIVEN = 0.8  # of a mixture's columns
+
 
 def may_be_mixed(marginal: Marginal) -> bool:
     return marginal.has_number and marginal.n_labels == 1 and not marginal.column.is_circular
 
 
 def count_mixed(marginals: Sequence[Marginal], order: Sequence[int]) -> int:
-    """The leading conditionals, which mixtures may serve.
-
-    An earlier cell could leave a real number so narrow a range that one fold at each end would not do.
-    """
-    for rank, marginal in enumerate(marginals[column] for column in order):
-        sides = {limit.is_upper for limit in marginal.orders if limit.column in order[:rank]}
-        if not may_be_mixed(marginal) or (sides and not marginal.has_cells and all(marginal.sides(sides))):
-            return rank
-    return len(order)
+    """The leading conditionals, which mixtures may serve; or 0, if given columns would take up most of a mixture."""
+    count = len([*itertools.takewhile(may_be_mixed, (marginals[column] for column in order))])
+    n_given = sum(marginal.is_given for marginal in marginals)
+    return count if n_given <= _MOST_GIVEN * count else 0
 
 
 def logistic_shapes(df: Doubles) -> tuple[Doubles, Doubles]:
@@ -42,6 +40,7 @@ def logistic_shapes(df: Doubles) -> tuple[Doubles, Doubles]:
 class MixtureExpert:
     def __init__(self, transform: int, mixture: Mixture, marginals: Sequence[Marginal]) -> None:
         self.transform, self.mixture, self.dim = transform, mixture, mixture.dim
+        self.ranks = [rank for rank in range(self.dim) if not marginals[rank].is_given]
         self._has_cells = np.array([marginal.has_cells for marginal in marginals[: self.dim]])
 
     @lazy

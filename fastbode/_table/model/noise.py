@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.models.table.draws import CHOICE, LEVEL, PROPOSAL, child, mixed
+from fastbode_kernels.models.table.draws import CHOICE, LATTICE, LEVEL, PROPOSAL, child, mixed, uniform_bits
 
-__all__ = ["CHOICE", "LEVEL", "PROPOSAL", "Keys", "children", "keys_of", "student", "uniforms"]
+__all__ = ["CHOICE", "LEVEL", "PROPOSAL", "Keys", "children", "keys_of", "spread", "uniforms"]
 
 Keys = NDArray[np.uint64]
-_GOLDEN = 0x9E3779B97F4A7C15
+_GOLDEN, _LATTICE_BITS = 0x9E3779B97F4A7C15, LATTICE.bit_length() - 1
+_REVERSED = np.arange(LATTICE, dtype=np.uint64).reshape([2] * _LATTICE_BITS).T.ravel()  # each number's bits
 
 
 def children(keys: Keys | int, numbers: Any) -> Keys:
@@ -27,13 +28,12 @@ def keys_of(rows: Doubles) -> Keys:
     return keys
 
 
-def uniforms(keys: Keys, purpose: int, rank: int = 0) -> Doubles:
+def spread(keys: Keys, start: int, stop: int) -> Keys:
+    """[key, number]: keys whose uniforms are evenly spread, over any run that doubles the ones before it."""
+    return keys[:, None] >> _LATTICE_BITS << _LATTICE_BITS | _REVERSED[start:stop]
+
+
+def uniforms(keys: Keys, purpose: int, rank: Any = 0) -> Doubles:
     """Strictly between 0 and 1."""
-    bits = mixed(keys + np.uint64((8 * rank + purpose + 1) * 0xD1B54A32D192ED03 % 2**64))
-    return ((bits >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52
-
-
-def student(first: Doubles, second: Doubles, df: Doubles) -> Doubles:
-    """Bailey's transform of two uniforms, which is Box and Muller's where `df` is infinite."""
-    square, finite = -2 * np.log(first), np.minimum(df, 1e12)
-    return np.sqrt(finite * np.expm1(square / finite)) * np.cos(2 * np.pi * second)
+    with np.errstate(over="ignore"):
+        return (uniform_bits(keys, np.asarray(8 * rank + purpose, np.uint64)).view(np.int64) + 0.5) * 2.0**-52

@@ -13,7 +13,7 @@ from .mixtures import MixtureExpert
 
 def blended_ranks(networks: Sequence[Boosted], mixtures: Sequence[MixtureExpert]) -> list[int]:
     """Those with more than one expert, which are the gate's."""
-    mixed = range(max((mixture.dim for mixture in mixtures), default=0))
+    mixed = (rank for mixture in mixtures for rank in mixture.ranks)
     return sorted({*mixed, *(expert.rank for expert in networks if expert.transform != SCORES)})
 
 

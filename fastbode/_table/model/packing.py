@@ -104,13 +104,14 @@ def _conditionals(out: Writer, ordering: Ordering) -> Iterable[layout.Conditiona
         if is_blended := rank in ordering.blended:
             place = ordering.blended.index(rank)
             biases, memories = gate.biases[:, place], gate.memories[:, place]
+        is_remembered = (is_blended or marginal.is_given) and rank < max(ordering.blended, default=0)
         limits, (has_low, has_high) = encoder.limits(rank), encoder.sides(rank)
         formulas = [_formula(out, formula, encoder.ranks) for formula in marginal.formulas]
         yield layout.Conditional(
             ordering.order[rank], out.rows(*[transform_of(each, rank) for each in TRANSFORMS]), encoder.slots[rank],
             marginal.has_number and not marginal.column.is_circular, encoder.starts[rank], encoder.starts[rank + 1],
             encoder.n_indicators[rank], marginal.state_scores is not None, is_blended,
-            is_blended and rank < ordering.blended[-1], out.values(biases), memories[0], memories[1],
+            is_remembered, out.values(biases), memories[0], memories[1],
             1 - has_low, 1 + has_high, len(limits), out.rows(*limits), len(formulas), out.rows(*formulas),
         )  # fmt: skip
 
@@ -121,7 +122,7 @@ def pack(marginals: Sequence[Marginal], orders: Sequence[Ordering], weights: Seq
     records = [
         layout.Order(
             math.log(max(weight, 1e-300)), so_far, out.rows(*_conditionals(out, ordering)),
-            out.values([0, *np.argsort(ordering.order)]), max(ordering.blended, default=-1),
+            out.values([0, *np.argsort(ordering.order)]),
             ordering.encoder.transforms[0], ordering.encoder.n_octaves, len(ordering.mixtures),
             out.rows(*_mixtures(out, ordering.mixtures)),
         )
@@ -131,7 +132,7 @@ def pack(marginals: Sequence[Marginal], orders: Sequence[Ordering], weights: Seq
     stages = [[stage for expert in ordering.networks for stage in expert.stages] for ordering in orders]
     header = layout.Header(
         len(columns), out.rows(*columns), len(records), out.rows(*records),
-        is_smooth=len(orders) == 1 and all(marginal.is_smooth for marginal in marginals),
+        is_smooth=all(marginal.is_smooth for marginal in marginals),
         n_features=n_features,
         n_units=n_features + max((int(stage.network.widths.sum()) for own in stages for stage in own), default=0),
         n_mixtures=max(len(ordering.mixtures) for ordering in orders),

@@ -1,11 +1,11 @@
 """A proposal that looks ahead: a mixture's exact conditional, given whichever of its columns are known."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastbode_kernels.cpu.conditioning import draw_given
 from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import Device
 
@@ -57,28 +57,12 @@ class Proposal:
         return np.stack([np.array(marginal.transformed(x))[:, self.transform] for marginal, x in pairs], axis=2)
 
     def draw(self, points: Doubles, is_unknown: NDArray[np.bool_], keys: noise.Keys) -> tuple[Doubles, Doubles]:
-        """For rows with the same unknown columns: [row, key, unknown] points, and the known ones' log-density."""
-        from scipy.special import gammaln
-
-        mixture, count, df = self.mixture, int((~is_unknown).sum()), np.minimum(self.mixture.df, 1e7)
-        offsets = np.where(is_unknown, 0, points - mixture.means[:, None])
-        pulls = offsets @ self._precisions
-        factors = np.linalg.inv(np.linalg.cholesky(self._precisions[:, is_unknown][:, :, is_unknown]))
-        white = pulls[:, :, is_unknown] @ factors.transpose(0, 2, 1)
-        distances = np.maximum((offsets * pulls).sum(axis=2) - (white * white).sum(axis=2), 0).T
-        terms = self._log_heights + np.log(np.einsum("kii->ki", factors)).sum(axis=1)
-        terms = terms + gammaln((df + count) / 2) - gammaln(df / 2) - count / 2 * np.log(df * math.pi)
-        terms = terms - (df + count) / 2 * np.log1p(distances / df)
-        totals = np.cumsum(np.exp(terms - (top := terms.max(axis=1, keepdims=True))), axis=1)
-        wanted, row = noise.uniforms(keys, noise.PROPOSAL) * totals[:, -1:], np.arange(len(points))[:, None]
-        picks = np.array([np.searchsorted(own[:-1], each) for own, each in zip(totals, wanted, strict=True)])
-        distance, degrees, steps = distances[row, picks] + df[picks], df[picks] + count, []
-        for index in range(len(is_unknown) - count):
-            pair = (noise.uniforms(keys, noise.PROPOSAL, 2 * index + side) for side in (1, 2))
-            steps.append(noise.student(next(pair), next(pair), degrees + index) * np.sqrt(distance / (degrees + index)))
-            distance = distance + steps[-1] ** 2
-        moves = np.einsum("npi,npij->npj", np.stack(steps, axis=2) - white[picks, row], factors[picks])
-        return mixture.means[:, is_unknown][picks] + moves, top[:, 0] + np.log(totals[:, -1])
+        """[row, key, column]: the points, with their unknown columns drawn. Then the known ones' log-density."""
+        uniforms = noise.uniforms(keys[:, :, None], noise.PROPOSAL, np.arange(1 + 2 * is_unknown.sum(axis=1).max()))
+        out = np.repeat(points[:, None], keys.shape[1], axis=1), np.empty(len(points))
+        mixture = self.mixture.means, self._precisions, self._log_heights, np.minimum(self.mixture.df, 1e7)
+        draw_given(*map(np.ascontiguousarray, (*mixture, is_unknown)), uniforms, *out)
+        return out
 
     def numbers(self, points: Doubles) -> Doubles:
         pairs = zip(self._marginals, points.T, strict=True)

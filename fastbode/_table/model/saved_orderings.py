@@ -63,6 +63,7 @@ def from_sections(sections: Sections, number: int, marginals: Sequence[Marginal]
         {*formula.inputs} <= {*order[:rank]} for rank, own in enumerate(order) for formula in marginals[own].formulas
     ]
     require(all(is_late), "a column comes before the inputs of its formula")
+    require((np.diff([int(marginals[i].is_given) for i in order]) <= 0).all(), "a given column comes after another")
     encoder = _encoder(section, order, tuple(marginals[column] for column in order))
     n_mixed = count_mixed(marginals, order)
     transforms = take_counts(section, "mixture_views", None, encoder.transforms[0], SCORES)
@@ -161,7 +162,7 @@ def _gate(section: Section, networks: tuple[Boosted, ...], mixtures: tuple[Mixtu
     for expert in networks:
         is_present[expert.transform] |= np.equal(blended, expert.rank)
     for row, mixture in zip(is_present[len(TRANSFORMS) :], mixtures, strict=True):
-        row[: mixture.dim] = True
+        row[:] = np.isin(blended, mixture.ranks)
     gate = Gate(take(section, "biases", "<f8", *is_present.shape), take(section, "memories", "<f8", 2, len(blended)))
     is_valid = np.where(is_present, np.isfinite(gate.biases), np.isneginf(gate.biases))
     require(is_valid.all() and np.isfinite(gate.memories).all(), "its gate does not fit its experts")

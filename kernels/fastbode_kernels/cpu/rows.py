@@ -27,7 +27,7 @@ from ..models.table import draws
 from ..models.table.cells import cell_of, number_at
 from ..models.table.layout import N_TRANSFORMS, SCORES, Column, Header, make_room, read
 from ..models.table.slopes import score_and_slopes
-from ..models.table.walk import score
+from ..models.table.walk import Varied, score
 from ..table_seam import ANY_STATE
 from .signatures import TRACE, reads, writes
 from .tiles import each_tile, store_rows, store_values
@@ -43,13 +43,13 @@ def _load(rows: Array, first: Value, count: Value, x: Strips) -> None:
             x.array[column, lane] = row[column]
 
 
-@kernel(*_MODEL, reads(2), int64, TRACE, int64, writes(1))
+@kernel(*_MODEL, reads(2), int64, reads(2), TRACE, int64, writes(1))
 def score_rows(
-    records: Array, weights: Array, rows: Array, varied: Value, trace: Any, start: Value, out: Array
+    records: Array, weights: Array, rows: Array, column: Value, values: Array, trace: Any, start: Value, out: Array
 ) -> None:
-    """The rows' part of the trace begins at `start`."""
+    """The rows' part of the trace, and of the `values` that a column takes, begins at `start`."""
     header = read(on := Tile(records, weights), Header, 0)
-    room, x, totals = make_room(on, header, False), on.scratch("float64", header.dim, "x"), scratch(F64, LANES)
+    room, x, totals = make_room(on, header, False, True), on.scratch("float64", header.dim, "x"), scratch(F64, LANES)
     for feature in loop(trace.features.shape[0]):  # some are never written
         room.units[feature] = 0.0
     for first, count in each_tile(rows.shape[0], LANES):
@@ -59,6 +59,7 @@ def score_rows(
                 array[place, at] = coerce(value, array.dtype, LANES)
 
         _load(rows, first, count, x)
+        varied = Varied(column, values.shape[0], lambda turn, at=start + first: values.lanes(turn, at))  # type: ignore[misc]
         totals[0] = score(on, room, header, x, varied=varied, report=report)
         store_values(totals, count, out.skip(first))
         for feature in loop(trace.features.shape[0]):

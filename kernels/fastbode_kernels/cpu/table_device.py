@@ -11,7 +11,19 @@ from ..layout import Doubles, Floats
 from ..models.packing import PackedTable, table_sections
 from ..models.table import point
 from ..seam import Item, Result
-from ..table_seam import PADDING, Course, Inputs, Request, Selected, Trace, Trial, average_shares, new_trace
+from ..table_seam import (
+    PADDING,
+    UNVARIED,
+    Course,
+    Inputs,
+    Request,
+    Selected,
+    Trace,
+    Trial,
+    Variation,
+    average_shares,
+    new_trace,
+)
 from . import rows as kernels
 from . import table_networks
 from .device import Cpu, contiguous, training_stretches
@@ -43,18 +55,20 @@ class CpuTables:
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         return self._device.map(function, items)
 
-    def _in_chunks(self, model: PackedTable, n_rows: int, work: Callable[[slice], Any]) -> None:
-        self.map(work, self._device.chunks(n_rows, 4 * len(model.memory)))
+    def _in_chunks(self, model: PackedTable, n_rows: int, work: Callable[[slice], Any], passes: int = 1) -> None:
+        self.map(work, self._device.chunks(n_rows, 4 * len(model.memory) * passes))
 
-    def score(self, model: PackedTable, rows: NDArray[Any], trace: Trace | None = None, varied: int = -1) -> Doubles:
+    def score(
+        self, model: PackedTable, rows: NDArray[Any], trace: Trace | None = None, varied: Variation = UNVARIED
+    ) -> Doubles:
         if len(rows) == 1 and trace is None:
             return np.array([point.evaluate()(model.memory, contiguous(rows)[0], _NO_GRADIENT, False)])
         sections, out = table_sections(model), np.empty(len(rows))
 
         def work(chunk: slice) -> None:
-            kernels.score_rows(*sections, contiguous(rows[chunk]), varied, trace or _NO_TRACE, chunk.start, out[chunk])
+            kernels.score_rows(*sections, contiguous(rows[chunk]), *varied, trace or _NO_TRACE, chunk.start, out[chunk])
 
-        self._in_chunks(model, len(rows), work)
+        self._in_chunks(model, len(rows), work, len(varied.values))
         return out
 
     def gradient(self, model: PackedTable, rows: NDArray[Any]) -> Doubles:

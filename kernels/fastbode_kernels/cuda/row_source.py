@@ -7,7 +7,7 @@ from ..language.routine_printing import TYPES, Routine
 from ..models.table import draws
 from ..models.table.layout import Header, make_room, read
 from ..models.table.slopes import score_and_slopes
-from ..models.table.walk import score
+from ..models.table.walk import Varied, score
 
 WARP = 32
 
@@ -15,11 +15,15 @@ WARP = 32
 class _Thread(Routine):
     """Its sizes are read as it runs, so that one kernel serves every model."""
 
-    def __init__(self, keeps: bool) -> None:
+    def __init__(self, keeps: bool, varies: bool = False) -> None:
         super().__init__(is_tile=False)
         self.write("int used = 0;")
         header = read(self, Header, 0)
-        self.header, self.walk, self.x = header, (make_room(self, header, keeps), header), self.argument("x", "float64")
+        self.header, self.walk, self.x = (
+            header,
+            (make_room(self, header, keeps, varies), header),
+            self.argument("x", "float64"),
+        )
 
     def scratch(self, dtype: str, size: Any, name: str) -> Any:
         self.write(f"const auto {name} = take<{TYPES[dtype]}>(scratch, lane, used, {getattr(size, 'name', size)});")
@@ -34,15 +38,21 @@ class _Thread(Routine):
 
 
 def score_row() -> str:
-    """`orders` and `cells` are the row's places in a `table_seam.Trace`, or null."""
-    on = _Thread(keeps=False)
+    """`orders` and `cells` are the row's places in a `table_seam.Trace`, or null. `values` is its place in a `Variation`."""
+    on = _Thread(keeps=False, varies=True)
 
     def report(name: str, place: Any, value: Any) -> None:
         if name in ("orders", "cells"):
             on.write(f"if ({name}) {name}[{place.name} * stride] = {value.name};")
 
-    value = score(on, *on.walk, on.x, varied=on.define("(int)varied", "int"), report=report)
-    return on.finish("score_row", "long long varied, double *orders, double *cells, long long stride", value)
+    def value_at(turn: Any) -> Any:
+        return on.define(f"values[{turn.name} * stride]", "float64")
+
+    varied = Varied(on.define("(int)column", "int"), on.define("(int)count", "int"), value_at)
+    parameters = "long long column, long long count, const double *values, double *orders, double *cells"
+    return on.finish(
+        "score_row", f"{parameters}, long long stride", score(on, *on.walk, on.x, varied=varied, report=report)
+    )
 
 
 def differentiate_row() -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..layout import Doubles
 from ..models.packing import PackedTable, table_sections
 from ..models.table.layout import header_of, scratch_bytes
-from ..table_seam import ANY_STATE, Request, Trace
+from ..table_seam import ANY_STATE, UNVARIED, Request, Trace, Variation
 from . import row_source
 from .resident import Kept
 from .row_source import WARP
@@ -27,7 +27,7 @@ def _linked(source: Callable[[], str], *parameters: Any) -> Any:
     return cuda.declare_device(source.__name__, signature, link=[cuda.CUSource(source())], abi="c")
 
 
-score_row = _linked(row_source.score_row, *[types.int64] * 4)
+score_row = _linked(row_source.score_row, *[types.int64] * 6)
 differentiate_row = _linked(row_source.differentiate_row, types.int64)
 draw_row = _linked(row_source.draw_row, types.uint64, types.int64, types.float64, types.int64)
 
@@ -51,10 +51,12 @@ def _shared(job: Job, row: int) -> tuple[int, int, int, int, int]:
 
 
 @kernel
-def score_rows(job: Job, varied: int, orders: int, cells: int, stride: int, out: Array) -> None:
+def score_rows(
+    job: Job, column: int, count: int, values: int, orders: int, cells: int, stride: int, out: Array
+) -> None:
     for row in range(job.first + cuda.grid(1), job.last, cuda.gridsize(1)):
         traced = orders + 8 * row if orders else 0, cells + 8 * row if cells else 0
-        out[row] = score_row(*_shared(job, row), varied, *traced, stride)
+        out[row] = score_row(*_shared(job, row), column, count, values + 8 * row, *traced, stride)
 
 
 @kernel
@@ -75,24 +77,30 @@ class GpuRows:
     def __init__(self, budget: Budget) -> None:
         self._budget, self._kept = budget, Kept()
 
-    def _run(self, function: Any, model: PackedTable, rows: NDArray[Any], *arguments: Any) -> Array:
+    def _run(self, function: Any, model: PackedTable, rows: NDArray[Any], *arguments: Any, passes: int = 1) -> Array:
         """Return the device's copy of the rows, which the routines write to."""
         sections, budget, threads = table_sections(model), self._budget, self._budget.row_threads
         placed = self._kept.get([model.memory], lambda: [to_device(part, part.dtype) for part in sections])
-        warp_bytes = WARP * scratch_bytes(header_of(sections[0]), function is differentiate_rows)
+        warp_bytes = WARP * scratch_bytes(
+            header_of(sections[0]), function is differentiate_rows, function is score_rows
+        )
         most = min(_BLOCKS_AT_ONCE * budget.processors, _MOST_SCRATCH * WARP // (threads * warp_bytes))
         grid = Grid(max(min(-(-len(rows) // threads), most), 1), threads)
         scratch, x = empty(-(-grid.blocks * threads // WARP) * warp_bytes, np.uint8), to_device(np.ravel(rows))
         job = *map(address, (*placed, scratch)), warp_bytes, address(x), 8 * model.dim
-        for span in ranges(len(rows), max(budget.launch_work // (4 * len(model.memory)), budget.fewest_rows)):
+        for span in ranges(len(rows), max(budget.launch_work // (4 * len(model.memory) * passes), budget.fewest_rows)):
             launch(function, grid, Job._make(job + span), *arguments)
         return x
 
-    def score(self, model: PackedTable, rows: NDArray[Any], trace: Trace | None = None, varied: int = -1) -> Doubles:
+    def score(
+        self, model: PackedTable, rows: NDArray[Any], trace: Trace | None = None, varied: Variation = UNVARIED
+    ) -> Doubles:
         wanted = (trace.orders, trace.cells) if trace else (np.empty((0, 0)),) * 2
         traced, out = [empty(array.size) if array.size else None for array in wanted], empty(len(rows))
         places = (0 if array is None else address(array) for array in traced)
-        self._run(score_rows, model, rows, int(varied), *places, wanted[0].shape[1], out)
+        values, count = to_device(np.ravel(varied.values)) if varied.values.size else out, len(varied.values)
+        settings = int(varied.column), count, address(values), *places, wanted[0].shape[1]
+        self._run(score_rows, model, rows, *settings, out, passes=count)
         for array, found in zip(wanted, traced, strict=True):
             if found is not None:
                 array[:] = found.copy_to_host().reshape(array.shape)

@@ -7,12 +7,13 @@ from ...language.operations import Double, Flag, double, minimum, select, single
 from ...table_seam import ANY_BUT_THE_LAST, ANY_STATE
 from .cells import NAN_BITS, checked, listed_in, number_at, replaced
 from .heads import Gaussians, Knots
-from .layout import FAR, N_TRANSFORMS, SCORES, Header, Order, Target, Transform, Whole, read
+from .layout import FAR, N_TRANSFORMS, SCORES, Column, Header, Order, Target, Transform, Whole, read
 from .mixtures import folded_back
 from .rules import Rules
 from .walk import Walk
 
 STATE, LEVEL, EXPERT, NUMBER, ANGLE, COMPONENT, PROPOSAL, CHOICE = range(8)  # the purposes of uniforms
+LATTICE = 1 << 16
 
 
 def mixed(key: Any) -> Any:
@@ -22,10 +23,16 @@ def mixed(key: Any) -> Any:
     return key ^ (key >> 31)
 
 
+def uniform_bits(key: Any, slot: Any) -> Any:
+    """52 of them. Keys that differ only in their last bits give a randomly shifted lattice, and not independent ones."""
+    place = key & (LATTICE - 1)
+    bits = mixed((key - place) + (slot + 1) * 0xD1B54A32D192ED03)
+    return (bits + place * (bits | 1) * (2**64 // LATTICE)) >> 12
+
+
 def _uniform(on: Target, key: Any, purpose: int, rank: Whole) -> Double:
     """Strictly between 0 and 1."""
-    bits = mixed(key + on.cast(8 * rank + purpose + 1, "key") * 0xD1B54A32D192ED03)
-    return on.from_bits(bits >> 12 | 0x3FF << 52) - (1 - 2.0**-53)
+    return on.from_bits(uniform_bits(key, on.cast(8 * rank + purpose, "key")) | 0x3FF << 52) - (1 - 2.0**-53)
 
 
 def child(key: Any, number: Any) -> Any:
@@ -115,11 +122,12 @@ def _label(walk: Walk, rules: Rules, key: Any, wish: Whole, is_shown: Flag) -> W
 
 
 def draw(on: Target, room: Any, header: Header, order: Whole, key: Any, x: Any, asked: Asked | None = None) -> None:
-    """Fill `x`."""
+    """Fill `x`, but for its given columns."""
     walk, n_open = Walk(on, room, header, order), on.variable("int")
 
     def wish_for(column: Whole) -> Whole:
-        return asked.wanted[column] if asked else on.constant(ANY_STATE, "int")
+        wish = asked.wanted[column] if asked else on.constant(ANY_STATE, "int")
+        return select(read(on, Column, header.columns, column).is_given, 0, wish)
 
     for index in on.loop(header.dim):
         n_open.add(on.cast(wish_for(index) < 0, "int"))
@@ -137,9 +145,9 @@ def draw(on: Target, room: Any, header: Header, order: Whole, key: Any, x: Any, 
         value.set(rules.give(label, _uniform(on, key, LEVEL, index), value))
         is_gap = column.has_gaps & label.equals(n_labels - 1)
         drawn = replaced(on, is_gap, NAN_BITS, value)
-        x[at.conditional.column] = (
-            select(is_open, drawn, checked(on, column, x[at.conditional.column])[0]) if asked else drawn
-        )
+        with on.when(~is_open):
+            value.set(checked(on, column, x[at.conditional.column])[0])
+        x[at.conditional.column] = select(is_open, drawn, value)
         n_open.add(-on.cast(is_open, "int"))
         with on.when(n_open > 0):
             walk.take(rules, x[at.conditional.column], at.conditional.is_remembered)

@@ -47,6 +47,7 @@ class Column(NamedTuple):
     high: Double
     is_circular: Flag
     is_category: Flag
+    is_given: Flag  # it is only conditioned on, and comes before the others
     n_levels: Double
     has_gaps: Flag
     has_number: Flag
@@ -134,7 +135,6 @@ class Order(NamedTuple):
     weight_so_far: Double
     conditionals: At
     places: At  # 0, and then each column's conditional
-    last_blended: Whole  # or -1
     first_transform: Whole
     n_octaves: Whole
     n_mixtures: Whole
@@ -151,7 +151,7 @@ class Conditional(NamedTuple):
     n_indicators: Whole
     has_state_scores: Flag
     is_blended: Flag
-    is_remembered: Flag  # it is blended, and so is a later conditional
+    is_remembered: Flag  # it is blended or given, and a later conditional is blended
     biases: At  # of each expert
     total_memory: Double
     last_memory: Double
@@ -297,8 +297,11 @@ def count_up_to(on: Target, edges: Edges, x: Double) -> Whole:
     return count.get()
 
 
-def scratch_sizes(header: Header, keeps: bool) -> dict[str, tuple[str, Any]]:
-    """The dtype and length of each array that a row needs. If it `keeps`, that includes the gradient's."""
+def scratch_sizes(header: Header, keeps: bool, varies: bool = False) -> dict[str, tuple[str, Any]]:
+    """The dtype and length of each array that a row needs. If it `keeps`, that includes the gradient's.
+
+    If it `varies` a column, that includes a bookmark's.
+    """
     dim, by_transform, n_experts = header.dim, N_TRANSFORMS * header.dim, N_TRANSFORMS + header.n_mixtures
     singles = {
         "units": header.n_units,
@@ -307,27 +310,34 @@ def scratch_sizes(header: Header, keeps: bool) -> dict[str, tuple[str, Any]]:
         "chances": header.n_states,
     }
     singles |= dict.fromkeys(("shares", "means", "inverses", "peaks", "ratios", "pulls", "stretches"), MOST_GAUSSIANS)
-    singles |= dict.fromkeys(("distances", "parts", "deviations"), header.n_components)
-    singles |= dict.fromkeys(("tops", "sums"), header.n_mixtures)
+    singles |= dict.fromkeys(
+        ("distances", "parts", "deviations", "marked_distances", "marked_parts"), header.n_components
+    )
+    singles |= dict.fromkeys(("tops", "sums", "marked_tops", "marked_sums"), header.n_mixtures)
     singles |= dict.fromkeys(("priors", "posteriors", "merits"), n_experts * dim if keeps else n_experts)
     singles |= dict.fromkeys(("allowed", "hits"), MOST_FORMULAS)
     doubles = {"centred": by_transform, "values": dim, "guesses": MOST_FORMULAS}
-    doubles |= dict.fromkeys(("logs", "totals", "lasts"), n_experts)
+    doubles |= dict.fromkeys(("logs", "totals", "lasts", "marked_totals", "marked_lasts"), n_experts)
     if keeps:
         singles |= {"targets": header.n_stages, "by_units": header.n_units, "by_features": header.n_features}
         doubles |= {"prefixes": header.n_mixtures * dim, "by_logs": n_experts * dim}
         doubles |= {"by_centred": by_transform, "by_squares": N_TRANSFORMS, "whites": dim, "forces": dim}
         doubles |= {"folded": header.n_mixtures * dim, "mirrors": 2 * by_transform, "by_values": dim}
         doubles |= {"image_forces": dim, "image_pulls": dim, "by_mirrors": 2 * by_transform}
+    singles, doubles = (
+        {name: size for name, size in own.items() if varies or "marked" not in name} for own in (singles, doubles)
+    )
     by_dtype = {"float32": singles, "float64": doubles, "int": {"levels": dim}}
     return {name: (dtype, size) for dtype, sizes in by_dtype.items() for name, size in sizes.items()}
 
 
-def scratch_bytes(header: Header, keeps: bool) -> int:
+def scratch_bytes(header: Header, keeps: bool, varies: bool = False) -> int:
     """With each array a multiple of 8."""
-    return sum(-(np.dtype(dtype).itemsize * size // -8) * 8 for dtype, size in scratch_sizes(header, keeps).values())
+    return sum(
+        -(np.dtype(dtype).itemsize * size // -8) * 8 for dtype, size in scratch_sizes(header, keeps, varies).values()
+    )
 
 
-def make_room(on: Target, header: Header, keeps: bool) -> Any:
-    sizes = scratch_sizes(header, keeps).items()
+def make_room(on: Target, header: Header, keeps: bool, varies: bool = False) -> Any:
+    sizes = scratch_sizes(header, keeps, varies).items()
     return types.SimpleNamespace(**{name: on.scratch(dtype, size, name) for name, (dtype, size) in sizes})

@@ -1,11 +1,11 @@
-"""The gradient of one row's score, back through a walk. Every column is real, and there is one order."""
+"""The gradient of one row's score, back through a walk. Every column is real."""
 
 import math
 from typing import Any
 
 from ...language.formulas.features import waves_slope
 from ...language.formulas.table import clamped
-from ...language.operations import Double, double, select, single, sqrt, tanh
+from ...language.operations import Double, double, exp, maximum, select, single, sqrt, tanh
 from .cells import FURTHEST, cell_of, is_nan, score_slope
 from .heads import Ends, Gaussians, Knots, run_backward
 from .layout import N_TRANSFORMS, RAW, SCORES, Header, Limit, Target, Transform, Whole, read
@@ -26,7 +26,8 @@ def _through_the_gate(walk: Walk) -> None:
     for done in on.loop(walk.header.dim):
         at, by_all = walk.place(walk.header.dim - 1 - done), on.variable("float64")
         for expert in on.loop(walk.n_experts):
-            room.by_logs[walk.slot(at.index, expert)] = select(expert.equals(SCORES), on.constant(1, "float64"), 0.0)
+            is_scored = expert.equals(SCORES) & ~at.column.is_given
+            room.by_logs[walk.slot(at.index, expert)] = select(is_scored, on.constant(1, "float64"), 0.0)
         with on.when(at.conditional.is_blended):
             for expert in on.loop(walk.n_experts):
                 by_all.add(by_record(walk.slot(at.index, expert), expert))
@@ -121,7 +122,8 @@ def _through_a_conditional(walk: Walk, at: Place, x: Double) -> Double:
     return select(at.conditional.is_line, along, (by_turn + double(by_waves)) / (at.column.high - at.column.low))
 
 
-def _go_back(walk: Walk, x: Any, out: Any) -> None:
+def _go_back(walk: Walk, x: Any, out: Any, share: Double) -> None:
+    """Give this order's gradient its share of `out`."""
     on, room, dim = walk.on, walk.room, walk.header.dim
     for array, size in (
         (room.by_features, walk.header.n_features),
@@ -137,15 +139,16 @@ def _go_back(walk: Walk, x: Any, out: Any) -> None:
         mixture.add_slopes(lambda rank, own=N_TRANSFORMS + mixture.number: room.by_logs[walk.slot(rank, own)])  # type: ignore[misc]
     for done in on.loop(dim):
         at = walk.place(dim - 1 - done)
-        out[at.conditional.column] = _through_a_conditional(walk, at, x[at.conditional.column])
+        slope = _through_a_conditional(walk, at, x[column := at.conditional.column])
+        out[column] = select(walk.number > 0, out[column] + share * (slope - out[column]), slope)
 
 
 def score_and_slopes(on: Target, room: Any, header: Header, x: Any, out: Any, is_wanted: Any) -> Double:
     """As `score`. If it `is_wanted`, the gradient goes to `out`: 0 out of bounds, and NaN if the score is."""
 
-    def then(walk: Walk) -> None:
+    def then(walk: Walk, log_share: Double) -> None:
         with on.when(is_wanted):
-            _go_back(walk, x, out)
+            _go_back(walk, x, out, double(exp(single(maximum(log_share, -80.0)))))
 
     value = score(on, room, header, x, then)
     is_finite = (on.bits(value) >> 52 & 0x7FF) < 0x7FF

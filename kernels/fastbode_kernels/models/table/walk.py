@@ -102,6 +102,15 @@ class Walk:
         for expert in self.on.loop(self.n_experts):
             self.room.totals[expert] = self.room.lasts[expert] = 0.0
 
+    def bookmark(self, is_new: Flag) -> None:
+        """Remember how far the mixtures and the gate have come, or go back to there."""
+        room, sizes = self.room, (self.header.n_components, self.order.n_mixtures, self.n_experts)
+        for names, size in zip((("parts", "distances"), ("tops", "sums"), ("totals", "lasts")), sizes, strict=True):
+            for index in self.on.loop(size):
+                for own, marked in ((getattr(room, name), getattr(room, f"marked_{name}")) for name in names):
+                    own[index] = marked[index] = select(is_new, own[index], marked[index])
+        self._held.set(-1)
+
     def slot(self, rank: Whole, expert: Whole) -> Whole:
         """The place in the arrays by rank and expert, which hold only the latest rank unless it `keeps`."""
         return self.n_experts * rank + expert if self.keeps else expert
@@ -308,10 +317,18 @@ class Walk:
             others = select(cell.is_number & ~at.column.has_cells, _ABSENT, total)
             total.set(select(is_given, log_of_sum(others, double(log(maximum(given, 1e-30)))), total))
         self._write_features(at, cell)
-        total.set(select(is_scored, total, 0.0))
+        total.set(select(is_scored & ~at.column.is_given, total, 0.0))
         for part, value in enumerate((total, present)):
             self.report("cells", (2 * self.number + part) * self.header.dim + at.conditional.column, value)
         return total.get()
+
+
+class Varied(NamedTuple):
+    """A column that takes several values in turn. The conditionals before it are passed only once."""
+
+    column: Whole  # or -1
+    count: Whole
+    value: Callable[[Whole], Double]
 
 
 def score(
@@ -319,13 +336,13 @@ def score(
     room: Any,
     header: Header,
     x: Any,
-    then: Callable[[Walk], None] | None = None,
-    varied: Whole = -1,
+    then: Callable[[Walk, Double], None] | None = None,
+    varied: Varied | None = None,
     report: Report = _ignore,
 ) -> Double:
-    """The row's log-probability. `x` is made safe in place, and `then` may go back through each order's walk.
+    """The row's log-probability. `x` is made safe in place.
 
-    If only the column `varied` matters, the conditionals that do not depend on it count as 0.
+    `then` may go back through each order's walk, and is told the log of that order's share among those so far.
     """
     is_bad, is_outside, average = on.variable("bool"), on.variable("bool"), on.variable("float64", _ABSENT)
     for column in on.loop(header.dim):
@@ -334,14 +351,20 @@ def score(
         is_outside.set(is_outside | faults[1])
     for number in on.loop(header.n_orders):
         walk = Walk(on, room, header, number, then is not None, report)
-        first = on.cast(on.records[walk.order.places + varied + 1], "int")
-        total = on.variable("float64", walk.order.log_weight)
-        for index in on.loop(header.dim):
-            at = walk.place(index)
-            is_scored = (index >= first) | (at.conditional.is_blended & (first <= walk.order.last_blended))
-            total.add(walk.take(Rules(on, room, at), x[at.conditional.column], is_scored))
-        report("orders", number, total)
+        total, before = on.variable("float64", walk.order.log_weight), on.variable("float64")
+        first = on.cast(on.records[walk.order.places + varied.column + 1], "int") if varied else 0
+        for turn in on.loop(varied.count) if varied else [0]:
+            for index in on.loop(header.dim, select(turn > 0, first, 0) if varied else 0):
+                at = walk.place(index)
+                if varied:
+                    with on.when(at.conditional.column.equals(varied.column)):
+                        x[varied.column] = checked(on, at.column, varied.value(turn))[0]
+                        walk.bookmark(turn.equals(0))
+                        before.set(select(turn.equals(0), total, before))
+                        total.set(before)
+                total.add(walk.take(Rules(on, room, at), x[at.conditional.column], on.constant(True, "bool")))
+            report("orders", turn * header.n_orders + number, total)
         average.set(log_of_sum(average, total))
         if then:
-            then(walk)
+            then(walk, total - average)
     return replaced(on, is_bad, NAN_BITS, replaced(on, is_outside, MINUS_INFINITY_BITS, average))
