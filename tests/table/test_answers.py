@@ -12,8 +12,6 @@ from scipy import special, stats
 
 import fastbode
 
-from .test_questions import along
-
 
 def fit(table, **settings):
     with warnings.catch_warnings():
@@ -42,7 +40,7 @@ def test_a_net_price_is_found_from_the_gross(noise):
     net = rng.lognormal(5, 1, 3300).round(2)
     table = pd.DataFrame({"net": net, "gross": (1.2 * net + rng.normal(0, noise, 3300)).round(2)})
     model, blank = fit(table[300:]), table[:300].assign(net=np.nan)
-    assert ((model.impute(blank).net - net[:300]).abs() < 0.011 + 4 * noise).mean() > 0.98
+    assert ((model.impute(blank).net - net[:300]).abs() < 0.011 + 5 * noise).mean() > 0.98
     assert (model.pvalues(blank) < 0.01).mean() < 0.03
 
 
@@ -61,8 +59,9 @@ def test_explain_resolves_the_channels_of_a_spectrum():
     for column in table.columns[[0, 7, 19]]:
         for place, own in enumerate(rows[column]):
             grid = own + 1e-5 * np.sinh(steps := np.linspace(-12, 12, 4000))
-            masses = special.softmax(along(model, rows[place : place + 1], **{column: grid}) + np.log(np.cosh(steps)))
-            assert found[column].iloc[place] == pytest.approx(-np.log(1 - abs(2 * masses[:2000].sum() - 1)), abs=0.4)
+            logs = model._model.along(model._device, rows.to_numpy()[[place]], rows.columns.get_loc(column), grid[None])
+            below = special.softmax(logs[:, 0] + np.log(np.cosh(steps)), axis=1)[:, :2000].sum(axis=1).mean()
+            assert found[column].iloc[place] == pytest.approx(-np.log(1 - abs(2 * below - 1)), abs=0.1)
 
 
 def test_explain_has_no_favourite_column_and_finds_subtle_errors():

@@ -16,7 +16,7 @@ from .distributions import Distributions, score_ends
 from .solving import allowed_range, log_heights, stretches
 from .uncertainty import Tilt
 
-FINE, COARSE = 0.03, 0.12  # the error that a grid would have in its mass, but for the correction for curvature
+FINE, COARSE = 0.008, 0.06  # the error that a grid would have in its mass, but for the correction for curvature
 _FIRST_SIZES = 20, 40, 80, 160, 320  # of the first grid: the least that finds a column's peaks is used
 _ADDED, _MOST_ROUNDS = 8, 14  # points in a refinement, and refinements
 _N_TRIALS, _MISSED = 32, 0.25  # rows that try a first grid, and the nats by which a peak that it missed shows

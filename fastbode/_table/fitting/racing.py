@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -35,7 +34,7 @@ _PRIOR_ROWS = 2.0  # for each order, which keeps a weight off 0
 _MOST_ROWS = 20_000
 _N_FOLDS, _SMALL, _FEWEST_UNITS = (
     5,
-    int(os.environ.get("SMALL", 500)),
+    500,
     15,
 )  # rows under which every row is held out once, and units that this needs
 
@@ -52,9 +51,10 @@ def _progress(verbose: bool) -> Iterator[Tick]:
         bar.update(1 - bar.n)
 
 
-def _folds(data: Mixed) -> list[Mixed]:
+def _folds(data: Mixed, marginals: Sequence[Marginal]) -> list[Mixed]:
     """In a small table, the same few rows would otherwise stop the training, fit the gate and rank the p-values."""
-    if not (rows := data.everything) or rows.weights.sum() > _SMALL:
+    n_modelled = sum(not marginal.is_given for marginal in marginals)  # the others cost next to nothing
+    if not (rows := data.everything) or rows.weights.sum() > _SMALL * min(len(marginals) / n_modelled, 4):
         return []
     units = np.unique(rows.units, return_inverse=True)[1]
     shares = np.bincount(units, rows.weights) / rows.weights.sum()
@@ -127,19 +127,21 @@ def fit_model(
     verbose: bool,
 ) -> tuple[Model, Calibration, list[dict[str, Any]]]:
     """The model, its calibration from before it learnt the held-out rows, and a report of each round tried."""
-    (orders, recipe), folds, marginals = plan(marginals, data.n_rows, effort, rng), _folds(data), tuple(marginals)
-    orders = [orders[index % len(orders)] for index in range(len(folds))] or orders
+    plans, folds, marginals = plan(marginals, data.n_rows, effort, rng), _folds(data, marginals), tuple(marginals)
+    orders, recipes = zip(*[plans[index % len(plans)] for index in range(len(folds) or len(plans))], strict=True)
     rngs, device = checks.forks(rng, len(orders)), devices[1]
     with _progress(verbose) as tick:
 
         def start(index: int) -> Contender:
-            own = Networks(folds[index] if folds else data, marginals, orders[index], recipe, devices[0], rngs[index])
+            own = Networks(
+                folds[index] if folds else data, marginals, orders[index], recipes[index], devices[0], rngs[index]
+            )
             return Contender(own, device, part(tick, 0.3 / len(orders)))
 
         if folds:
             winners = device.map(lambda index: start(index).run(with_mixtures=True), range(len(folds)))
         else:
-            winners = _race(start, orders, marginals, recipe, device)
+            winners = _race(start, orders, marginals, recipes[0], device)
         fits = device.map(lambda own: finish_order(own, part(tick, 0.6 / len(winners))), winners)
     weights = np.full(len(fits), 1 / len(fits))
     if len(fits) > 1 and not folds:

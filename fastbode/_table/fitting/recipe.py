@@ -95,6 +95,14 @@ def _recipe(n_rows: float, dim: int, is_smooth: bool, effort: float) -> Recipe:
     )
 
 
+def _for_given(recipe: Recipe) -> list[Recipe]:
+    """Its few networks can afford more steps and depth. Waves of given columns help only in some tables, so both race."""
+    *smaller, largest = (size._replace(n_steps=3 * size.n_steps) for size in recipe.sizes)
+    sizes = *smaller, largest._replace(hidden=(*largest.hidden, largest.hidden[-1]))
+    recipe = recipe._replace(sizes=sizes, lasso=recipe.lasso / 2)
+    return [recipe._replace(n_octaves=0), recipe][: 1 + bool(recipe.n_octaves and recipe.effort >= _QUICK)]
+
+
 def _behind_inputs(order: list[int], marginals: Sequence[Marginal]) -> list[int]:
     """With each column behind the inputs of its formulas, and where it can be, before those that it limits."""
     plain = [column for column in order if not marginals[column].formulas]
@@ -115,22 +123,28 @@ def _behind_inputs(order: list[int], marginals: Sequence[Marginal]) -> list[int]
 
 def plan(
     marginals: Sequence[Marginal], n_rows: float, effort: float, rng: "np.random.Generator"
-) -> tuple[list[list[int]], Recipe]:
-    """The orders of the columns that may race, the likeliest first, and the recipe for them all."""
+) -> list[tuple[list[int], Recipe]]:
+    """The orders of the columns that may race, the likeliest first, each with its recipe."""
     given, columns = ([i for i, own in enumerate(marginals) if own.is_given == side] for side in (True, False))
     is_smooth = all(marginals[column].is_smooth for column in columns)
     recipe = _recipe(n_rows, len(marginals), is_smooth, effort)
-    if is_smooth:
-        return [given + sorted(columns, key=lambda column: marginals[column].column.is_circular)], recipe
+    orders = [sorted(columns, key=lambda column: marginals[column].column.is_circular)]
+    orders = orders if is_smooth else _mixed_orders(columns, marginals, recipe.fewest_orders, rng)
+    distinct = dict.fromkeys(tuple(_behind_inputs(given + order, marginals)) for order in orders)
+    recipes = _for_given(recipe) if given else [recipe]
+    return [([*order], own) for order in [*distinct][: math.ceil(3 * effort)] for own in recipes]
+
+
+def _mixed_orders(
+    columns: list[int], marginals: Sequence[Marginal], count: int, rng: "np.random.Generator"
+) -> list[list[int]]:
     # Many levels are easier to predict from than to predict.
     large = sorted((i for i in columns if marginals[i].n_states > _MANY_LEVELS), key=lambda i: -marginals[i].n_states)
     others = [column for column in columns if column not in large]
-    orders = [
+    return [
         large + others[::-1],
         large + others,
         sorted(large + others, key=lambda column: not may_be_mixed(marginals[column])),
         sorted(large + others, key=lambda column: marginals[column].has_number),
-        *(large + rng.permutation(others).tolist() for _ in range(recipe.fewest_orders - 2)),
+        *(large + rng.permutation(others).tolist() for _ in range(count - 2)),
     ]
-    orders = [_behind_inputs(given + order, marginals) for order in orders]
-    return [list(order) for order in dict.fromkeys(map(tuple, orders))][: math.ceil(3 * effort)], recipe
