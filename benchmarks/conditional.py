@@ -98,9 +98,7 @@ def main() -> None:
         print(f"{name}: {score:.3f} in {seconds:.2f} s a fit; the dropout network has {peer}")
     for name in _TASKS if arguments.sbibm else ():
         found, seconds = posterior(arguments.sbibm, name, arguments.observations)
-        print(
-            f"{name}: C2ST {np.mean(found):.3f} after a fit of {seconds:.1f} s; each observation's: {np.round(found, 2)}"
-        )
+        print(f"{name}: C2ST {np.mean(found):.3f} after a fit of {seconds:.1f} s; each: {np.round(found, 2)}")
 
 
 if __name__ == "__main__":

@@ -266,7 +266,9 @@ def _order(ordering, rows):
         for place, expert in enumerate(ordering.mixtures, len(TRANSFORMS)):
             if rank < expert.dim:
                 logs[place] = _mixture(expert, rank, marginal, cell, centred, encoder.centres[expert.transform, rank])
-        if rank in ordering.blended:
+        if marginal.is_given:
+            found.append(np.zeros(n_rows))
+        elif rank in ordering.blended:
             biases, memories = (part[:, ordering.blended.index(rank)] for part in ordering.gate)
             priors = special.log_softmax(biases[:, None] + memories[0] * total + memories[1] * last, axis=0)
             found.append(own + special.logsumexp(priors + logs, axis=0))

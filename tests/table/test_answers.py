@@ -40,7 +40,7 @@ def test_a_net_price_is_found_from_the_gross(noise):
     net = rng.lognormal(5, 1, 3300).round(2)
     table = pd.DataFrame({"net": net, "gross": (1.2 * net + rng.normal(0, noise, 3300)).round(2)})
     model, blank = fit(table[300:]), table[:300].assign(net=np.nan)
-    assert ((model.impute(blank).net - net[:300]).abs() < 0.011 + 5 * noise).mean() > 0.98
+    assert ((model.impute(blank).net - net[:300]).abs() < 0.011 + 4 * noise).mean() > 0.98
     assert (model.pvalues(blank) < 0.01).mean() < 0.03
 
 

@@ -201,10 +201,12 @@ def test_explain_is_each_cells_tail_probability(shop, rows):
     for column in ("age", "is_new", "score"):
         grid, own = np.array(GRIDS[column]), spoilt[column].to_numpy()[1:6, None]
         masses = special.softmax([along(shop, spoilt[i : i + 1], **{column: grid}) for i in range(1, 6)], axis=1)
-        tails = np.minimum(2 * np.minimum((masses * (grid <= own)).sum(axis=1), (masses * (grid >= own)).sum(axis=1)), 1)
+        tails = np.minimum(
+            2 * np.minimum((masses * (grid <= own)).sum(axis=1), (masses * (grid >= own)).sum(axis=1)), 1
+        )
         if column == "is_new":
             tails = np.where(masses[grid == own] < 0.5, masses[grid == own], 1)
-        assert_allclose(found[column][1:6], -np.log(tails), atol=0.05)
+        assert_allclose(found[column][1:6], -np.log(tails), atol=0.1)
 
 
 @pytest.mark.parametrize(

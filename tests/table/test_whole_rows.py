@@ -1,12 +1,14 @@
 """Whole rows of default fits against the NumPy reference, on each target. `tests/cuda` has the GPU's."""
 
 import functools
+import itertools
 
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose
 
 from fastbode import embed
 from fastbode._table.density import parts_of
@@ -40,7 +42,7 @@ def test_scores(name, target, n_rows, seed):
 
 
 @pytest.mark.parametrize("target", ["tiles", "njit", "C"])
-@pytest.mark.parametrize("name", ["real", "ranges"])
+@pytest.mark.parametrize("name", ["real", "ranges", "given", "small"])
 def test_gradients(name, target):
     def one_by_one(rows):
         function = in_c(name).model_grad_logpdf if target == "C" else functools.partial(embed.grad_logpdf, packed)
@@ -50,6 +52,17 @@ def test_gradients(name, target):
 
     packed = embed.pack(fitted(name))
     check_gradients(name, fitted(name).grad_logpdf if target == "tiles" else one_by_one, some_rows(name, 100, 1))
+
+
+@pytest.mark.parametrize("name", ["customers", "invoices", "given", "small"])
+def test_a_columns_values_score_as_whole_rows_do(name):
+    density, rows = fitted(name), some_rows(name, 40, 1)
+    model = parts_of(density).model
+    for column, size in zip(range(density.dim), itertools.cycle([1, 5, 40])):
+        many, values = np.repeat(rows[:size], 7, axis=0), np.tile(rows[-7:, column], (size, 1))
+        many[:, column] = values.ravel()
+        found = np.logaddexp.reduce(model.along(density._device, rows[:size], column, values))
+        assert_allclose(found.ravel(), density._device.score(model.packed, many), atol=1e-6)
 
 
 def test_the_fits_have_every_part():

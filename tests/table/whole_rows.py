@@ -89,6 +89,8 @@ TABLES = {
     "invoices": (_invoices, {"random_state": 0}),
     "ranges": (_ranges, {"random_state": 0}),
     "shares": (_shares, {"random_state": 0}),
+    "given": (_skewed, {"given": [1, 3], "random_state": 0}),
+    "small": (lambda n_rows, seed: _ranges(n_rows if seed else 200, seed), {"random_state": 0}),
     "curve": (_curve, {"random_state": 0}),
 }
 

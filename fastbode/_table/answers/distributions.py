@@ -177,7 +177,7 @@ class Distributions(NamedTuple):
             for sign in (1, -1)
         ]
         if marginal.has_number:
-            low, high, _ = score_ends(marginal, y)
+            low = score_ends(marginal, y)[0]
             sides[0] += self._number_below(y)[:, 0]
             above = interpolate(-low, -self.edges[:, ::-1], _running(self.masses[:, ::-1]))
             sides[1] += np.where(y > marginal.limits[1] + marginal.column.step / 2, 0, above)[:, 0]

@@ -144,7 +144,7 @@ class Asker:
         """[row, draw, column]. The unknown cells may be in any state."""
         out, is_weighed = np.empty((len(question.keys), size, len(self.model.marginals))), self._needs_weights(question)
         if len(places := np.flatnonzero(~is_weighed)):
-            rows, wanted = (np.repeat(own[places], size, axis=0) for own in question[:2])
+            rows, wanted = question.rows[places].repeat(size, axis=0), question.wanted[places].repeat(size, axis=0)
             keys = noise.children(question.keys[places, None], np.arange(size)).ravel()
             self.device.draw(self.model.packed, rows, Request(keys, wanted, 0.0, True))
             out[places] = rows.reshape(len(places), size, -1)

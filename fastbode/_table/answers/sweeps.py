@@ -1,6 +1,5 @@
 """Sum the model over one unknown column: over its states, and over a grid of its number that adapts to each row."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,15 +10,16 @@ from fastbode_kernels.layout import Doubles
 from fastbode_kernels.table_seam import TableDevice
 
 from ..model.average import Model, log_sum
-from ..model.marginals import SCORES, Marginal
+from ..model.marginals import SCORES, TRANSFORMS, Marginal
 from .distributions import Distributions, score_ends
 from .solving import allowed_range, log_heights, stretches
 from .uncertainty import Tilt
 
-FINE, COARSE = 0.008, 0.06  # the error that a grid would have in its mass, but for the correction for curvature
+FINE, COARSE = 0.003, 0.06  # the error that a grid would have in its mass, but for the correction for curvature
 _FIRST_SIZES = 20, 40, 80, 160, 320  # of the first grid: the least that finds a column's peaks is used
 _ADDED, _MOST_ROUNDS = 8, 14  # points in a refinement, and refinements
 _N_TRIALS, _MISSED = 32, 0.25  # rows that try a first grid, and the nats by which a peak that it missed shows
+_SHARP, _MOST_RIDGES = 5.0, 2  # widths of a residual in a deviation of the column; and such fits that are solved
 _HAIR = 0.001  # of the stretch of real numbers that a formula gives
 _BEYOND = np.array([0.1, 1, 10])  # the first grid's points outside the data, in its range
 _AROUND = np.array([-0.2, 0, 0.2])  # a number that is asked about, in scores
@@ -43,13 +43,45 @@ def _anchors(model: Model, rows: Doubles, column: int) -> Doubles:
     return model.marginals[column].snapped(np.concatenate(found).T)
 
 
-@functools.lru_cache(1024)
+def _ridges(model: Model, rows: Doubles, column: int) -> Doubles:
+    """[row, anchor]: numbers at and beside which the sharpest linear fits that involve the column leave nothing."""
+    marginal, found = model.marginals[column], [np.empty((len(rows), 0))]
+    deviation = np.ptp(marginal.number_at(SCORES, np.array([-0.5, 0.5])))
+    fits = [
+        (abs(own.encoder.residuals[transform, rank, own.encoder.ranks[column]]) * size, number, transform, rank)
+        for number, own in enumerate(model.orders)
+        for transform, size in zip(TRANSFORMS, (deviation, 1.0), strict=True)
+        for rank in range(own.encoder.ranks[column], len(own.order))
+    ]
+    for sharpness, number, transform, rank in sorted(fits, reverse=True)[:_MOST_RIDGES]:
+        if sharpness > _SHARP:
+            encoder = model.orders[number].encoder
+            weights, centres, own = (
+                encoder.residuals[transform, rank],
+                encoder.centres[transform],
+                encoder.ranks[column],
+            )
+            errors = np.zeros(len(rows))
+            for other in {*np.flatnonzero(weights).tolist()} - {own}:
+                x = rows[:, encoder.order[other]]
+                errors += (
+                    weights[other]
+                    * (encoder.marginals[other].transformed(x).middles[transform] - centres[other])
+                    * (x == x)
+                )
+            found.append(
+                marginal.number_at(transform, centres[own] + (np.arange(-1, 2) - errors[:, None]) / weights[own])
+            )
+    return np.concatenate(found, axis=1)
+
+
 def _first_grid(marginal: Marginal, size: int) -> Doubles:
     assert marginal.scores is not None
     low, high = marginal.scores.knots[np.array([1, -2]) if len(marginal.scores.knots) > 4 else [0, -1]]
     outer = np.r_[low - (high - low) * _BEYOND, high + (high - low) * _BEYOND]
     ends = np.clip(marginal.scores.apply(np.array([low, high]))[0], -4, 4)
-    inner = np.linspace(*np.clip(ends, *marginal.end_scores), size)
+    first, last = np.clip(ends, marginal.end_scores[0], marginal.end_scores[1])
+    inner = np.linspace(first, last, size)
     return np.unique(marginal.number_at(SCORES, np.r_[marginal.scores.apply(outer)[0], inner]))
 
 
@@ -135,7 +167,11 @@ class Sweeper(NamedTuple):
             with_gap = logs[:, :, -1] if marginal.has_gaps else with_gap
         edges, masses, numbers = np.empty((len(rows), 0)), listed[:, :, :0], np.full(with_gap.shape, -np.inf)
         if marginal.has_number:
-            parts = [np.tile(_first_grid(marginal, size), (len(rows), 1)), _anchors(model, rows, column)]
+            parts = [
+                np.tile(_first_grid(marginal, size), (len(rows), 1)),
+                _anchors(model, rows, column),
+                _ridges(model, rows, column),
+            ]
             if is_told:
                 parts.append(
                     marginal.number_at(SCORES, marginal.transformed(rows[:, column]).middles[SCORES, :, None] + _AROUND)

@@ -32,11 +32,8 @@ _MIXTURE_HOPE = 0.04  # nats that blending in mixtures is expected to add, for e
 _DOUBT = 4.0  # nats in all that an order is given, since few held-out rows lack the odd ones that it would save
 _PRIOR_ROWS = 2.0  # for each order, which keeps a weight off 0
 _MOST_ROWS = 20_000
-_N_FOLDS, _SMALL, _FEWEST_UNITS = (
-    5,
-    500,
-    15,
-)  # rows under which every row is held out once, and units that this needs
+_N_FOLDS, _FEWEST_UNITS = 5, 30
+_SMALL = 500  # rows, up to which every one is held out once
 
 
 @contextlib.contextmanager

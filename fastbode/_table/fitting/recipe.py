@@ -96,10 +96,15 @@ def _recipe(n_rows: float, dim: int, is_smooth: bool, effort: float) -> Recipe:
 
 
 def _for_given(recipe: Recipe) -> list[Recipe]:
-    """Its few networks can afford more steps and depth. Waves of given columns help only in some tables, so both race."""
+    """Its few networks can afford more steps and depth. Waves help only in some tables, so they race with none."""
     *smaller, largest = (size._replace(n_steps=3 * size.n_steps) for size in recipe.sizes)
     sizes = *smaller, largest._replace(hidden=(*largest.hidden, largest.hidden[-1]))
-    recipe = recipe._replace(sizes=sizes, lasso=recipe.lasso / 2)
+    recipe = recipe._replace(
+        sizes=sizes,
+        lasso=recipe.lasso / 2,
+        weight_decay=4 * recipe.weight_decay,
+        fewest_orders=2 * recipe.fewest_orders,
+    )
     return [recipe._replace(n_octaves=0), recipe][: 1 + bool(recipe.n_octaves and recipe.effort >= _QUICK)]
 
 
@@ -128,7 +133,8 @@ def plan(
     given, columns = ([i for i, own in enumerate(marginals) if own.is_given == side] for side in (True, False))
     is_smooth = all(marginals[column].is_smooth for column in columns)
     recipe = _recipe(n_rows, len(marginals), is_smooth, effort)
-    orders = [sorted(columns, key=lambda column: marginals[column].column.is_circular)]
+    both = [columns, columns[::-1]] if given else [columns]
+    orders = [sorted(own, key=lambda column: marginals[column].column.is_circular) for own in both]
     orders = orders if is_smooth else _mixed_orders(columns, marginals, recipe.fewest_orders, rng)
     distinct = dict.fromkeys(tuple(_behind_inputs(given + order, marginals)) for order in orders)
     recipes = _for_given(recipe) if given else [recipe]

@@ -30,7 +30,7 @@ def keys_of(rows: Doubles) -> Keys:
 
 def spread(keys: Keys, start: int, stop: int) -> Keys:
     """[key, number]: keys whose uniforms are evenly spread, over any run that doubles the ones before it."""
-    return keys[:, None] >> _LATTICE_BITS << _LATTICE_BITS | _REVERSED[start:stop]
+    return np.asarray(keys[:, None] >> _LATTICE_BITS << _LATTICE_BITS | _REVERSED[start:stop], np.uint64)
 
 
 def uniforms(keys: Keys, purpose: int, rank: Any = 0) -> Doubles:
