@@ -16,7 +16,7 @@ from .signatures import reads, writes
 def _condition(
     precision: Doubles, offsets: Doubles, free: Integers, factor: Doubles, white: Doubles
 ) -> tuple[float, float]:
-    """Factor the free columns' precision, and whiten their pull. Return the others' distance, and the log-determinant."""
+    """Factor the free columns' precision and whiten their pull. Return the others' distance and a log-determinant."""
     distance = log_size = 0.0
     for i in range(len(offsets)):
         for j in range(len(offsets)):

@@ -38,7 +38,7 @@ class _Thread(Routine):
 
 
 def score_row() -> str:
-    """`orders` and `cells` are the row's places in a `table_seam.Trace`, or null. `values` is its place in a `Variation`."""
+    """`orders` and `cells` are the row's places in a `table_seam.Trace`, or null; `tried`, in a `Variation`."""
     on = _Thread(keeps=False, varies=True)
 
     def report(name: str, place: Any, value: Any) -> None:
@@ -46,10 +46,10 @@ def score_row() -> str:
             on.write(f"if ({name}) {name}[{place.name} * stride] = {value.name};")
 
     def value_at(turn: Any) -> Any:
-        return on.define(f"values[{turn.name} * stride]", "float64")
+        return on.define(f"tried[{turn.name} * stride]", "float64")
 
     varied = Varied(on.define("(int)column", "int"), on.define("(int)count", "int"), value_at)
-    parameters = "long long column, long long count, const double *values, double *orders, double *cells"
+    parameters = "long long column, long long count, const double *tried, double *orders, double *cells"
     return on.finish(
         "score_row", f"{parameters}, long long stride", score(on, *on.walk, on.x, varied=varied, report=report)
     )

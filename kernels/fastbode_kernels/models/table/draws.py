@@ -24,7 +24,7 @@ def mixed(key: Any) -> Any:
 
 
 def uniform_bits(key: Any, slot: Any) -> Any:
-    """52 of them. Keys that differ only in their last bits give a randomly shifted lattice, and not independent ones."""
+    """52 of them. Keys that differ only in their last bits give a randomly shifted lattice, not independent ones."""
     place = key & (LATTICE - 1)
     bits = mixed((key - place) + (slot + 1) * 0xD1B54A32D192ED03)
     return (bits + place * (bits | 1) * (2**64 // LATTICE)) >> 12

@@ -353,7 +353,8 @@ def score(
         walk = Walk(on, room, header, number, then is not None, report)
         total, before = on.variable("float64", walk.order.log_weight), on.variable("float64")
         first = on.cast(on.records[walk.order.places + varied.column + 1], "int") if varied else 0
-        for turn in on.loop(varied.count) if varied else [0]:
+        turns: Any = on.loop(varied.count) if varied else [0]
+        for turn in turns:
             for index in on.loop(header.dim, select(turn > 0, first, 0) if varied else 0):
                 at = walk.place(index)
                 if varied:
