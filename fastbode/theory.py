@@ -2,7 +2,7 @@
 
 A round tilts the model Q by a classifier c with |c| <= c_star, to Q' = exp(alpha c) Q / Z. Its
 *decrease* is KL(P, Q) - KL(P, Q'), in nats. Results are numbered as in the supplement of Cranko and
-Nock, "Boosted Density Estimation Remastered" (ICML 2019), and corrected where docs/theory.md says so.
+Nock, "Boosted Density Estimation Remastered" (ICML 2019), and corrected where docs/paper.md says so.
 """
 
 import math
