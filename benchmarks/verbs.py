@@ -186,7 +186,7 @@ def micros(route: Route, budget: float) -> list[str]:
         n_calls = int(np.clip(0.1 / min(seconds(route.one(1)) for _ in range(2)), 1, N_CALLS))
         one = min(seconds(route.one(n_calls)) for _ in range(3)) / n_calls
     if route.many:
-        start, size = min(seconds(route.many(1 if route.interface == "CLI" else 2)) for _ in range(2)), 1000
+        start, size = min(seconds(route.many(1 if route.interface == "CLI" else 2)) for _ in range(2)), 16
         one = start if route.interface == "CLI" else one
         while (taken := seconds(route.many(size))) < start + budget / 2 and size < MOST_ROWS:
             size = int(min(size * budget / max(taken - start, budget / 100), MOST_ROWS))

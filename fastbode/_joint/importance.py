@@ -32,6 +32,7 @@ _LARGE_ERROR = 0.03  # about what a million draws leave at the default fit's lea
 _PILOT = 20_000  # draws that judge a proposal: the fewest that show an efficiency of 1% as COLLAPSED effective ones
 _SAFE_ENVELOPE = 8.0  # mass under a tilt of this height still gets about 7 of the pilot's draws
 _CHAINS = 1024  # whose 8 draws each give a refit over 300 rows for each of its up to 24 components
+_REFIT = 200_000  # plain draws that cost about as much as one refit
 _ATTEMPTS = 8  # at a refit, which only bounds the time: the search also stops when it stalls
 
 Proposal: TypeAlias = Mixture | Covering
@@ -148,9 +149,14 @@ def good_draws(
 def covering_draws(
     model: Tilted, proposal: Proposal, size: int, device: Device, rng: "np.random.Generator"
 ) -> WeightedDraws:
-    """`good_draws` that miss no component. `proposal` may have been made for wider limits."""
+    """Draws that miss no component, and do not degenerate. `proposal` may have been made for wider limits."""
     mixture = (proposal.rest or model.base) if isinstance(proposal, Covering) else proposal
-    return good_draws(model, covering(model, mixture, size, device, rng), size, device, rng)[0]
+    proposal = covering(model, mixture, size, device, rng)
+    if (draws := weighted_draws(model, proposal, size, device, rng)).efficiency >= DEGENERATE:
+        return draws
+    if model.envelope <= _SAFE_ENVELOPE and 2 * size * DEGENERATE < _REFIT * draws.efficiency:
+        return weighted_draws(model, proposal, int(2 * size * DEGENERATE / draws.efficiency), device, rng)
+    return weighted_draws(model, fit_proposal(model, proposal, device, rng), size, device, rng)
 
 
 def estimate_normalisers(
