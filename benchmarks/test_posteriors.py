@@ -1,12 +1,14 @@
 """`fastbode.metropolis` beside emcee and BlackJAX, on densities that are not fastbode's own.
 
 A rate is N / (warm-up + the time for N effective draws), by ArviZ's bulk ESS in the worst column. fastbode really
-makes 100,000. A peer runs for a few seconds in each of its variants, and the best one's pace is extrapolated.
-Compiling is left out for all, and everything is float64.
+makes 100,000. For 1,000 it is given the least `max_calls`, in steps of a half, that reaches them on each of three
+seeds, and the median time counts. A peer runs for a few seconds in each of its variants, and the best one's pace is
+extrapolated. Compiling is left out for all, and everything is float64.
 """
 
 import functools
 import time
+import warnings
 from typing import NamedTuple
 
 import numba
@@ -53,6 +55,17 @@ def run_fastbode(posterior):
         warmup = timed(run, 1)[1]
     result, whole = timed(run, n_steps)
     return Outcome("fastbode", result.draws, worst_ess(result.draws), warmup, max(whole - warmup, 0)), result.log_z
+
+
+def run_fastbode_on_a_budget(posterior):
+    """The rate for the smaller goal, and the calls that it took."""
+    run = functools.partial(fastbode.metropolis, posterior.for_numba, posterior.start[:32], 10**6, args=posterior.args)
+    for max_calls in (round(4000 * 1.5**rung) for rung in range(16)):
+        with warnings.catch_warnings(action="ignore"):  # the budgets that are too small say so
+            results, seconds = zip(*(timed(run, max_calls=max_calls, random_state=s) for s in range(3)), strict=True)
+        if min(worst_ess(result.draws) for result in results) >= GOALS[0]:
+            return GOALS[0] / np.median(seconds), max_calls
+    pytest.fail(f"{max_calls:,} calls gave under {GOALS[0]:,} effective draws")
 
 
 def run_emcee(posterior):
@@ -128,25 +141,27 @@ def table(request):
         print("\n\nEffective draws a second on other densities, warm-up included, and fastbode's lead.")
         print("The error is the worst of the known moments and mode weights, in standard deviations of one draw.\n")
         goals = [heading for goal in GOALS for heading in (f"For {goal:,}", "Lead")]
-        print_table(["Target", "Sampler", *goals, "R-hat", "Error", "Error in log Z"], rows)
+        print_table(["Target", "Sampler", *goals, "R-hat", "Error", "Error in log Z", "max_calls"], rows)
 
 
 @pytest.mark.parametrize("name", POSTERIORS)
 def test_posterior(name, table):
     posterior = POSTERIORS[name](np.random.default_rng(0))
     ours, log_z = run_fastbode(posterior)
+    on_a_budget, max_calls = run_fastbode_on_a_budget(posterior)
+    our_rates = [on_a_budget, ours.rate(GOALS[-1])]
     with jax.enable_x64():
         peers = [list(run_emcee(posterior)), list(run_blackjax(posterior, is_dense=name == "Regression"))]
     miss = log_z.value - posterior.log_z
     for variants in [[ours], *peers]:
         best = max(variants, key=lambda outcome: outcome.rate(GOALS[-1]))
-        rates = [max(outcome.rate(goal) for outcome in variants) for goal in GOALS]
+        rates = our_rates if best is ours else [max(outcome.rate(goal) for outcome in variants) for goal in GOALS]
         draws = best.draws[:, :: -(-best.draws.shape[1] // MOST_KEPT)]
         r_hat = max(float(arviz.rhat(column)) for column in np.moveaxis(draws, 2, 0))
         error = np.abs(posterior.scores(best.draws).mean(axis=(0, 1))).max()
-        cells = [rounded(x) for goal, rate in zip(GOALS, rates, strict=True) for x in (rate, ours.rate(goal) / rate)]
-        evidence = f"{miss:+.4f} ± {log_z.error:.4f}" if best is ours else ""
-        table.append([name, best.name, *cells, f"{r_hat:.2f}", f"{error:.3f}", evidence])
+        cells = [rounded(x) for our_rate, rate in zip(our_rates, rates, strict=True) for x in (rate, our_rate / rate)]
+        own = [f"{miss:+.4f} ± {log_z.error:.4f}", f"{max_calls:,}"] if best is ours else ["", ""]
+        table.append([name, best.name, *cells, f"{r_hat:.2f}", f"{error:.3f}", *own])
     for score in np.moveaxis(posterior.scores(ours.draws), 2, 0):
         assert abs(score.mean()) < 4 * arviz.mcse(score)
     assert abs(miss) < 4 * log_z.error

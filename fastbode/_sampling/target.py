@@ -1,104 +1,136 @@
-"""The user's log-density: compile it, run chains on it in short calls, and explain its failures."""
+"""The user's log-density: run kernels on it in short calls, count its evaluations, and raise its failures."""
 
 import contextlib
+import math
+import threading
 import time
-import types
 from collections.abc import Callable, Iterator
-from typing import Any
 
-import numba
 import numpy as np
-from numba.core.errors import NumbaError
-from numba.extending import is_jitted
 
 from fastbode_kernels.cpu import targets, threads
 from fastbode_kernels.cpu.device import Cpu
-from fastbode_kernels.cpu.ir_callback import exposed
-from fastbode_kernels.cpu.targets import FAR_FAULTS, FAULT_POINT, LOG_LARGEST, NEAR_FAULTS, Lift
+from fastbode_kernels.cpu.targets import CALLS, FAR_FAULTS, FAULT_POINT, NEAR_FAULTS, Lift
+from fastbode_kernels.cpu.tiles import TILE
 from fastbode_kernels.layout import Doubles
 
 from .._core import checks
-from .._core.limits import no_limits
+from .._core.limits import inside, no_limits
+from .functions import Compiled, Interpreted, show
 from .marginals import no_warp
 
 NO_LIFT = Lift()
 FURTHEST = 1e100  # sums of squares are still finite
+HIGHEST = 1e20  # float64 cannot tell one nat from the next long before this
 _LONGEST_CALL = 0.03  # seconds, for Ctrl-C
 _SHORTEST_CALL = 0.0005  # below this, waking a thread costs more than it saves
-_FEWEST_STEPS = 8  # in a call, which also has to evaluate its starting points
 _REACH = 1.0  # how far "near" extends past the warm-up's draws, in their ranges
 
 
-def show(point: Doubles) -> str:
-    return np.array2string(point, max_line_width=10_000, separator=", ", formatter={"float_kind": "{:.6g}".format})
+class OutOfCalls(Exception):
+    """A batch would pass `UserDensity.limit`."""
 
 
 def new_records(n_chains: int, dim: int) -> Doubles:
-    records = np.zeros((n_chains, FAULT_POINT + dim))
-    records[:, LOG_LARGEST] = -np.inf
-    return records
+    return np.zeros((n_chains, FAULT_POINT + dim))
 
 
 class UserDensity:
     """Work is cut by the clock, which is safe because no result depends on the cut."""
 
-    def __init__(self, function: Any, args: tuple[Any, ...], addresses: tuple[int, int], dim: int, device: Cpu) -> None:
-        self._function, self._args, self._addresses, self.dim, self.device = function, args, addresses, dim, device
-        self._near = no_limits(dim)
+    def __init__(self, function: Compiled | Interpreted, limits: Doubles, device: Cpu) -> None:
+        self._function, self.limits, self.dim, self.device = function, limits, limits.shape[1], device
+        self.is_compiled, self.n_calls, self.limit = isinstance(function, Compiled), 0, math.inf
+        self._n_threads = device.n_threads if self.is_compiled else 1
+        self._near, self._lock = no_limits(self.dim), threading.Lock()
         self._cost = _LONGEST_CALL  # seconds for one chain's step, as last measured
 
-    def packed(self, warp: Doubles | None = None, lift: Lift = NO_LIFT) -> targets.Callback:
-        return targets.Callback(
-            *self._addresses, self._near, no_warp(self.dim) if warp is None else checks.frozen(warp), lift
-        )
+    @contextlib.contextmanager
+    def opened(self, verbose: bool = False) -> Iterator[None]:
+        """Kernels may call the function only within this."""
+        with contextlib.ExitStack() as stack:
+            exposed = self._function.exposed(lambda rows: inside(rows, self._near), self._count)
+            self._addresses, self._bar = stack.enter_context(exposed), None
+            if verbose:
+                from tqdm.auto import tqdm
 
-    def has_mass_at(self, rows: Doubles) -> None:
-        """Careless arithmetic overflows far from the mass, where a jump's tails reach. There, a fault is forgiven."""
-        low, high = rows.min(axis=0), rows.max(axis=0)
+                self._bar = stack.enter_context(tqdm(unit=" calls", unit_scale=True))
+            yield
+
+    def announce(self, stage: str, most_calls: float) -> None:
+        """`most_calls` are left for this stage and the later ones."""
+        if self._bar is not None:
+            self._bar.total = self._bar.n + most_calls if most_calls < math.inf else None
+            self._bar.set_description(stage)
+
+    def _count(self, n_calls: int) -> None:
+        with self._lock:
+            self.n_calls += n_calls
+            if self._bar is not None:
+                self._bar.update(n_calls)
+
+    @property
+    def n_left(self) -> float:
+        """Calls, within the limit."""
+        return self.limit - self.n_calls
+
+    @property
+    def largest_batch(self) -> float:
+        """Within the limit, even if a vectorized function raises and is asked again row by row."""
+        return self.n_left / (1 + getattr(self._function, "is_vectorized", False))
+
+    def packed(self, warp: Doubles | None = None, lift: Lift = NO_LIFT) -> targets.Callback:
+        warp = no_warp(self.dim) if warp is None else checks.frozen(warp)
+        return targets.Callback(*self._addresses, self._function.batch, self.limits, self._near, warp, lift)
+
+    @contextlib.contextmanager
+    def probing(self) -> Iterator[None]:
+        """Careless arithmetic fails far from the mass. Until that is found, every fault counts as zero density."""
+        near, self._near = self._near, checks.frozen(no_limits(self.dim)[::-1])
+        with np.errstate(all="ignore"):
+            yield
+        self._near = near
+
+    def has_mass_at(self, states: Doubles) -> None:
+        """From now on, a fault is forgiven only far from these, where a jump's tails reach."""
+        low, high = (extreme(states.reshape(-1, self.dim + 1), axis=0)[:-1] for extreme in (np.min, np.max))
         self._near = checks.frozen([low - _REACH * (high - low), high + _REACH * (high - low)])
 
     def in_parts(self, job: Callable[[slice, int, int], None], n_steps: int, records: Doubles) -> None:
-        """Call `job(chains, first step, number of steps)` until each chain has taken `n_steps`."""
-        n_chains, n_threads = len(records), self.device.n_threads
+        """Call `job(chains, first step, number of steps)` until each chain has taken `n_steps`.
+
+        A Python function stays on the caller's thread, and its batches do not depend on the clock.
+        """
+        n_chains, n_threads = len(records), self._n_threads
         size = max(-(-n_chains // n_threads), int(_SHORTEST_CALL / self._cost / n_steps))
-        size = max(1, min(size, int(_LONGEST_CALL / self._cost / min(n_steps, _FEWEST_STEPS))))
+        size = max(1, min(size, int(_LONGEST_CALL / self._cost))) if self.is_compiled else TILE
 
         def work(first: int) -> None:
             chains, done = slice(first, min(first + size, n_chains)), 0
-            count = chains.stop - first
+            count, own = chains.stop - first, records[chains]
             while done < n_steps:
                 threads.check_cancelled()
-                length = min(n_steps - done, max(_FEWEST_STEPS, int(_LONGEST_CALL / self._cost / count)))
+                length = min(n_steps - done, max(1, int(_LONGEST_CALL / self._cost / count)))
                 started = time.perf_counter()
                 job(chains, done, length)
                 self._cost = max((time.perf_counter() - started) / (count * length), self._cost / 4, 1e-9)
-                if (is_faulty := records[chains, NEAR_FAULTS] > 0).any():
-                    raise self._explain(records[first + is_faulty.argmax(), FAULT_POINT:])
-                done += length
+                self._count(int(own[:, CALLS].sum()))
+                own[:, CALLS], done = 0, done + length
+                if isinstance(self._function, Interpreted):
+                    self._function.check()
+                elif own[:, NEAR_FAULTS].any():
+                    check_range(point := own[own[:, NEAR_FAULTS].argmax(), FAULT_POINT:])
+                    raise self._function.explain(point)
 
-        self.device.map(work, range(0, n_chains, size))
+        threads.run(work, range(0, n_chains, size), n_threads)
 
     def __call__(self, rows: Doubles) -> Doubles:
+        if len(rows) > self.largest_batch:
+            raise OutOfCalls
         out, records, packed = np.empty(len(rows)), new_records(*rows.shape), self.packed()
+        rows = np.ascontiguousarray(rows)
         self.in_parts(lambda part, *_: targets.evaluate(packed, rows[part], out[part], records[part]), 1, records)
         return out
-
-    def _explain(self, point: Doubles) -> Exception:
-        if not np.isfinite(point).all() or np.abs(point).max() > FURTHEST:
-            return ran_away(int(np.nan_to_num(np.abs(point), nan=np.inf).argmax()))
-        place, advice = f"at x = {show(point)}", "it must give a number, or -inf where the density is zero"
-        try:
-            with np.errstate(all="ignore"):
-                self._function.py_func(point.copy(), *self._args)
-        except IndexError as error:
-            return ValueError(f"log_density reads past an array's end ({error}); start has {self.dim} column(s)")
-        except Exception:  # Python's arithmetic is stricter than Numba's
-            pass
-        try:
-            value = self._function(np.r_[point, np.full(targets.MARGIN, np.nan)][: self.dim], *self._args)
-        except Exception as error:
-            return ValueError(f"log_density raised {error!r} {place}, where start has {self.dim} column(s); {advice}")
-        return ValueError(f"log_density returned {'+inf' if value == np.inf else 'NaN'} {place}; {advice}")
 
 
 def warn_of_far_faults(records: Doubles) -> None:
@@ -109,35 +141,11 @@ def warn_of_far_faults(records: Doubles) -> None:
         )
 
 
-def ran_away(column: int) -> ValueError:
-    return ValueError(
-        f"the chains ran past {FURTHEST:g} in column {column}: the density does not fall off there, so it has no "
-        "finite integral. Check that it uses every column of start"
-    )
-
-
-@contextlib.contextmanager
-def compiled(function: Any, args: Any, dim: int, device: Cpu) -> Iterator[UserDensity]:
-    """A plain Python function is given to `numba.njit`."""
-    if not isinstance(args, tuple | list):
-        raise TypeError(f"args must be a tuple, such as (data,), not {type(args).__name__}")
-    if not is_jitted(function):
-        if not isinstance(function, types.FunctionType):
-            raise TypeError(f"log_density must be a function under @numba.njit, not {type(function).__name__}")
-        function = numba.njit(function)
-    for index, argument in enumerate(args):
-        try:
-            numba.typeof(argument)
-        except (ValueError, NumbaError):
-            raise TypeError(
-                f"args[{index}] is a {type(argument).__name__}, which Numba cannot take: pass arrays, numbers or tuples"
-            ) from None
-    with contextlib.ExitStack() as stack:
-        try:
-            addresses = stack.enter_context(exposed(function, tuple(args)))
-        except Exception as error:  # Numba's errors have no common base
-            raise TypeError(
-                f"log_density does not compile with Numba as log_density(x, *args), for a float64 vector x and "
-                f"{len(args)} further argument(s): {error}"
-            ) from None
-        yield UserDensity(function, tuple(args), addresses, dim, device)
+def check_range(points: Doubles, levels: Doubles | float = 0.0) -> None:
+    if np.max(levels) > HIGHEST:
+        raise ValueError(f"log_density climbed to {np.max(levels):.3g}, so it has no finite integral. Check its sign")
+    if not (is_near := np.abs(np.atleast_2d(points)) <= FURTHEST).all():
+        raise ValueError(
+            f"the chains ran past {FURTHEST:g} in column {is_near.all(axis=0).argmin()}: the density does not fall "
+            "off there, so it has no finite integral. Check that it uses every column of start"
+        )

@@ -1,7 +1,7 @@
-"""The warm-up: scout, then tune a walk or learn the jumps. The moves that it returns are frozen.
+"""The warm-up: search for modes, then tune a walk or learn the jumps. The moves that it returns are frozen.
 
 The constants here and in the modules that it uses were set by counting effective draws a step, on two dozen targets
-of 1 to 30 columns: badly scaled, bounded, heavy-tailed, curved, funnel-shaped and with several modes.
+of 1 to 100 columns: badly scaled, bounded, heavy-tailed, curved, funnel-shaped and with several modes.
 """
 
 import math
@@ -11,32 +11,29 @@ import numpy as np
 
 from fastbode_kernels.cpu.targets import Lift
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.seam import JUMPS_ACCEPTED
+from fastbode_kernels.seam import JUMPS_ACCEPTED, Device
 
-from .._density.chains import jump_share, rescaling
+from .._mixture.scoring import draw_base
+from .importance import first_proposal, on_peaks
 from .learning import Fit, Learner, Rows
+from .marginals import Marginals, no_warp
+from .modes import Search
 from .moves import MixtureJumper, ModelJumper, Run, Walker
-from .scouting import check_range, find_scales, settle
 from .target import NO_LIFT, UserDensity
+from .walking import settle
 
 FEWEST_TO_LEARN = 100  # steps
 _FEWEST_CHAINS = 64  # copies of the starts make up the number, since shapes are learnt across chains
 _MOST_ROUNDS, _GROWTH = 12, 1.5  # each round fits a proposal, and uses it for this many times the last one's draws
+_FEWEST_ROUNDS = 5  # unless the fit is plainly good
 _SHORTEST_ROUND, _MOST_TEACHERS = 128, 4096  # steps, however many chains there are; and chains that a fit reads
 _JUMPING = 0.5  # while learning, since walks find what the proposal has missed
-_SCOUTED_SHARE = 0.03  # of the early fits' rows, so that a mode outlives a poor first fit
+_PEAK_SHARE = 0.03  # of a fit's rows are drawn about the peaks, so that no light mode is forgotten
+_MOST_STEPS = 60_000  # of an automatic warm-up's learning
+_PCN_COLUMNS = 12  # from which pCN steps replace the walk, unless a mode is so bent as to need several components
+_SAMPLING_SHARE = 0.4  # of a limited number of calls
+_SEARCH_SHARE, _QUIET_SHARE = 0.6, 0.2  # of the rest: for the search at most, and for its patience
 _FLATTENING, _MOST_LIFT = 0.7, 6.0  # of the tails of the log-density's own distribution; and in nats
-
-
-def _tuned_run(walker: Walker, states: Doubles, n_steps: int, thin: int, rng: "np.random.Generator") -> Run:
-    """Advance `states` in place."""
-    run = walker.run(states, n_steps, thin, rng)
-    states[:] = run.states
-    check_range(states)
-    walker.size *= rescaling(*run.walks, states.shape[1], 1)
-    if run.n_jumps:
-        walker.jumping = jump_share(run.jump_acceptance)
-    return run
 
 
 def _next_lift(levels: Doubles, lift: Lift) -> Lift:
@@ -52,7 +49,7 @@ def _next_lift(levels: Doubles, lift: Lift) -> Lift:
 
 def _unlift(jumper: MixtureJumper, states: Doubles, rng: "np.random.Generator") -> None:
     """By rejection: a chain that is only where it is for the lift moves to where another stands."""
-    lifts = jumper.lift.at(jumper.target(states))
+    lifts = jumper.lift.at(states[:, -1])
     stays = lifts - lifts.min() <= rng.exponential(size=len(states))
     states[~stays] = rng.choice(states[stays], int((~stays).sum()))
     jumper.lift = NO_LIFT
@@ -66,18 +63,20 @@ def _has_laggard(run: Run) -> bool:
 
 def _is_spreading(runs: list[Run]) -> bool:
     """Whether the last round's draws reach further than the two before, as they do along a thin, curved ridge."""
-    *earlier, last = (np.ptp(np.quantile(run.draws, [0.002, 0.998], axis=(0, 1)), axis=0) for run in runs[-3:])
+    *earlier, last = (
+        np.ptp(np.quantile(run.draws[..., :-1], [0.002, 0.998], axis=(0, 1)), axis=0) for run in runs[-3:]
+    )
     return bool((last > 1.1 * np.min(earlier, axis=0)).any())
 
 
-def _is_learnt(runs: list[Run], fit: Fit) -> bool:
+def _is_learnt(runs: list[Run], fit: Fit, n_modes: int) -> bool:
     rates = [run.jump_acceptance for run in runs]
     if len(runs) < 2 or _has_laggard(runs[-1]):
         return False
-    if rates[-1] > 0.75 and fit.size == 1 and not fit.marginals.pieces.size:  # or tails need more rows
+    if rates[-1] > 0.75 and fit.size <= n_modes and not fit.marginals.pieces.size:  # or tails need more rows
         return True
-    is_level = len(runs) >= 5 and 0.1 < rates[-1] < 1.05 * max(rates[-3:-1])
-    return is_level and (fit.size == 1 or not _is_spreading(runs))
+    is_level = len(runs) >= _FEWEST_ROUNDS and 0.1 < rates[-1] < 1.05 * max(rates[-3:-1])
+    return is_level and (fit.size <= n_modes or not _is_spreading(runs))
 
 
 def _shares(budget: int) -> list[int]:
@@ -86,63 +85,108 @@ def _shares(budget: int) -> list[int]:
     return np.diff((budget * ends / ends[-1]).round().astype(int), prepend=0).tolist()
 
 
-def _rows(training: list[Doubles], held_out: list[Doubles], weight: float) -> Rows:
-    first, second = (np.vstack([part.reshape(-1, part.shape[-1]) for part in parts]) for parts in (training, held_out))
-    return Rows(first, second, weight)
+def _rows(run: Run, search: Search, weight: float, device: Device, rng: "np.random.Generator") -> tuple[Rows, Doubles]:
+    """What the next fit reads, and the log-densities of the run's part in it."""
+    draws = run.draws[rng.permutation(len(run.draws))[:_MOST_TEACHERS], run.draws.shape[1] // 8 :]
+    held_out, training = (part.reshape(-1, draws.shape[2]) for part in np.split(draws, [len(draws) // 4]))
+    parts = [training[:, :-1], held_out[:, :-1]]
+    if len(search.peaks) > 1:
+        peaks = on_peaks(search.peaks)
+        parts = [np.r_[part, draw_base(peaks, 1 + int(_PEAK_SHARE * len(part)), device, rng)] for part in parts]
+    return Rows(np.ascontiguousarray(parts[0]), np.ascontiguousarray(parts[1]), weight), training[:, -1]
 
 
 def _learn(
-    target: UserDensity, states: Doubles, walked: Doubles, budget: int | None, rng: "np.random.Generator"
-) -> MixtureJumper:
-    (n_chains, dim), cut = states.shape, walked.shape[1] * 3 // 4
-    walked = walked[rng.permutation(n_chains)[:_MOST_TEACHERS]]
-    # The first fit holds out the walks' ends and not whole chains, since a mode may have only one.
-    rows = _rows([walked[:, :cut]], [walked[:, cut:]], 0.3)
-    learner, scouted = Learner(target.device, rng), rng.permutation(walked.reshape(-1, dim))
-    lift, size, thin, runs = NO_LIFT, 2.38 / math.sqrt(dim), 4, []
-    lengths: list[Any] = [None] * _MOST_ROUNDS if budget is None else _shares(budget)
+    target: UserDensity, search: Search, n_chains: int, warmup: int | None, rng: "np.random.Generator"
+) -> tuple[MixtureJumper, Doubles]:
+    """Rounds of chains, each of which jumps from a fit to the last one's draws."""
+    with target.probing():
+        mixture, states = first_proposal(target, search.peaks, search.footing, n_chains, target.n_left / 4, rng)
+    target.has_mass_at(states)
+    dim, n_modes, fit = target.dim, search.n_modes, Fit(mixture, Marginals(no_warp(target.dim)), -math.inf)
+    left = int(min(_MOST_STEPS if warmup is None else warmup, target.n_left / n_chains))
+    learner, n_last, is_pcn = Learner(target.device, rng, fit), min(10 + 2 * dim, left // 10), dim >= _PCN_COLUMNS
+    left, lift, size, thin, runs = left - n_last, NO_LIFT, 2.38 / math.sqrt(dim), 2, []
+    lengths: list[Any] = [None] * _MOST_ROUNDS if warmup is None else _shares(left)
     for number, length in enumerate(lengths):
-        fit = learner.fit(rows)
-        n_rows = int(min((2000 + 200 * dim) * _GROWTH**number, 6000 + 1000 * dim))
-        n_kept = max(4, n_rows // n_chains)
-        thin = max(thin, _SHORTEST_ROUND // n_kept) if length is None else max(1, length // n_kept)
-        lift = _next_lift(target(rows.training), lift) if number and fit.size > 1 else NO_LIFT
-        jumper = MixtureJumper(target, size, _JUMPING, mixture=fit.mixture, marginals=fit.marginals, lift=lift)
-        runs.append(run := _tuned_run(jumper, states, length or n_kept * thin, thin, rng))
-        target.has_mass_at(run.draws.reshape(-1, dim))
-        if number == len(lengths) - 1 or (budget is None and _is_learnt(runs, fit)):
+        n_kept = max(4, int(min((2000 + 200 * dim) * _GROWTH**number, 6000 + 1000 * dim)) // n_chains)
+        wanted = max(n_kept * thin, _SHORTEST_ROUND)
+        length = length or min(wanted, max(left // max(_FEWEST_ROUNDS - number, 1), 1))
+        thin, left = max(1, length // n_kept), left - length
+        jumper = MixtureJumper(
+            target, size, _JUMPING, mixture=fit.mixture, marginals=fit.marginals, lift=lift, is_pcn=is_pcn
+        )
+        runs.append(run := jumper.tuned_run(states, length, thin, rng))
+        if not run.draws.size:  # the calls have run out
             break
-        draws = run.draws[rng.permutation(n_chains)[:_MOST_TEACHERS], run.draws.shape[1] // 8 :]
-        size, n_held = jumper.size, len(draws) // 4
-        fresh = _JUMPING * run.jump_acceptance / 2 + (1 - _JUMPING) * 0.3 / dim  # effective draws a step, roughly
-        extra = np.array_split(scouted[: int(_SCOUTED_SHARE * n_rows) if number < 2 else 0], 4)
-        rows = _rows([draws[n_held:], *extra[1:]], [draws[:n_held], extra[0]], min(1.0, thin * fresh))
-        thin = int(np.clip(1 / fresh, 4, 4 + dim))
+        target.has_mass_at(run.draws)
+        if left < _FEWEST_ROUNDS or number == len(lengths) - 1:
+            break
+        # A round that the budget has cut so short has too few draws to improve on a good fit.
+        is_good_enough = length < wanted / 2 and fit.size <= n_modes and run.jump_acceptance > 0.7
+        if warmup is None and (is_good_enough or _is_learnt(runs, fit, n_modes)):
+            break
+        walked = jumper.size**2 / 10 if is_pcn else 0.3 / dim
+        fresh = _JUMPING * run.jump_acceptance / 2 + (1 - _JUMPING) * walked  # effective draws a step, roughly
+        rows, levels = _rows(run, search, min(1.0, thin * fresh), target.device, rng)
+        fit, thin = learner.fit(rows), int(np.clip(1 / fresh, 4, 4 + dim))
+        is_bent = fit.size > n_modes
+        is_pcn, lift = dim >= _PCN_COLUMNS and not is_bent, _next_lift(levels, lift) if is_bent else NO_LIFT
+        size = min(jumper.size, 1.0) if is_pcn else jumper.size
     _unlift(jumper, states, rng)
-    return jumper
+    if n_last:
+        jumper.tuned_run(states, n_last, 1, rng)
+    return jumper, states
+
+
+def _tune(walker: Walker, states: Doubles, model: Any, warmup: int | None, rng: "np.random.Generator") -> Walker:
+    target = walker.target
+    budget = min(math.inf if warmup is None else warmup, target.n_left / len(states))
+    walked, spent = settle(walker, states, budget / 2, rng)
+    if spent:
+        target.has_mass_at(walked)
+    # This shape is for good, so it is measured again over longer windows.
+    spent += settle(walker, states, (budget - spent) * 0.8, rng, patience=5)[1]
+    walker.size = float(np.median(walker.size))
+    if model is not None:
+        walker = ModelJumper(target, walker.size, _JUMPING, walker.factor, model=model)
+    if n_last := int(min(budget - spent, 100 + 10 * target.dim if warmup is None else math.inf)):
+        walker.tuned_run(states, n_last, -(-n_last // 4), rng)
+    return walker
+
+
+def _patience(target: UserDensity) -> float:
+    """The calls without a new mode after which the search ends. A compiled function's are taken to be cheap."""
+    return (4000 if target.is_compiled else 500) * min(max(target.dim, 4), 16)
 
 
 def warm_up(
-    target: UserDensity, start: Doubles, proposal: Any, warmup: int | None, rng: "np.random.Generator"
-) -> tuple[Walker, Doubles]:
-    """The chains' moves, and their states. `proposal` is "learn", None or a model; `warmup=None` is automatic."""
-    n_chains, dim = start.shape
-    states = start[np.arange(max(n_chains, _FEWEST_CHAINS)) % n_chains]
-    budget = math.inf if warmup is None else warmup
-    walker, swept = find_scales(target, states, budget / 4, rng)
-    walked, spent = settle(walker, states, budget / 2 - swept, rng)
-    if spent:
-        target.has_mass_at(walked.reshape(-1, dim))
-    left, n_last = None if warmup is None else warmup - spent - swept, 100 + 10 * dim
+    target: UserDensity, start: Doubles, n_steps: int, proposal: Any, warmup: int | None, rng: "np.random.Generator"
+) -> tuple[Walker, Doubles, Search]:
+    """The chains' moves and states, and the search. `proposal` is "learn", None or a model; `warmup=None` is automatic.
+
+    Of a limited target's calls, it leaves a share for the `n_steps` that follow.
+    """
+    limit, dim, search = target.limit, target.dim, Search(target, start, rng)
+    n_chains = max(len(start), _FEWEST_CHAINS if limit == math.inf else _FEWEST_CHAINS // 2)
+    end = limit - min(2 * n_steps * len(start), _SAMPLING_SHARE * target.n_left)
+    if warmup != 0:
+        target.announce("searching for modes", limit - target.n_calls)
+        # Other proposals could not take the chains to a new mode, so then only the starts are climbed from.
+        patience = min(_patience(target), _QUIET_SHARE * (end - target.n_calls)) if proposal == "learn" else 0
+        target.limit = target.n_calls + _SEARCH_SHARE * (end - target.n_calls)
+        with target.probing():
+            search.run(patience)
+    target.announce("warming up", limit - target.n_calls)
+    target.limit = end
+    walker: Walker
     if proposal == "learn":
-        n_last = n_last if left is None else min(n_last, left // 5)
-        walker = _learn(target, states, walked, None if left is None else left - n_last, rng)
+        walker, states = _learn(target, search, n_chains, warmup, rng)
     else:
-        # This shape is for good, so it is measured again over longer windows.
-        spent = settle(walker, states, math.inf if left is None else left * 0.8, rng, patience=5)[1]
-        n_last, walker.size = n_last if left is None else left - spent, float(np.median(walker.size))
-        if proposal is not None:
-            walker = ModelJumper(target, walker.size, _JUMPING, walker.factor, model=proposal)
-    for length in filter(None, np.diff(np.linspace(0, n_last, 5).astype(int)).tolist()):
-        _tuned_run(walker, states, length, length + 1, rng)
-    return walker, states[:n_chains]
+        states, spread = start[np.arange(n_chains) % len(start)], start[:, :-1].std(axis=0)
+        factor = np.diag(np.where(np.ptp(start[:, :-1], axis=0) > 0, spread, 1.0))
+        if warmup != 0:
+            factor = 2.38 * np.linalg.cholesky(on_peaks([search.heaviest]).scale_matrices[0])
+        walker = _tune(Walker(target, np.ones(n_chains), 0.0, factor / math.sqrt(dim)), states, proposal, warmup, rng)
+    target.limit = limit
+    return walker, states[: len(start)], search

@@ -12,7 +12,7 @@ import pytest
 
 import fastbode
 from fastbode import Density, Mixture, embed
-from fastbode._sampling import moves, scouting
+from fastbode._sampling import moves
 
 pytestmark = pytest.mark.filterwarnings("error")
 WIDE = Density(Mixture([1], [[0]], [[[1]]], 1.0), [], [])
@@ -63,7 +63,7 @@ def test_a_density_with_no_integral():
         (numba.njit("f8(f8)")(lambda x: x), (), "does not compile.*signatures"),
         (faulty, (1.0,), "does not compile.*1 further argument"),
         (faulty, np.ones(2), "args must be a tuple"),
-        (WIDE.logpdf, (), "under @numba.njit, not method"),
+        (WIDE, (), "must be callable, not Density"),
     ],
 )
 def test_a_function_that_does_not_compile(function, args, message):
@@ -85,7 +85,9 @@ def test_a_plain_function_with_nested_arguments_and_a_default_may_change_its_poi
     values, prior = np.arange(6.0)[::4], embed.pack(Density(Mixture([1], [[0]], [[[1]]]), [], []))
     references = sys.getrefcount(values)
     result = fastbode.metropolis(shifted, 0, 500, args=(Data(values, True), prior), random_state=0)
-    assert result.draws.mean() == pytest.approx(2, abs=0.03) and sys.getrefcount(values) == references
+    assert result.draws.mean() == pytest.approx(2, abs=0.03)
+    del result  # which keeps the arguments, to resume
+    assert sys.getrefcount(values) == references
 
 
 @numba.njit
@@ -96,9 +98,8 @@ def counted(x, calls):
 
 @pytest.mark.parametrize(("proposal", "warmup"), [("learn", 100), ("learn", 1234), (None, 777)])
 def test_a_warmup_is_as_long_as_asked(proposal, warmup, monkeypatch):
-    lengths, run, sweep = [], moves.Walker.run, scouting._sweep
+    lengths, run = [], moves.Walker.run
     monkeypatch.setattr(moves.Walker, "run", lambda *given: lengths.append(given[2]) or run(*given))
-    monkeypatch.setattr(scouting, "_sweep", lambda *given: lengths.append(1) or sweep(*given))
     fastbode.metropolis(counted, 0, 300, args=(np.zeros(1),), proposal=proposal, warmup=warmup, random_state=0)
     assert sum(lengths) == warmup + 300
 

@@ -27,6 +27,12 @@ def call(function: Value, arguments: Value, point: Array, dim: Value) -> Value:
     return Value(builder.call(pointer, [arguments.ir, point.pointer, dim.ir]))
 
 
+def call_batch(function: Value, count: Value) -> None:
+    """Emit a call of `void f(int64 count)`."""
+    builder, kind = current.builder, ir.FunctionType(ir.VoidType(), [I64])
+    builder.call(builder.inttoptr(function.ir, kind.as_pointer()), [count.ir])
+
+
 def _slot(context: Any, builder: Any, kind: Any, address: Any) -> Any:
     return builder.inttoptr(address, context.get_data_type(kind).as_pointer())
 

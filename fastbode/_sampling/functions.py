@@ -1,0 +1,144 @@
+"""The user's function as kernels call it: compiled where Numba can, and otherwise through Python."""
+
+import contextlib
+import ctypes
+import math
+import types
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.errors import NumbaError
+from numba.extending import is_jitted
+
+from fastbode_kernels.cpu.ir_callback import exposed
+from fastbode_kernels.cpu.targets import MARGIN
+from fastbode_kernels.cpu.tiles import TILE
+from fastbode_kernels.layout import Doubles
+
+_ADVICE = "it must give a number, or -inf where the density is zero"
+
+
+def show(point: Doubles) -> str:
+    return np.array2string(point, max_line_width=10_000, separator=", ", formatter={"float_kind": "{:.6g}".format})
+
+
+def _bad_value(value: float, point: Doubles) -> ValueError:
+    return ValueError(f"log_density returned {'+inf' if value == np.inf else 'NaN'} at x = {show(point)}; {_ADVICE}")
+
+
+class Compiled:
+    def __init__(self, function: Any, args: tuple[Any, ...], dim: int) -> None:
+        self._function, self._args, self.batch = function, args, np.empty((0, dim + 1))
+        for index, argument in enumerate(args):
+            try:
+                numba.typeof(argument)
+            except (ValueError, NumbaError):
+                raise TypeError(
+                    f"args[{index}] is a {type(argument).__name__}, which Numba cannot take: pass arrays, numbers or "
+                    "tuples, or a log_density that is not under numba.njit"
+                ) from None
+        try:
+            with exposed(function, args):
+                pass
+        except Exception as error:  # Numba's errors have no common base
+            raise TypeError(
+                f"log_density does not compile with Numba as log_density(x, *args), for a float64 vector x and "
+                f"{len(args)} further argument(s). Without numba.njit it would run as Python. {error}"
+            ) from None
+
+    def exposed(self, *_: Any) -> contextlib.AbstractContextManager[tuple[int, int]]:
+        return exposed(self._function, self._args)
+
+    def explain(self, point: Doubles) -> Exception:
+        """Kernels see only that the function failed here."""
+        dim = len(point)
+        try:
+            with np.errstate(all="ignore"):
+                self._function.py_func(point.copy(), *self._args)
+        except IndexError as error:
+            return ValueError(f"log_density reads past an array's end ({error}); start has {dim} column(s)")
+        except Exception:  # Python's arithmetic is stricter than Numba's
+            pass
+        try:
+            return _bad_value(self._function(np.r_[point, np.full(MARGIN, np.nan)][:dim], *self._args), point)
+        except Exception as error:
+            place = f"at x = {show(point)}, where start has {dim} column(s)"
+            return ValueError(f"log_density raised {error!r} {place}; {_ADVICE}")
+
+
+class Interpreted:
+    """No exception can pass through a kernel, so the first one that matters is kept for `check`."""
+
+    def __init__(self, function: Any, args: tuple[Any, ...], dim: int, is_vectorized: bool) -> None:
+        self._function, self._args, self.is_vectorized = function, args, is_vectorized
+        self.batch, self._failures = np.empty((TILE, dim + 1)), list[BaseException]()
+
+    @contextlib.contextmanager
+    def exposed(self, is_near: Callable[[Doubles], Any], count: Callable[[int], None]) -> Iterator[tuple[int, int]]:
+        self._is_near, self._count, self._failures = is_near, count, []
+        next(server := self._serve())
+        callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)(server.send)
+        yield ctypes.cast(callback, ctypes.c_void_p).value or 0, 0
+
+    def _serve(self) -> Generator[None, int, None]:
+        """A generator resumes inside its `try`. A function would meet Ctrl-C before that, and ctypes would drop it."""
+        while True:
+            try:
+                while True:
+                    rows = self.batch[: (yield)]
+                    rows[:, -1] = -math.inf
+                    if not self._failures:
+                        self._fill(rows[:, :-1], rows[:, -1])
+            except GeneratorExit:
+                return
+            except BaseException as error:
+                self._failures.append(error)
+
+    def _fill(self, points: Doubles, out: Doubles) -> None:
+        if self.is_vectorized and len(points) > 1 and (values := self._values(points)) is not None:
+            out[:] = values
+        else:  # which also finds the rows that made a batch raise
+            for row in range(len(points)):
+                values = self._values(points[row : row + 1])
+                out[row : row + 1] = math.nan if values is None else values
+        if (is_bad := ~(out < math.inf)).any() and (is_bad := is_bad & self._is_near(points)).any():
+            raise _bad_value(out[is_bad][0], points[is_bad][0])
+
+    def _values(self, points: Doubles) -> Any:
+        """None if the function raised, and some of the points are far from the draws."""
+        self._count(len(points))
+        try:
+            values = self._function((points if self.is_vectorized else points[0]).copy(), *self._args)
+        except Exception as error:
+            if not self._is_near(points).all():
+                return None
+            if len(points) == 1:
+                error.add_note(f"log_density raised this at x = {show(points[0])}")
+            raise
+        if isinstance(values, float) and not self.is_vectorized:
+            return values
+        array = np.asarray(values)
+        if array.dtype.kind not in "fiu" or array.size != len(points):
+            wanted = f"a real number for each of its {len(points)} row(s)" if self.is_vectorized else "one real number"
+            raise TypeError(f"log_density must return {wanted}, not {type(values).__name__} of shape {array.shape}")
+        return array.ravel()
+
+    def check(self) -> None:
+        if self._failures:
+            raise self._failures[0]
+
+
+def prepare(function: Any, args: Any, dim: int, is_vectorized: bool) -> Compiled | Interpreted:
+    """A plain function of one point is compiled if it can be."""
+    if not callable(function):
+        raise TypeError(f"log_density must be callable, not {type(function).__name__}")
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args must be a tuple, such as (data,), not {type(args).__name__}")
+    if not is_vectorized and is_jitted(function):
+        return Compiled(function, tuple(args), dim)
+    if not is_vectorized and isinstance(function, types.FunctionType):
+        with contextlib.suppress(TypeError):
+            return Compiled(numba.njit(function), tuple(args), dim)
+    return Interpreted(function, tuple(args), dim, is_vectorized)

@@ -1,0 +1,182 @@
+"""The search for modes: climb from the starts, and then from points scattered ever further about the known peaks."""
+
+import contextlib
+import math
+from typing import Any
+
+import numpy as np
+
+from fastbode_kernels.layout import Doubles
+
+from .climbing import Peak, along_columns, climb, laplace
+from .target import FURTHEST, HIGHEST, OutOfCalls, UserDensity, check_range
+
+_MOST_PEAKS = 128
+_NEAREST, _FURTHEST = 2.0, 1000.0  # standard deviations in each column, at which points are scattered
+_SCREENED = 64  # points to choose from, for every other climb
+_MOST_CLIMBS, _MOST_DUDS = 512, 3  # in a batch; a dud is a top that was measured for nothing
+_NEGLIGIBLE, _SLIGHT = 12.0, 7.0  # nats of mass under the heaviest peak's. A slight mode does not prolong the search.
+_PERSISTENCE = 4  # times the patience, once there are several modes
+_VALLEY = np.array([[0.13], [0.38], [0.62], [0.87]])  # uneven, so as not to land on a lattice of modes
+
+
+class Search:
+    """`footing` is the best fit on the way to the first peak, for a funnel, whose peak is far from its mass."""
+
+    def __init__(self, target: UserDensity, starts: Doubles, rng: "np.random.Generator") -> None:
+        self._target, self._rng, self._starts = target, rng, np.unique(starts, axis=0)
+        self._starts = self._starts[np.argsort(-self._starts[:, -1], kind="stable")]
+        place, level = self._starts[0, :-1], self._starts[0, -1]
+        self.footing, self.peaks = Peak(place, level, np.diag(1e-3 * (np.abs(place) + 1))), list[Peak]()
+        self._whiteners, self._last_found, self.is_cut_short = list[Doubles](), 0, False
+
+    @property
+    def heaviest(self) -> Peak:
+        return max([self.footing, *self.peaks], key=lambda peak: peak.log_mass)
+
+    @property
+    def n_modes(self) -> int:
+        """A funnel has one, though its peak has too little mass to be kept."""
+        return max(len(self.peaks), 1)
+
+    def run(self, patience: float) -> None:
+        """Go on until `patience` calls have found no new mode, or the target's limit is near."""
+        target, starts = self._target, self._starts[1:]
+        with contextlib.suppress(OutOfCalls):
+            self._climb_first()
+            cost = 20.0 * (target.dim + 2) + _SCREENED  # of a climb, as last measured
+            self._last_found = first = target.n_calls
+            while len(self.peaks) < _MOST_PEAKS and target.n_left > 3 * cost:
+                before, wait = target.n_calls, patience * (_PERSISTENCE if len(self.peaks) > 1 else 1)
+                calls = math.inf if len(starts) else self._last_found + wait - before
+                if calls <= wait / 4:
+                    self.is_cut_short = False
+                    return
+                size = int(
+                    max(min(calls, target.n_left / 3, _MOST_CLIMBS * cost, 2**22 * cost / target.dim**2) / cost, 1)
+                )
+                if len(starts):
+                    states, starts = starts[:size], starts[size:]
+                    self._explore(states, np.tile(self.heaviest.root, (len(states), 1, 1)))
+                else:
+                    self._explore(*self._scatter(-(-size // 2)))
+                    cost = max((target.n_calls - before) / size, cost / 2)
+                    if target.n_calls == before:  # the bounds left no point to try
+                        return
+                self.is_cut_short = self._last_found > max(first, target.n_calls - (target.n_calls - first) / 4)
+
+    def _climb_first(self) -> None:
+        target, dim, state = self._target, self._target.dim, self._starts[:1].copy()
+        self.footing = along_columns(target, *self.footing[:2], np.diag(self.footing.root))
+        check_range(guess := np.diag(self.footing.root))
+        try:
+            path = climb(target, state, self.footing.root[None], 200 + 20 * dim, self._stands_on_peak)
+        except OutOfCalls:
+            self.footing = Peak(state[0, :-1], state[0, -1], self.footing.root)
+            raise
+        check_range(state[:, :-1], state[:, -1])
+        peak = self._polished(state[0], guess)
+        for point in (path[step] for step in 4 ** np.arange(1, 6) if step < len(path)):
+            if point[-1] + self.footing.log_mass - self.footing.level > peak.log_mass - _NEGLIGIBLE:
+                other = along_columns(target, point[:-1], point[-1], guess)
+                self.footing = max(self.footing, other, key=lambda fit: fit.log_mass)
+        check_range(np.abs(peak.root).max(axis=1), peak.level)
+        self._keep(peak)
+
+    def _distances(self, points: Doubles) -> Doubles:
+        """[peak, point], squared and in each peak's widths."""
+        pairs = zip(self.peaks, self._whiteners, strict=True)
+        whites = ((points - peak.place) @ whitener for peak, whitener in pairs)
+        return np.reshape([np.einsum("ni,ni->n", white, white) for white in whites], (len(self.peaks), len(points)))
+
+    def _stands_on_peak(self, states: Doubles) -> Any:
+        """Within a width or so, and about as high as that peak predicts."""
+        distances, tops = self._distances(states[:, :-1]), np.array([peak.level for peak in self.peaks])[:, None]
+        return ((distances < 2 + self._target.dim / 2) & (np.abs(tops - distances / 2 - states[:, -1]) < 1)).any(axis=0)
+
+    def _scatter(self, size: int) -> tuple[Doubles, Doubles]:
+        """Starts for climbs, and shapes.
+
+        Half are chosen among many points at one distance, as those that the known peaks explain least. That finds
+        small basins. The others owe nothing to the peaks' normal tails.
+        """
+        n_tries = _SCREENED
+        rng, (low, high), dim = self._rng, self._target.limits, self._target.dim
+        centres = self.peaks or [self.footing]
+        places, _, roots = (np.array(part)[np.arange(size) % len(centres)] for part in zip(*centres, strict=True))
+        radii = _NEAREST * (_FURTHEST / _NEAREST) ** ((rng.permutation(size) + rng.random(size)) / size)
+        ways = rng.standard_normal((size, n_tries, dim))
+        ways *= (radii[:, None] * np.sqrt(dim / np.einsum("ntj,ntj->nt", ways, ways)))[..., None]
+        points = (places[:, None] + ways @ roots.transpose(0, 2, 1)).reshape(-1, dim)
+        if (is_out := (points < low) | (points > high)).any():  # anywhere between two bounds, or mirrored in one
+            mirrored, anywhere = 2 * np.clip(points, low, high) - points, low + (high - low) * rng.random(points.shape)
+            points = np.where(is_out, np.where(np.isfinite(high - low), anywhere, mirrored), points)
+        levels = self._target(points)
+        expected = np.array([peak.level for peak in self.peaks])[:, None] - self._distances(points) / 2
+        surprise = levels - (expected.max(axis=0) if self.peaks else 0)
+        picks = [scores.reshape(size, n_tries).argmax(axis=1) for scores in (surprise, levels > -np.inf)]
+        chosen = np.unique(np.array(picks) + n_tries * np.arange(size))
+        chosen = chosen[levels[chosen] > -np.inf]
+        return np.c_[points[chosen], levels[chosen]], roots[chosen // n_tries]
+
+    def _explore(self, states: Doubles, roots: Doubles) -> None:
+        if not len(states):
+            return
+        climb(self._target, states, roots, 20 + 3 * self._target.dim, self._stands_on_peak)
+        order, n_duds = np.argsort(-states[:, -1], kind="stable"), 0
+        order = order[states[order, -1] <= HIGHEST]
+        while len(order := order[self._is_apart(states[order])]) and len(self.peaks) < _MOST_PEAKS:
+            top, root, order = states[order[0]], roots[order[0]], order[1:]
+            n_duds += not self._keep(self._polished(top, np.linalg.norm(root, axis=1)))
+            if n_duds == _MOST_DUDS:
+                break
+
+    def _is_apart(self, states: Doubles) -> Any:
+        """Whether each is off every known peak, and is above the nearest one or beyond a valley from it."""
+        is_apart = ~self._stands_on_peak(states)
+        if self.peaks and is_apart.any():
+            nearest, is_joined = self._neighbours(others := states[is_apart])
+            is_apart[is_apart] = ~is_joined | (others[:, -1] > [self.peaks[index].level + 0.1 for index in nearest])
+        return is_apart
+
+    def _neighbours(self, states: Doubles) -> tuple[Any, Any]:
+        """Each one's nearest peak, and whether the way there is free of valleys."""
+        points, nearest = states[:, :-1], self._distances(states[:, :-1]).argmin(axis=0)
+        places, tops, _ = (np.array(part)[nearest] for part in zip(*self.peaks, strict=True))
+        between = points[:, None] + _VALLEY * (places - points)[:, None]
+        lowest = self._target(between.reshape(-1, self._target.dim)).reshape(len(points), -1).min(axis=1)
+        return nearest, lowest > np.minimum(states[:, -1], tops) - 0.5
+
+    def _polished(self, state: Doubles, guess: Doubles) -> Peak:
+        """A climb may have stalled for want of the right shape, so it goes on with the measured one."""
+        target, states = self._target, state[None].copy()
+        for _ in range(3):
+            peak = laplace(target, states[0, :-1].copy(), states[0, -1], guess)
+            guess = np.linalg.norm(peak.root, axis=1)
+            climb(target, states, peak.root[None], 20 + 3 * target.dim, self._stands_on_peak)
+            rise, peak = states[0, -1] - peak.level, Peak(states[0, :-1], states[0, -1], peak.root)
+            if rise < 0.1 or not self._is_new(peak):
+                break
+        return peak
+
+    def _is_new(self, peak: Peak) -> bool:
+        """Whether it has a finite mass that matters, and is not a known one."""
+        is_finite = peak.level <= HIGHEST and np.abs(np.c_[peak.root, peak.place]).max() < FURTHEST
+        matters = is_finite and peak.log_mass > self.heaviest.log_mass - _NEGLIGIBLE
+        return matters and not self._stands_on_peak(np.append(peak.place, peak.level)[None])[0]
+
+    def _keep(self, peak: Peak) -> bool:
+        """Whether it is a new mode. One on the same hill as a known peak replaces that, if it is the better fit."""
+        state, most = np.append(peak.place, peak.level)[None], self.heaviest.log_mass
+        if not self._is_new(peak):
+            return False
+        (nearest,), (is_joined,) = self._neighbours(state) if self.peaks else ([0], [False])
+        if is_joined and peak.log_mass < self.peaks[nearest].log_mass - 2:
+            return False
+        kept = [index for index, old in enumerate(self.peaks) if old.log_mass > peak.log_mass - _NEGLIGIBLE]
+        kept = [index for index in kept if not (is_joined and index == nearest)]
+        self.peaks = [*(self.peaks[index] for index in kept), peak]
+        self._whiteners = [*(self._whiteners[index] for index in kept), np.linalg.inv(peak.root).T.astype(float)]
+        if not is_joined and peak.log_mass > most - _SLIGHT:
+            self._last_found = self._target.n_calls
+        return not is_joined
