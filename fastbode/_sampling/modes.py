@@ -1,4 +1,4 @@
-"""The search for modes: climb from the starts, and then from points scattered ever further about the known peaks."""
+"""The search for modes: climb from the starts, and then from points scattered ever further about them and the peaks."""
 
 import contextlib
 import math
@@ -16,7 +16,7 @@ _NEAREST, _FURTHEST = 2.0, 1000.0  # standard deviations in each column, at whic
 _SCREENED = 64  # points to choose from, for every other climb
 _MOST_CLIMBS, _MOST_DUDS = 512, 3  # in a batch; a dud is a top that was measured for nothing
 _NEGLIGIBLE, _SLIGHT = 12.0, 7.0  # nats of mass under the heaviest peak's. A slight mode does not prolong the search.
-_PERSISTENCE = 4  # times the patience, once there are several modes
+_PERSISTENCE = 5  # times the patience, once there are several modes
 _VALLEY = np.array([[0.13], [0.38], [0.62], [0.87]])  # uneven, so as not to land on a lattice of modes
 
 
@@ -63,7 +63,8 @@ class Search:
                     cost = max((target.n_calls - before) / size, cost / 2)
                     if target.n_calls == before:  # the bounds left no point to try
                         return
-                self.is_cut_short = self._last_found > max(first, target.n_calls - (target.n_calls - first) / 4)
+                is_recent = self._last_found > target.n_calls - (target.n_calls - first) / 4
+                self.is_cut_short = is_recent and len(self.peaks) > 1
 
     def _climb_first(self) -> None:
         target, dim, state = self._target, self._target.dim, self._starts[:1].copy()
@@ -102,7 +103,7 @@ class Search:
         """
         n_tries = _SCREENED
         rng, (low, high), dim = self._rng, self._target.limits, self._target.dim
-        centres = self.peaks or [self.footing]
+        centres = [*self.peaks, self.heaviest._replace(place=self._starts[0, :-1])]
         places, _, roots = (np.array(part)[np.arange(size) % len(centres)] for part in zip(*centres, strict=True))
         radii = _NEAREST * (_FURTHEST / _NEAREST) ** ((rng.permutation(size) + rng.random(size)) / size)
         ways = rng.standard_normal((size, n_tries, dim))

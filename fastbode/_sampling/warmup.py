@@ -123,7 +123,7 @@ def _learn(
         if left < _FEWEST_ROUNDS or number == len(lengths) - 1:
             break
         # A round that the budget has cut so short has too few draws to improve on a good fit.
-        is_good_enough = length < wanted / 2 and fit.size <= n_modes and run.jump_acceptance > 0.7
+        is_good_enough = number == 0 and length < wanted / 2 and run.jump_acceptance > 0.75
         if warmup is None and (is_good_enough or _is_learnt(runs, fit, n_modes)):
             break
         walked = jumper.size**2 / 10 if is_pcn else 0.3 / dim
