@@ -106,8 +106,10 @@ SAMPLERS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=2)
-    seeds = range(parser.parse_args().seeds)
-    for name, problem in PROBLEMS.items():
+    parser.add_argument("--only", default="", help="a word in the names of the problems to run")
+    options = parser.parse_args()
+    seeds = range(options.seeds)
+    for name, problem in filter(lambda item: options.only in item[0], PROBLEMS.items()):
         run_fastbode(problem, 0)  # compiles
         rows = []
         for label, run in SAMPLERS.items():

@@ -111,10 +111,10 @@ def metropolis(
     (n_chains, dim), thin = points.shape, checks.integer("thin", thin, 1, n_steps)
     limits, limit = Schema.plain(dim).with_bounds(bounds).limits, math.inf
     if max_calls is not None:
-        least = 50 * dim + max(n_chains, _CHAINS_FROM_A_POINT) * 20 + 5 * n_chains * (thin - 1)
-        limit = checks.integer(
-            f"max_calls, for {n_chains} chain(s), {dim} column(s) and thin={thin},", max_calls, least
-        )
+        # For one climb, a few steps of the warm-up, and two draws a chain.
+        least = 50 * dim + 20 * max(n_chains, _CHAINS_FROM_A_POINT) + 5 * n_chains * (thin - 1)
+        name = f"max_calls, for {n_chains} chain(s), {dim} column(s) and thin={thin},"
+        limit = checks.integer(name, max_calls, least)
     checks.result_fits(n_chains, int(min(n_steps, limit / n_chains)) // thin, dim)
     n_warmup = None if checks.is_auto(warmup) else checks.integer('warmup, unless "auto",', warmup, 0, MAX_STEPS)
     rng, device = np.random.default_rng(checks.new_seed(checks.generator(random_state))), open_device("cpu", n_jobs)
@@ -137,6 +137,5 @@ def metropolis(
                 "low: raise max_calls if it is set, or narrow the bounds"
             )
         n_modes = 0 if n_warmup == 0 else search.n_modes
-        return Sampler(walker, states, thin, proposal, search.peaks, n_modes, rng, bool(verbose)).sample(
-            n_steps, started, 0
-        )
+        sampler = Sampler(walker, states, thin, proposal, search.peaks, n_modes, rng, bool(verbose))
+        return sampler.sample(n_steps, started, 0)

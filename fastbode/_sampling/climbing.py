@@ -11,7 +11,7 @@ from fastbode_kernels.layout import Doubles
 from .target import FURTHEST, HIGHEST, UserDensity
 
 _LEAST_RISE = 1e-3  # nats that a step promises, below which a climb has ended
-_SLOPE_STEP, _CURVE_STEP = 1e-5, 0.01  # of finite differences, in widths
+_SLOPE_STEP, _CURVE_STEP = 1e-5, 0.01  # the least of finite differences, in widths
 _MOST_TRIES = 20  # to find a width
 
 
@@ -25,6 +25,11 @@ class Peak(NamedTuple):
     @property
     def log_mass(self) -> float:
         return self.level + float(np.linalg.slogdet(math.sqrt(math.tau) * self.root)[1])
+
+
+def _rounding(levels: Any) -> Any:
+    """The error in these log-densities, which is a float32's for a function that computes in those."""
+    return np.abs(levels) * np.where(levels == np.float32(levels), 1e-6, 1e-15)
 
 
 def widths(target: UserDensity, place: Doubles, level: float, axes: Doubles) -> tuple[Doubles, Any]:
@@ -66,9 +71,10 @@ def laplace(target: UserDensity, place: Doubles, level: float, guess: Doubles) -
     scales, hessian, free = np.abs(guess * multiples), np.eye(len(place)), np.flatnonzero(is_even)
     if len(free) < 2 or scales.max() > FURTHEST:
         return Peak(place, level, np.diag(scales))
-    steps, (i, j) = np.diag(_CURVE_STEP * scales)[free], np.tril_indices(len(free))
+    step = np.clip(_rounding(level) ** 0.25, _CURVE_STEP, 0.5)
+    steps, (i, j) = np.diag(step * scales)[free], np.tril_indices(len(free))
     once, twice = np.split(target(place + np.r_[steps, steps[i] + steps[j]]) - level, [len(free)])
-    hessian[free[i], free[j]] = np.nan_to_num(once[i] + once[j] - twice, posinf=0, neginf=0) / _CURVE_STEP**2
+    hessian[free[i], free[j]] = np.nan_to_num(once[i] + once[j] - twice, posinf=0, neginf=0) / step**2
     if len(free := free[np.abs(np.log(hessian[free, free])) < 3]) < 2:  # the rest are flat on top, or have a cusp
         return Peak(place, level, np.diag(scales))
     values, vectors = np.linalg.eigh(hessian[np.ix_(free, free)])
@@ -80,7 +86,8 @@ def laplace(target: UserDensity, place: Doubles, level: float, guess: Doubles) -
 
 def _slopes(target: UserDensity, points: Doubles, levels: Doubles, inverses: Doubles) -> Doubles:
     """Forward differences, or backward ones at an upper bound. A column that presses on a bound has none."""
-    steps = _SLOPE_STEP * np.sqrt(np.abs(np.einsum("nii->ni", inverses))) + 1e-13 * np.abs(points)
+    shares = np.clip(np.sqrt(_rounding(levels)), _SLOPE_STEP, 1e3)[:, None]
+    steps = shares * np.sqrt(np.abs(np.einsum("nii->ni", inverses))) + 1e-13 * np.abs(points)
     steps[points + steps > target.limits[1]] *= -1
     moved = points[:, None] + steps[:, None] * np.eye(target.dim)
     slopes = (target(moved.reshape(-1, target.dim)).reshape(steps.shape) - levels[:, None]) / steps

@@ -9,11 +9,12 @@ from .._mixture.mixture import Mixture, blend, overall
 from .._mixture.scoring import draw_base, log_base
 from .._mixture.seeding import BACKGROUND_DF
 from .climbing import Peak
-from .learning import BACKGROUND, shrunk
+from .learning import BACKGROUND, definite, shrunk
 from .target import UserDensity
 
 _HALOS = 4.0, 16.0  # times a peak's widths, for the mass that its curvature does not show
 _HALO_DF, _HALO_SHARE = 8.0, 0.15
+_LEAST_HALO, _LEAST_SHARE = 0.05, 0.01  # of an even share: for a halo to be kept, and for any component that is
 _MOST_ROUNDS, _EFFICIENT = 4, 0.5
 
 
@@ -21,9 +22,7 @@ def on_peaks(peaks: list[Peak], width: float = 1.0, df: float | None = None) -> 
     """Equal Student-t components. The more columns, the more a heavy tail would cost."""
     places, _, roots = map(np.array, zip(*peaks, strict=True))
     scales = width**2 * roots @ roots.transpose(0, 2, 1)
-    return Mixture(
-        np.ones(len(peaks)), places, scales * (1 + 1e-13 * np.eye(places.shape[1])), df or 8 + places.shape[1]
-    )
+    return Mixture(np.ones(len(peaks)), places, definite(scales), df or 8 + places.shape[1])
 
 
 def _tempered(log_weights: Doubles, least: float) -> Doubles:
@@ -38,6 +37,7 @@ def _tempered(log_weights: Doubles, least: float) -> Doubles:
 def first_proposal(
     target: UserDensity, peaks: list[Peak], footing: Peak, n_chains: int, most_calls: float, rng: "np.random.Generator"
 ) -> tuple[Mixture, Doubles]:
+    """The mixture's last component is a broad one. Every peak keeps its own, however light it seems."""
     dim, device = target.dim, target.device
     cores = on_peaks(peaks or [footing])
     halos = [on_peaks([*peaks, footing], width, _HALO_DF) for width in _HALOS] + [on_peaks([footing], 1, _HALO_DF)]
@@ -55,12 +55,11 @@ def first_proposal(
             fit = shrunk(fit, device, points, weights)
         if number and effective_size(log_weights) > _EFFICIENT * size:
             break
-    kept = np.flatnonzero(
-        (np.arange(len(fit.weights)) < len(cores.weights)) | (fit.weights > 0.05 / len(cores.weights))
-    )
-    floor = 0.01 / len(kept)
+    n_cores = len(cores.weights)
+    kept = np.union1d(range(n_cores), np.flatnonzero(fit.weights > _LEAST_HALO / n_cores))
+    floor = _LEAST_SHARE / len(kept)
     fit = Mixture(np.maximum(fit.weights[kept], floor), fit.means[kept], fit.scale_matrices[kept], fit.df[kept])
     centre, spread = overall(fit)
-    broad = Mixture([1], [centre], [2 * spread * (1 + 1e-10 * np.eye(dim))], BACKGROUND_DF)
+    broad = Mixture([1], [centre], [2 * definite(spread)], BACKGROUND_DF)
     chosen = resample(_tempered(log_weights, min(8, np.isfinite(log_weights).sum())), n_chains, rng)
     return blend([fit, broad], [1, BACKGROUND]), states[rng.permutation(chosen)]

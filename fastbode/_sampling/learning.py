@@ -41,6 +41,11 @@ class Rows(NamedTuple):
     weight: float  # of a training row, in independent draws
 
 
+def definite(scales: Doubles) -> Doubles:
+    """Rounding can leave the scale matrix of a thin ridge with no Cholesky factor."""
+    return scales * (1 + 1e-13 * np.eye(scales.shape[-1]))
+
+
 def shrunk(mixture: Mixture, device: Device, rows: Doubles, weights: Doubles) -> Mixture:
     """A step of EM that changes each mean and shape only as far as the change exceeds its noise (James and Stein).
 
@@ -60,7 +65,7 @@ def shrunk(mixture: Mixture, device: Device, rows: Doubles, weights: Doubles) ->
     shapes = sizes[:, None, None] * (np.eye(dim) + trust[:, None, None] * changes)
     means = mixture.means + np.einsum("kij,kj->ki", base.factors, shifts)
     scales = base.factors @ shapes @ base.factors.transpose(0, 2, 1)
-    return Mixture(counts, means, scales * (1 + 1e-13 * np.eye(dim)), mixture.df)
+    return Mixture(counts, means, definite(scales), mixture.df)
 
 
 class _Transformed:

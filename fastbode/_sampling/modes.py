@@ -15,6 +15,7 @@ _MOST_PEAKS = 128
 _NEAREST, _FURTHEST = 2.0, 1000.0  # standard deviations in each column, at which points are scattered
 _SCREENED = 64  # points to choose from, for every other climb
 _MOST_CLIMBS, _MOST_DUDS = 512, 3  # in a batch; a dud is a top that was measured for nothing
+_MOST_CELLS = 1 << 22  # in a batch's Hessians
 _NEGLIGIBLE, _SLIGHT = 12.0, 7.0  # nats of mass under the heaviest peak's. A slight mode does not prolong the search.
 _PERSISTENCE = 5  # times the patience, once there are several modes
 _VALLEY = np.array([[0.13], [0.38], [0.62], [0.87]])  # uneven, so as not to land on a lattice of modes
@@ -41,30 +42,34 @@ class Search:
 
     def run(self, patience: float) -> None:
         """Go on until `patience` calls have found no new mode, or the target's limit is near."""
-        target, starts = self._target, self._starts[1:]
+        target = self._target
         with contextlib.suppress(OutOfCalls):
             self._climb_first()
-            cost = 20.0 * (target.dim + 2) + _SCREENED  # of a climb, as last measured
-            self._last_found = first = target.n_calls
-            while len(self.peaks) < _MOST_PEAKS and target.n_left > 3 * cost:
-                before, wait = target.n_calls, patience * (_PERSISTENCE if len(self.peaks) > 1 else 1)
-                calls = math.inf if len(starts) else self._last_found + wait - before
-                if calls <= wait / 4:
-                    self.is_cut_short = False
-                    return
-                size = int(
-                    max(min(calls, target.n_left / 3, _MOST_CLIMBS * cost, 2**22 * cost / target.dim**2) / cost, 1)
-                )
-                if len(starts):
-                    states, starts = starts[:size], starts[size:]
-                    self._explore(states, np.tile(self.heaviest.root, (len(states), 1, 1)))
-                else:
-                    self._explore(*self._scatter(-(-size // 2)))
-                    cost = max((target.n_calls - before) / size, cost / 2)
-                    if target.n_calls == before:  # the bounds left no point to try
-                        return
-                is_recent = self._last_found > target.n_calls - (target.n_calls - first) / 4
-                self.is_cut_short = is_recent and len(self.peaks) > 1
+            self._last_found = target.n_calls
+            if self._climb_more(patience):
+                return
+        self.is_cut_short = len(self.peaks) > 1 and self._last_found > 0.75 * target.n_calls
+
+    def _climb_more(self, patience: float) -> bool:
+        """Whether it was the patience that ran out."""
+        target, starts = self._target, self._starts[1:]
+        cost = 20.0 * (target.dim + 2) + _SCREENED  # of a climb, as last measured
+        most = min(_MOST_CLIMBS, _MOST_CELLS // target.dim**2)
+        while len(self.peaks) < _MOST_PEAKS and target.n_left > 3 * cost:
+            before, wait = target.n_calls, patience * (_PERSISTENCE if len(self.peaks) > 1 else 1)
+            calls = math.inf if len(starts) else self._last_found + wait - before
+            if calls <= wait / 4:
+                return True
+            size = math.ceil(min(calls / cost, target.n_left / 3 / cost, most))
+            if len(starts):
+                states, starts = starts[:size], starts[size:]
+                self._explore(states, np.tile(self.heaviest.root, (len(states), 1, 1)))
+            else:
+                self._explore(*self._scatter(-(-size // 2)))
+                cost = max((target.n_calls - before) / size, cost / 2)
+                if target.n_calls == before:  # the bounds left no point to try
+                    return True
+        return False
 
     def _climb_first(self) -> None:
         target, dim, state = self._target, self._target.dim, self._starts[:1].copy()
@@ -101,8 +106,7 @@ class Search:
         Half are chosen among many points at one distance, as those that the known peaks explain least. That finds
         small basins. The others owe nothing to the peaks' normal tails.
         """
-        n_tries = _SCREENED
-        rng, (low, high), dim = self._rng, self._target.limits, self._target.dim
+        rng, (low, high), dim, n_tries = self._rng, self._target.limits, self._target.dim, _SCREENED
         centres = [*self.peaks, self.heaviest._replace(place=self._starts[0, :-1])]
         places, _, roots = (np.array(part)[np.arange(size) % len(centres)] for part in zip(*centres, strict=True))
         radii = _NEAREST * (_FURTHEST / _NEAREST) ** ((rng.permutation(size) + rng.random(size)) / size)

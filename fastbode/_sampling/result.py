@@ -21,7 +21,7 @@ from .moves import MixtureJumper, Walker
 from .target import warn_of_far_faults
 
 _MOST_R_HAT, _LEAST_ESS = 1.05, 100  # short chains that do mix often pass the stricter 1.01
-_HEAVIEST_TAIL = 0.7  # the limit of importance sampling in practice (Vehtari et al., 2024)
+_HEAVIEST_TAIL = 0.7  # Pareto index, past which a mean of weights converges too slowly to be of use
 _MOST_SHORTFALL = 0.01  # under this, it is enough that the error includes it
 
 

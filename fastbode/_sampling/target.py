@@ -94,7 +94,8 @@ class UserDensity:
     def has_mass_at(self, states: Doubles) -> None:
         """From now on, a fault is forgiven only far from these, where a jump's tails reach."""
         low, high = (extreme(states.reshape(-1, self.dim + 1), axis=0)[:-1] for extreme in (np.min, np.max))
-        self._near = checks.frozen([low - _REACH * (high - low), high + _REACH * (high - low)])
+        reach = np.where(high > low, _REACH * (high - low), np.inf)  # faults may be why the chains have not moved
+        self._near = checks.frozen([low - reach, high + reach])
 
     def in_parts(self, job: Callable[[slice, int, int], None], n_steps: int, records: Doubles) -> None:
         """Call `job(chains, first step, number of steps)` until each chain has taken `n_steps`.

@@ -9,11 +9,45 @@ from fastbode_kernels.seam import WALKS_ACCEPTED
 
 from .._density.chains import best_acceptance
 from .moves import Run, Walker
-from .target import check_range
+from .target import UserDensity, check_range
 
+_FEWEST_SWEEPS, _MOST_SWEEPS = 32, 130  # the most take a flat column past the furthest that is allowed
+_FIRST_STEP = 1e-3  # small, since a wild step can take careless arithmetic to NaN
 _MOST_WINDOWS, _MOST_WITNESSES = 100, 256  # and chains that a shape is taken from
 _BURSTS = 4  # in a window; sizes are tuned after each
 _KEPT = 4  # states of each burst
+
+
+def _sweep(target: UserDensity, states: Doubles, steps: Doubles, rng: "np.random.Generator") -> None:
+    for column in range(target.dim):
+        proposals = states.copy()
+        proposals[:, column] += steps[:, column] * rng.standard_normal(len(states))
+        proposals[:, -1] = target(proposals[:, :-1])
+        change = np.abs(rises := proposals[:, -1] - states[:, -1])  # a tiny or a huge one shows a step far from right
+        accepted = rises > -rng.exponential(size=len(states))
+        growth, shrinkage = np.where(change < 0.01, 8.0, 2.0), np.where(change > 1e4, 0.125, 0.6)
+        steps[:, column] *= np.where(accepted | (change < 0.3), growth, shrinkage)
+        states[accepted] = proposals[accepted]
+
+
+def _find_scales(target: UserDensity, states: Doubles, budget: float, rng: "np.random.Generator") -> tuple[Walker, int]:
+    """Move one column at a time, in place, with a step for each chain and column, until those stop changing.
+
+    Unlike a step in all columns, that leaves a corner. Returns a walk of that shape, and the steps taken.
+    """
+    (n_chains, dim), points = states[:, :-1].shape, states[:, :-1]
+    spread = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 0)
+    if budget < dim:
+        return Walker(target, np.ones(n_chains), 0.0, np.diag(np.where(spread > 0, spread, 1.0)) / math.sqrt(dim)), 0
+    steps, typical = np.maximum(_FIRST_STEP * (np.abs(points) + 1), spread / 10), []
+    for _ in range(int(min(_MOST_SWEEPS, budget / dim))):
+        _sweep(target, states, steps, rng)
+        check_range(points)
+        typical.append(np.log(steps).mean(axis=0))
+        if len(typical) >= _FEWEST_SWEEPS and np.abs(typical[-1] - typical[-9]).max() < 1:
+            break
+    sizes = np.exp((np.log(steps) - typical[-1]).mean(axis=1))
+    return Walker(target, sizes, 0.0, np.diag(np.exp(typical[-1])) / math.sqrt(dim)), len(typical) * dim
 
 
 def _shape(factor: Doubles, draws: Doubles) -> tuple[Doubles, float]:
@@ -62,3 +96,17 @@ def settle(
         is_calm = not is_climbing and stretch < 1.2 * (1 + math.sqrt(dim / (3 * n_chains))) ** 2
         n_calm = n_calm + 1 if is_calm else 0
     return draws, spent
+
+
+def burn_in(
+    target: UserDensity, states: Doubles, budget: float, rng: "np.random.Generator"
+) -> tuple[Walker, Doubles, int]:
+    """Walk in place from anywhere to the mass. Returns the walk, its last draws, and the steps taken."""
+    with target.probing():
+        walker, swept = _find_scales(target, states, budget / 2, rng)
+    if swept:
+        target.has_mass_at(states)
+    draws, spent = settle(walker, states, budget - swept, rng)
+    if spent:
+        target.has_mass_at(draws)
+    return walker, draws, swept + spent

@@ -20,7 +20,7 @@ from .marginals import Marginals, no_warp
 from .modes import Search
 from .moves import MixtureJumper, ModelJumper, Run, Walker
 from .target import NO_LIFT, UserDensity
-from .walking import settle
+from .walking import burn_in, settle
 
 FEWEST_TO_LEARN = 100  # steps
 _FEWEST_CHAINS = 64  # copies of the starts make up the number, since shapes are learnt across chains
@@ -30,6 +30,7 @@ _SHORTEST_ROUND, _MOST_TEACHERS = 128, 4096  # steps, however many chains there 
 _JUMPING = 0.5  # while learning, since walks find what the proposal has missed
 _PEAK_SHARE = 0.03  # of a fit's rows are drawn about the peaks, so that no light mode is forgotten
 _MOST_STEPS = 60_000  # of an automatic warm-up's learning
+_USELESS = 0.02  # a share of jumps accepted, under which the peaks are no guide to the mass
 _PCN_COLUMNS = 12  # from which pCN steps replace the walk, unless a mode is so bent as to need several components
 _SAMPLING_SHARE = 0.4  # of a limited number of calls
 _SEARCH_SHARE, _QUIET_SHARE = 0.6, 0.2  # of the rest: for the search at most, and for its patience
@@ -79,15 +80,17 @@ def _is_learnt(runs: list[Run], fit: Fit, n_modes: int) -> bool:
     return is_level and (fit.size <= n_modes or not _is_spreading(runs))
 
 
-def _shares(budget: int) -> list[int]:
-    """The rounds' lengths for a warm-up that the user has set. None is much under 50 steps."""
-    ends = np.cumsum(np.minimum(_GROWTH ** np.arange(min(max(budget // 100, 2), _MOST_ROUNDS)), 4))
-    return np.diff((budget * ends / ends[-1]).round().astype(int), prepend=0).tolist()
+def _shares(budget: int) -> Doubles:
+    """Each round's share of what is left of a warm-up that the user has set. None is much under 50 steps."""
+    lengths = np.minimum(_GROWTH ** np.arange(min(max(budget // 100, 2), _MOST_ROUNDS)), 4)
+    return lengths / np.cumsum(lengths[::-1])[::-1]
 
 
-def _rows(run: Run, search: Search, weight: float, device: Device, rng: "np.random.Generator") -> tuple[Rows, Doubles]:
-    """What the next fit reads, and the log-densities of the run's part in it."""
-    draws = run.draws[rng.permutation(len(run.draws))[:_MOST_TEACHERS], run.draws.shape[1] // 8 :]
+def _rows(
+    draws: Doubles, search: Search, weight: float, device: Device, rng: "np.random.Generator"
+) -> tuple[Rows, Doubles]:
+    """What the next fit reads, and the log-densities of the draws' part in it."""
+    draws = draws[rng.permutation(len(draws))[:_MOST_TEACHERS], draws.shape[1] // 8 :]
     held_out, training = (part.reshape(-1, draws.shape[2]) for part in np.split(draws, [len(draws) // 4]))
     parts = [training[:, :-1], held_out[:, :-1]]
     if len(search.peaks) > 1:
@@ -97,9 +100,10 @@ def _rows(run: Run, search: Search, weight: float, device: Device, rng: "np.rand
 
 
 def _learn(
-    target: UserDensity, search: Search, n_chains: int, warmup: int | None, rng: "np.random.Generator"
+    target: UserDensity, search: Search, start: Doubles, warmup: int | None, rng: "np.random.Generator"
 ) -> tuple[MixtureJumper, Doubles]:
     """Rounds of chains, each of which jumps from a fit to the last one's draws."""
+    n_chains = len(start)
     with target.probing():
         mixture, states = first_proposal(target, search.peaks, search.footing, n_chains, target.n_left / 4, rng)
     target.has_mass_at(states)
@@ -107,11 +111,10 @@ def _learn(
     left = int(min(_MOST_STEPS if warmup is None else warmup, target.n_left / n_chains))
     learner, n_last, is_pcn = Learner(target.device, rng, fit), min(10 + 2 * dim, left // 10), dim >= _PCN_COLUMNS
     left, lift, size, thin, runs = left - n_last, NO_LIFT, 2.38 / math.sqrt(dim), 2, []
-    lengths: list[Any] = [None] * _MOST_ROUNDS if warmup is None else _shares(left)
-    for number, length in enumerate(lengths):
+    for number, share in enumerate(shares := np.zeros(_MOST_ROUNDS) if warmup is None else _shares(left)):
         n_kept = max(4, int(min((2000 + 200 * dim) * _GROWTH**number, 6000 + 1000 * dim)) // n_chains)
         wanted = max(n_kept * thin, _SHORTEST_ROUND)
-        length = length or min(wanted, max(left // max(_FEWEST_ROUNDS - number, 1), 1))
+        length = max(round(share * left) or min(wanted, left // max(_FEWEST_ROUNDS - number, 1)), 1)
         thin, left = max(1, length // n_kept), left - length
         jumper = MixtureJumper(
             target, size, _JUMPING, mixture=fit.mixture, marginals=fit.marginals, lift=lift, is_pcn=is_pcn
@@ -120,7 +123,7 @@ def _learn(
         if not run.draws.size:  # the calls have run out
             break
         target.has_mass_at(run.draws)
-        if left < _FEWEST_ROUNDS or number == len(lengths) - 1:
+        if left < _FEWEST_ROUNDS or number == len(shares) - 1:
             break
         # A round that the budget has cut so short has too few draws to improve on a good fit.
         is_good_enough = number == 0 and length < wanted / 2 and run.jump_acceptance > 0.75
@@ -128,23 +131,25 @@ def _learn(
             break
         walked = jumper.size**2 / 10 if is_pcn else 0.3 / dim
         fresh = _JUMPING * run.jump_acceptance / 2 + (1 - _JUMPING) * walked  # effective draws a step, roughly
-        rows, levels = _rows(run, search, min(1.0, thin * fresh), target.device, rng)
+        draws, weight, size = run.draws, min(1.0, thin * fresh), jumper.size
+        if number == 0 and run.jump_acceptance < _USELESS and left > 16 * dim:
+            states[:] = start
+            _, draws, spent = burn_in(target, states, left / 2, rng)
+            left, weight, size = left - spent, 0.3, 2.38 / math.sqrt(dim)
+        rows, levels = _rows(draws, search, weight, target.device, rng)
         fit, thin = learner.fit(rows), int(np.clip(1 / fresh, 4, 4 + dim))
         is_bent = fit.size > n_modes
         is_pcn, lift = dim >= _PCN_COLUMNS and not is_bent, _next_lift(levels, lift) if is_bent else NO_LIFT
-        size = min(jumper.size, 1.0) if is_pcn else jumper.size
+        size = min(size, 1.0) if is_pcn else size
     _unlift(jumper, states, rng)
     if n_last:
         jumper.tuned_run(states, n_last, 1, rng)
     return jumper, states
 
 
-def _tune(walker: Walker, states: Doubles, model: Any, warmup: int | None, rng: "np.random.Generator") -> Walker:
-    target = walker.target
+def _tune(target: UserDensity, states: Doubles, model: Any, warmup: int | None, rng: "np.random.Generator") -> Walker:
     budget = min(math.inf if warmup is None else warmup, target.n_left / len(states))
-    walked, spent = settle(walker, states, budget / 2, rng)
-    if spent:
-        target.has_mass_at(walked)
+    walker, _, spent = burn_in(target, states, budget / 2, rng)
     # This shape is for good, so it is measured again over longer windows.
     spent += settle(walker, states, (budget - spent) * 0.8, rng, patience=5)[1]
     walker.size = float(np.median(walker.size))
@@ -167,7 +172,7 @@ def warm_up(
 
     Of a limited target's calls, it leaves a share for the `n_steps` that follow.
     """
-    limit, dim, search = target.limit, target.dim, Search(target, start, rng)
+    limit, search = target.limit, Search(target, start, rng)
     n_chains = max(len(start), _FEWEST_CHAINS if limit == math.inf else _FEWEST_CHAINS // 2)
     end = limit - min(2 * n_steps * len(start), _SAMPLING_SHARE * target.n_left)
     if warmup != 0:
@@ -180,13 +185,10 @@ def warm_up(
     target.announce("warming up", limit - target.n_calls)
     target.limit = end
     walker: Walker
+    states = start[np.arange(n_chains) % len(start)]
     if proposal == "learn":
-        walker, states = _learn(target, search, n_chains, warmup, rng)
+        walker, states = _learn(target, search, states, warmup, rng)
     else:
-        states, spread = start[np.arange(n_chains) % len(start)], start[:, :-1].std(axis=0)
-        factor = np.diag(np.where(np.ptp(start[:, :-1], axis=0) > 0, spread, 1.0))
-        if warmup != 0:
-            factor = 2.38 * np.linalg.cholesky(on_peaks([search.heaviest]).scale_matrices[0])
-        walker = _tune(Walker(target, np.ones(n_chains), 0.0, factor / math.sqrt(dim)), states, proposal, warmup, rng)
+        walker = _tune(target, states, proposal, warmup, rng)
     target.limit = limit
     return walker, states[: len(start)], search

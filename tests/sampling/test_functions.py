@@ -12,7 +12,7 @@ import pytest
 
 import fastbode
 from fastbode import Density, Mixture, embed
-from fastbode._sampling import moves
+from fastbode._sampling import moves, walking
 
 pytestmark = pytest.mark.filterwarnings("error")
 WIDE = Density(Mixture([1], [[0]], [[[1]]], 1.0), [], [])
@@ -98,7 +98,8 @@ def counted(x, calls):
 
 @pytest.mark.parametrize(("proposal", "warmup"), [("learn", 100), ("learn", 1234), (None, 777)])
 def test_a_warmup_is_as_long_as_asked(proposal, warmup, monkeypatch):
-    lengths, run = [], moves.Walker.run
+    lengths, run, sweep = [], moves.Walker.run, walking._sweep
+    monkeypatch.setattr(walking, "_sweep", lambda *given: lengths.append(1) or sweep(*given))
     monkeypatch.setattr(moves.Walker, "run", lambda *given: lengths.append(given[2]) or run(*given))
     fastbode.metropolis(counted, 0, 300, args=(np.zeros(1),), proposal=proposal, warmup=warmup, random_state=0)
     assert sum(lengths) == warmup + 300

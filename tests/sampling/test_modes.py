@@ -34,6 +34,7 @@ def test_modes_are_found_from_one_start(name, max_calls):
 
 @pytest.mark.parametrize(("kind", "start"), [(BANANA, [30, 0]), (FUNNEL, [1] * 4), (EXPONENTIAL, [3] * 5)])
 def test_a_ridge_a_neck_or_a_corner_is_one_mode(kind, start):
+    warnings.filterwarnings("ignore", "the chains have not mixed")  # a short chain can stick in the neck
     assert sample(kind, start, 500).n_modes == 1
 
 

@@ -74,6 +74,26 @@ def test_an_exception_near_the_draws_reaches_the_user(edge, vectorized):
     assert caught.traceback[-1].name == "__call__"
 
 
+@pytest.mark.parametrize("n_before", [1, 50, 7000])
+def test_a_function_that_breaks_for_good_is_not_taken_for_zero_density(n_before):
+    def log_density(x):
+        normal.edge = math.inf if len(normal.asked) < n_before else -1
+        return normal(x)
+
+    normal = Normal()
+    with pytest.raises(KeyError, match="off the table"):
+        sample(log_density)
+
+
+def test_a_function_in_float32_is_climbed_as_any_other():
+    def log_density(x):
+        left, right = (-((x.astype(np.float32) - centre) ** 2).sum(axis=1) / 2 for centre in (20, 30))
+        return np.logaddexp(left, right) - 1000
+
+    result = sample(log_density, [0] * 4, vectorized=True, max_calls=20_000)
+    assert result.n_modes == 2 and result.log_z.value == pytest.approx(2 * LOG_TAU + math.log(2) - 1000, abs=0.03)
+
+
 @pytest.mark.parametrize("vectorized", [False, True])
 def test_exceptions_far_away_are_zero_density_and_stay_within_the_budget(vectorized):
     with pytest.warns(UserWarning, match="far from every draw"):
