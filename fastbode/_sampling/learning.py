@@ -135,6 +135,7 @@ class Learner:
 
     def __init__(self, device: Device, rng: "np.random.Generator", first: Fit | None = None) -> None:
         self._device, self._rng, self._n_fits = device, rng, 0
+        self._is_short_of_rows = True  # until plain EM does as well as a nudge
         self._fits: dict[bool, Fit | None] = {False: first, True: None}  # by whether the columns are warped
 
     def fit(self, rows: Rows) -> Fit:
@@ -148,8 +149,9 @@ class Learner:
             transform, rng = _Transformed(transforms[key], rows, self._device), generators[key]
             last = self._fits.get(key)
             fit = transform.grown(last, rng) if last else transform.seeded(rng)
-            if last and not key and (nudged := transform.nudged(last)).beats(fit):
-                return nudged
+            if last and not key and self._is_short_of_rows:
+                self._is_short_of_rows = (nudged := transform.nudged(last)).beats(fit)
+                return nudged if self._is_short_of_rows else fit
             return fit
 
         fits = self._device.map(search, keys)

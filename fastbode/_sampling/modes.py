@@ -14,7 +14,7 @@ from .target import FURTHEST, HIGHEST, OutOfCalls, UserDensity, check_range
 _MOST_PEAKS = 128
 _NEAREST, _FURTHEST = 2.0, 1000.0  # standard deviations in each column, at which points are scattered
 _SCREENED = 64  # points to choose from, for every other climb
-_MOST_CLIMBS, _MOST_DUDS = 512, 3  # in a batch; a dud is a top that was measured for nothing
+_MOST_CLIMBS, _MOST_DUDS = 512, 2  # in a batch; a dud is a top that was measured for nothing
 _MOST_CELLS = 1 << 22  # in a batch's Hessians
 _NEGLIGIBLE, _SLIGHT = 12.0, 7.0  # nats of mass under the heaviest peak's. A slight mode does not prolong the search.
 _PERSISTENCE = 5  # times the patience, once there are several modes
@@ -76,7 +76,7 @@ class Search:
         self.footing = along_columns(target, *self.footing[:2], np.diag(self.footing.root))
         check_range(guess := np.diag(self.footing.root))
         try:
-            path = climb(target, state, self.footing.root[None], 200 + 20 * dim, self._stands_on_peak)
+            path = climb(target, state, self.footing.root[None], 60 + 10 * dim, self._stands_on_peak)
         except OutOfCalls:
             self.footing = Peak(state[0, :-1], state[0, -1], self.footing.root)
             raise
@@ -132,9 +132,11 @@ class Search:
         order = order[states[order, -1] <= HIGHEST]
         while len(order := order[self._is_apart(states[order])]) and len(self.peaks) < _MOST_PEAKS:
             top, root, order = states[order[0]], roots[order[0]], order[1:]
-            n_duds += not self._keep(self._polished(top, np.linalg.norm(root, axis=1)))
-            if n_duds == _MOST_DUDS:
-                break
+            if not self._keep(self._polished(top, np.linalg.norm(root, axis=1))):
+                n_duds += 1
+                # After a dud so low, the rest are climbs that stalled lower still.
+                if n_duds == _MOST_DUDS or top[-1] < self.heaviest.level - _NEGLIGIBLE - 3 * self._target.dim:
+                    break
 
     def _is_apart(self, states: Doubles) -> Any:
         """Whether each is off every known peak, and is above the nearest one or beyond a valley from it."""
@@ -157,7 +159,9 @@ class Search:
         target, states = self._target, state[None].copy()
         for _ in range(3):
             peak = laplace(target, states[0, :-1].copy(), states[0, -1], guess)
-            guess = np.linalg.norm(peak.root, axis=1)
+            guess, heaviest = np.linalg.norm(peak.root, axis=1), self.heaviest
+            if peak.level > heaviest.level and peak.log_mass < heaviest.log_mass - 2 * _NEGLIGIBLE:  # a funnel's neck
+                break
             climb(target, states, peak.root[None], 20 + 3 * target.dim, self._stands_on_peak)
             rise, peak = states[0, -1] - peak.level, Peak(states[0, :-1], states[0, -1], peak.root)
             if rise < 0.1 or not self._is_new(peak):
