@@ -228,7 +228,10 @@ def test_errors_name_the_partition_and_the_cause(fitted, table):
             lambda: fd.fit(estimator(bounds={"x": (-8, 8)}), spoilt("x", 9)),
         ),
         ("table holds '0.5' at row 4, column 'n'", lambda: fd.fit(estimator(kinds={"n": "integer"}), whole)),
-        ("sample_weight is negative at row 4", lambda: fd.fit(estimator(), whole.assign(n=whole["n"] - 0.7), "n")),
+        (
+            "sample_weight holds NaN",
+            lambda: fd.fit(estimator(), whole.assign(n=whole["n"].replace(0.5, np.nan)), "n"),
+        ),
         ("table holds inf at row 4, column 'y'", fd.logpdf(fitted.density_, spoilt("y", np.inf)).compute),
     ]:
         with pytest.raises(ValueError, match=f"in partition 4, {message}"):
@@ -249,3 +252,11 @@ def test_bad_arguments_are_refused_at_once(fitted, table):
         ]:
             with pytest.raises(kind, match=message):
                 call()
+
+
+def test_rules_are_found_and_a_limit_holds_for_every_partition(table):
+    a, b = np.random.default_rng(0).poisson([[30], [200]], (2, len(table)))
+    ruled = pd.DataFrame({"a": a, "b": b, "total": a + b, "wait": np.abs(table.x.to_numpy())})
+    assert {"total = a + b", "wait >= 0"} <= {*fd.fit(estimator(effort=0.05), as_frame(ruled)).density_.rules}
+    ruled.loc[5000, "wait"] = -0.5
+    assert "wait >= 0" not in fd.fit(estimator(effort=0.05), as_frame(ruled)).density_.rules
