@@ -15,6 +15,7 @@ _MOST_PEAKS = 128
 _NEAREST, _FURTHEST = 2.0, 1000.0  # standard deviations in each column, at which points are scattered
 _SCREENED = 64  # points to choose from, for every other climb
 _MOST_CLIMBS, _MOST_DUDS = 512, 2  # in a batch; a dud is a top that was measured for nothing
+_MOST_POLISHES = 8  # enough to follow an infinite peak past the draws, where the evidence can see it
 _MOST_CELLS = 1 << 22  # in a batch's Hessians
 _NEGLIGIBLE, _SLIGHT = 12.0, 7.0  # nats of mass under the heaviest peak's. A slight mode does not prolong the search.
 _PERSISTENCE = 5  # times the patience, once there are several modes
@@ -22,12 +23,15 @@ _VALLEY = np.array([[0.13], [0.38], [0.62], [0.87]])  # uneven, so as not to lan
 
 
 class Search:
-    """`footing` is the best fit on the way to the first peak, for a funnel, whose peak is far from its mass."""
+    """`footing` is the best fit on the way to the first peak, for a funnel, whose peak is far from its mass.
+
+    `starts` are the distinct ones, highest first, and `reached` is where each of the others has climbed to.
+    """
 
     def __init__(self, target: UserDensity, starts: Doubles, rng: "np.random.Generator") -> None:
-        self._target, self._rng, self._starts = target, rng, np.unique(starts, axis=0)
-        self._starts = self._starts[np.argsort(-self._starts[:, -1], kind="stable")]
-        place, level = self._starts[0, :-1], self._starts[0, -1]
+        self._target, self._rng, starts = target, rng, np.unique(starts, axis=0)
+        self.starts = starts[np.argsort(-starts[:, -1], kind="stable")]
+        self.reached, place, level = self.starts.copy(), self.starts[0, :-1], self.starts[0, -1]
         self.footing, self.peaks = Peak(place, level, np.diag(1e-3 * (np.abs(place) + 1))), list[Peak]()
         self._whiteners, self._last_found, self.is_cut_short = list[Doubles](), 0, False
 
@@ -52,7 +56,7 @@ class Search:
 
     def _climb_more(self, patience: float) -> bool:
         """Whether it was the patience that ran out."""
-        target, starts = self._target, self._starts[1:]
+        target, starts = self._target, self.reached[1:]
         cost = 20.0 * (target.dim + 2) + _SCREENED  # of a climb, as last measured
         most = min(_MOST_CLIMBS, _MOST_CELLS // target.dim**2)
         while len(self.peaks) < _MOST_PEAKS and target.n_left > 3 * cost:
@@ -72,7 +76,7 @@ class Search:
         return False
 
     def _climb_first(self) -> None:
-        target, dim, state = self._target, self._target.dim, self._starts[:1].copy()
+        target, dim, state = self._target, self._target.dim, self.starts[:1].copy()
         self.footing = along_columns(target, *self.footing[:2], np.diag(self.footing.root))
         check_range(guess := np.diag(self.footing.root))
         try:
@@ -107,7 +111,7 @@ class Search:
         small basins. The others owe nothing to the peaks' normal tails.
         """
         rng, (low, high), dim, n_tries = self._rng, self._target.limits, self._target.dim, _SCREENED
-        centres = [*self.peaks, self.heaviest._replace(place=self._starts[0, :-1])]
+        centres = [*self.peaks, self.heaviest._replace(place=self.starts[0, :-1])]
         places, _, roots = (np.array(part)[np.arange(size) % len(centres)] for part in zip(*centres, strict=True))
         radii = _NEAREST * (_FURTHEST / _NEAREST) ** ((rng.permutation(size) + rng.random(size)) / size)
         ways = rng.standard_normal((size, n_tries, dim))
@@ -157,7 +161,7 @@ class Search:
     def _polished(self, state: Doubles, guess: Doubles) -> Peak:
         """A climb may have stalled for want of the right shape, so it goes on with the measured one."""
         target, states = self._target, state[None].copy()
-        for _ in range(3):
+        for _ in range(_MOST_POLISHES):
             peak = laplace(target, states[0, :-1].copy(), states[0, -1], guess)
             guess, heaviest = np.linalg.norm(peak.root, axis=1), self.heaviest
             if peak.level > heaviest.level and peak.log_mass < heaviest.log_mass - 2 * _NEGLIGIBLE:  # a funnel's neck

@@ -14,6 +14,7 @@ from fastbode_kernels.layout import Doubles
 from fastbode_kernels.seam import JUMPS_ACCEPTED, Device
 
 from .._mixture.scoring import draw_base
+from .climbing import Peak
 from .importance import first_proposal, on_peaks
 from .learning import Fit, Learner, Rows
 from .marginals import Marginals, no_warp
@@ -31,6 +32,7 @@ _JUMPING = 0.5  # while learning, since walks find what the proposal has missed
 _PEAK_SHARE = 0.03  # of a fit's rows are drawn about the peaks, so that no light mode is forgotten
 _MOST_STEPS = 60_000  # of an automatic warm-up's learning
 _USELESS = 0.02  # a share of jumps accepted, under which the peaks are no guide to the mass
+_NEGLECT = 5.0  # nats
 _PCN_COLUMNS = 12  # from which pCN steps replace the walk, unless a mode is so bent as to need several components
 _SAMPLING_SHARE = 0.4  # of a limited number of calls
 _SEARCH_SHARE, _QUIET_SHARE = 0.6, 0.2  # of the rest: for the search at most, and for its patience
@@ -62,6 +64,16 @@ def _has_laggard(run: Run) -> bool:
     return bool(counts.min() < min(0.7 * counts.mean(), counts.mean() - 4 * math.sqrt(counts.mean())))
 
 
+def _neglects(jumper: MixtureJumper, search: Search, states: Doubles) -> bool:
+    """Whether a start that jumps hardly reach has climbed to a place that far outweighs every chain.
+
+    It may be in a mode that no peak describes, such as a second funnel.
+    """
+    at_starts, at_ends, usual = (jumper.log_proposal(each[:, :-1]) for each in (search.starts, search.reached, states))
+    is_heavy = search.reached[:, -1] - at_ends > (states[:, -1] - usual).max() + _NEGLECT
+    return bool((is_heavy & (at_starts < usual.min() - _NEGLECT)).any())
+
+
 def _is_spreading(runs: list[Run]) -> bool:
     """Whether the last round's draws reach further than the two before, as they do along a thin, curved ridge."""
     *earlier, last = (
@@ -87,15 +99,15 @@ def _shares(budget: int) -> Doubles:
 
 
 def _rows(
-    draws: Doubles, search: Search, weight: float, device: Device, rng: "np.random.Generator"
+    draws: Doubles, peaks: list[Peak], weight: float, device: Device, rng: "np.random.Generator"
 ) -> tuple[Rows, Doubles]:
     """What the next fit reads, and the log-densities of the draws' part in it."""
     draws = draws[rng.permutation(len(draws))[:_MOST_TEACHERS], draws.shape[1] // 8 :]
     held_out, training = (part.reshape(-1, draws.shape[2]) for part in np.split(draws, [len(draws) // 4]))
     parts = [training[:, :-1], held_out[:, :-1]]
-    if len(search.peaks) > 1:
-        peaks = on_peaks(search.peaks)
-        parts = [np.r_[part, draw_base(peaks, 1 + int(_PEAK_SHARE * len(part)), device, rng)] for part in parts]
+    if peaks:
+        tops = on_peaks(peaks)
+        parts = [np.r_[part, draw_base(tops, 1 + int(_PEAK_SHARE * len(part)), device, rng)] for part in parts]
     return Rows(np.ascontiguousarray(parts[0]), np.ascontiguousarray(parts[1]), weight), training[:, -1]
 
 
@@ -125,18 +137,19 @@ def _learn(
         target.has_mass_at(run.draws)
         if left < _FEWEST_ROUNDS or number == len(shares) - 1:
             break
+        is_misled = number == 0 and (run.jump_acceptance < _USELESS or _neglects(jumper, search, states))
         # A round that the budget has cut so short has too few draws to improve on a good fit.
-        is_good_enough = number == 0 and length < wanted / 2 and run.jump_acceptance > 0.75
+        is_good_enough = number == 0 and length < wanted / 2 and run.jump_acceptance > 0.75 and not is_misled
         if warmup is None and (is_good_enough or _is_learnt(runs, fit, n_modes)):
             break
         walked = jumper.size**2 / 10 if is_pcn else 0.3 / dim
         fresh = _JUMPING * run.jump_acceptance / 2 + (1 - _JUMPING) * walked  # effective draws a step, roughly
         draws, weight, size = run.draws, min(1.0, thin * fresh), jumper.size
-        if number == 0 and run.jump_acceptance < _USELESS and left > 16 * dim:
-            states[:] = start
+        if is_misled and left > 16 * dim:
+            states[:], learner = start, Learner(target.device, rng)
             _, draws, spent = burn_in(target, states, left / 2, rng)
             left, weight, size = left - spent, 0.3, 2.38 / math.sqrt(dim)
-        rows, levels = _rows(draws, search, weight, target.device, rng)
+        rows, levels = _rows(draws, search.peaks if is_misled or n_modes > 1 else [], weight, target.device, rng)
         fit, thin = learner.fit(rows), int(np.clip(1 / fresh, 4, 4 + dim))
         is_bent = fit.size > n_modes
         is_pcn, lift = dim >= _PCN_COLUMNS and not is_bent, _next_lift(levels, lift) if is_bent else NO_LIFT

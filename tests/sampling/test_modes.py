@@ -38,6 +38,19 @@ def test_a_ridge_a_neck_or_a_corner_is_one_mode(kind, start):
     assert sample(kind, start, 500).n_modes == 1
 
 
+def test_a_start_in_a_mode_that_no_peak_describes_is_kept():
+    def funnel_and_normal(x):
+        squares, neck = (x[:, 1:] ** 2).sum(axis=1), x[:, 0].clip(-500)
+        funnel = -(x[:, 0] ** 2) / 18 - 2.5 * neck - squares * np.exp(-neck) / 2 - math.log(3)
+        return np.logaddexp(funnel, -(squares + (x[:, 0] - 200) ** 2) / 2)
+
+    warnings.filterwarnings("ignore", "log_z rests on weights")
+    start = np.c_[[1, 201] * 16, np.ones((32, 5))]
+    result = fastbode.metropolis(funnel_and_normal, start, 500, vectorized=True, warmup=2000, random_state=0)
+    assert (result.draws[..., 0] < 100).mean() == pytest.approx(0.5, abs=0.05)
+    assert result.log_z.value == pytest.approx(3 * LOG_TAU + math.log(2), abs=0.05)
+
+
 def test_bounds_lead_the_search_past_its_own_reach():
     table = np.array([[0.5, 1e-3, 0, 0], [0.5, 1e-3, 40, 40]])
     starts = {"start": [0, 0], "n_steps": 300, "table": table}
