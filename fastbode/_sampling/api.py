@@ -87,7 +87,7 @@ def metropolis(
     vectorized : bool
         Whether `log_density` takes rows of points, and returns a value for each.
     n_jobs : int
-        Threads, for a compiled function. The result does not depend on them.
+        Threads, for a function under `numba.njit`. The result does not depend on them.
     verbose : int
         1 shows a progress bar.
 

@@ -28,9 +28,19 @@ def _bad_value(value: float, point: Doubles) -> ValueError:
     return ValueError(f"log_density returned {'+inf' if value == np.inf else 'NaN'} at x = {show(point)}; {_ADVICE}")
 
 
+def _noted(error: Exception, point: Doubles) -> Exception:
+    error.add_note(f"log_density raised this at x = {show(point)}")
+    return error
+
+
 class Compiled:
+    """A plain function was written for Python, so it keeps Python's checks of indices, exceptions and single thread."""
+
+    is_vectorized = False
+
     def __init__(self, function: Any, args: tuple[Any, ...], dim: int) -> None:
-        self._function, self._args, self.batch = function, args, np.empty((0, dim + 1))
+        self.is_plain, self._args, self.batch = not is_jitted(function), args, np.empty((0, dim + 1))
+        self._function = numba.njit(function, boundscheck=True) if self.is_plain else function
         for index, argument in enumerate(args):
             try:
                 numba.typeof(argument)
@@ -40,7 +50,7 @@ class Compiled:
                     "tuples, or a log_density that is not under numba.njit"
                 ) from None
         try:
-            with exposed(function, args):
+            with self.exposed():
                 pass
         except Exception as error:  # Numba's errors have no common base
             raise TypeError(
@@ -57,10 +67,11 @@ class Compiled:
         try:
             with np.errstate(all="ignore"):
                 self._function.py_func(point.copy(), *self._args)
-        except IndexError as error:
-            return ValueError(f"log_density reads past an array's end ({error}); start has {dim} column(s)")
-        except Exception:  # Python's arithmetic is stricter than Numba's
-            pass
+        except Exception as error:  # which Numba's laxer arithmetic may not have raised
+            if self.is_plain:
+                return _noted(error, point)
+            if isinstance(error, IndexError):
+                return ValueError(f"log_density reads past an array's end ({error}); start has {dim} column(s)")
         try:
             return _bad_value(self._function(np.r_[point, np.full(MARGIN, np.nan)][:dim], *self._args), point)
         except Exception as error:
@@ -70,6 +81,8 @@ class Compiled:
 
 class Interpreted:
     """No exception can pass through a kernel, so the first one that matters is kept for `check`."""
+
+    is_plain = True
 
     def __init__(self, function: Any, args: tuple[Any, ...], dim: int, is_vectorized: bool) -> None:
         self._function, self._args, self.is_vectorized = function, args, is_vectorized
@@ -115,7 +128,7 @@ class Interpreted:
             if not self._is_near(points).all():
                 return None
             if len(points) == 1:
-                error.add_note(f"log_density raised this at x = {show(points[0])}")
+                _noted(error, points[0])
             raise
         if isinstance(values, float) and not self.is_vectorized:
             return values
@@ -140,5 +153,5 @@ def prepare(function: Any, args: Any, dim: int, is_vectorized: bool) -> Compiled
         return Compiled(function, tuple(args), dim)
     if not is_vectorized and isinstance(function, types.FunctionType):
         with contextlib.suppress(TypeError):
-            return Compiled(numba.njit(function), tuple(args), dim)
+            return Compiled(function, tuple(args), dim)
     return Interpreted(function, tuple(args), dim, is_vectorized)

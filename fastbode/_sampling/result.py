@@ -113,6 +113,7 @@ class Sampler:
         draws, levels = np.ascontiguousarray(run.draws[..., :-1]), np.ascontiguousarray(run.draws[..., -1])
         mixing = share_accepted(run.counts, run.moves.n_steps), *diagnose(draws, target.device)
         seconds, n_calls = time.perf_counter() - started, target.n_calls - calls_before
+        # Unlike a bound method, a lambda is not deep-copied by `dataclasses.asdict`.
         result = Sampled(draws, levels, *mixing, seconds, log_z, n_calls, self.n_modes, lambda more: self.resume(more))
         warn_of_far_faults(run.records)
         _warn_if_unreliable(result, evidence, self.proposal, run.moves.n_steps < n_steps)

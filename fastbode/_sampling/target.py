@@ -41,7 +41,7 @@ class UserDensity:
     def __init__(self, function: Compiled | Interpreted, limits: Doubles, device: Cpu) -> None:
         self._function, self.limits, self.dim, self.device = function, limits, limits.shape[1], device
         self.is_compiled, self.n_calls, self.limit = isinstance(function, Compiled), 0, math.inf
-        self._n_threads = device.n_threads if self.is_compiled else 1
+        self._n_threads = 1 if function.is_plain else device.n_threads
         self._near, self._lock = no_limits(self.dim), threading.Lock()
         self._cost = _LONGEST_CALL  # seconds for one chain's step, as last measured
 
@@ -77,7 +77,7 @@ class UserDensity:
     @property
     def largest_batch(self) -> float:
         """Within the limit, even if a vectorized function raises and is asked again row by row."""
-        return self.n_left / (1 + getattr(self._function, "is_vectorized", False))
+        return self.n_left / (1 + self._function.is_vectorized)
 
     def packed(self, warp: Doubles | None = None, lift: Lift = NO_LIFT) -> targets.Callback:
         warp = no_warp(self.dim) if warp is None else checks.frozen(warp)

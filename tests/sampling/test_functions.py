@@ -42,6 +42,11 @@ def test_a_fault_names_its_cause(fault, message, start):
         fastbode.metropolis(faulty, start, 100, args=(2.0, fault), random_state=0)
 
 
+def test_a_plain_function_that_compiles_still_checks_its_indices_and_raises_its_own_exception():
+    with pytest.raises(IndexError, match=r"(?s)index 3.*raised this at x = "):
+        fastbode.metropolis(lambda x, data: -((x[0] - data[3]) ** 2), 0, 100, args=(np.ones(5)[:3],))
+
+
 def test_a_fault_that_only_the_tail_of_a_jump_meets_is_zero_density():
     with pytest.warns(UserWarning, match="NaN.*far from every draw"):
         result = fastbode.metropolis(faulty, 0, 1000, args=(100.0, math.nan), proposal=WIDE, random_state=0)
