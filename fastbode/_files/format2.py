@@ -43,4 +43,6 @@ def migrate(sections: Sections) -> Sections:
     none = np.zeros(1, "<i8")
     orders = sections.get("orders", {}) | {"has_folds": none, "n_rows": none, "given": none[:0]}
     changed = {"table": sections["table"] | plain_forms, "margins": margins, "rules": _no_rules(dim), "orders": orders}
+    one_sign = {"levels": np.zeros(1), "gains": np.ones(1), "origins": np.zeros(dim), "scales": np.zeros(dim)}
+    changed["calibration"] = sections.get("calibration", {}) | one_sign | {"points": np.zeros(0)}
     return sections | links | changed

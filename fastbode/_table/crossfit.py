@@ -11,19 +11,23 @@ from fastbode_kernels.layout import Doubles, Integers
 
 from .._classifier.signed import without_negatives
 from .._core import checks
+from .._core.devices import open_table_device
 from .._data.codec import Codec
 from .._data.learning import learn
-from .._data.resolution.extremes import FEW_STEPS, inner_range
 from .._data.rows.data import Units
+from .._data.rows.sample import weighted
 from .._data.rows.validation import beside
 from .._data.schema import Schema
 from . import api
 from .answers import asking
+from .answers.calibration import SUSPECT, Calibration, calibrate
 from .density import TableDensity, parts_of
+from .fitting.settings import read_given
 from .model import noise
+from .screening import MOST_SUSPECT_SHARE, Ranges, is_remote
 
 _N_FOLDS, _FEWEST_ROWS = 3, 10
-_FEWEST_SUSPECTS, _MOST_SUSPECT_SHARE = 20, 0.1  # rows that may share one error
+_FEWEST_SUSPECTS = 20  # rows that may share one error
 _COMMON_COPIES = 0.25  # of the rows. Where more have a copy, repeating is how the table is.
 
 
@@ -31,40 +35,6 @@ def _keys(rows: NDArray[Any], salt: int) -> noise.Keys:
     """From the rows' contents in 32 bits, so that a row keeps its fold in either precision."""
     with np.errstate(over="ignore"):
         return noise.children(noise.keys_of(rows.astype(np.float32).astype(np.float64)), salt)
-
-
-class _Ranges(NamedTuple):
-    """Of each column of numbers, without those beyond a jump, which a model would take for a point mass or a tail."""
-
-    columns: list[int]
-    lows: Doubles
-    highs: Doubles
-    jumps: Doubles
-    counts: Doubles
-
-    @classmethod
-    def of(cls, rows: Doubles, kinds: Sequence[str], schema: Schema, most: int) -> "_Ranges":
-        found = {}
-        for column, (kind, values) in enumerate(zip(kinds, rows.T, strict=True)):
-            if kind != "category" and not schema.columns[column].is_circular and np.isfinite(values).any():
-                ordered, unit = np.sort(values[np.isfinite(values)]), FEW_STEPS * (kind != "real")
-                low, high = inner_range(ordered, most, unit)
-                found[column] = low, high, max((high - low) / 2, unit, 1e-6 * abs(high), 1e-300), len(ordered)
-        return cls([*found], *np.reshape([*found.values()], (-1, 4)).T)
-
-    def excesses(self, rows: Doubles) -> Doubles:
-        """[row, column]: how many jumps each cell lies outside its range."""
-        cells = rows[:, self.columns]
-        with np.errstate(over="ignore"):
-            return np.fmax(np.maximum(self.lows - cells, cells - self.highs) / self.jumps, 0)
-
-    def ceilings(self, rows: Doubles) -> Doubles:
-        """For the p-values, in whose sum over a wide row one far cell can be lost.
-
-        One value in n + 1 passes all of n others, and a jump further on that share falls as a tail of index 2 does.
-        """
-        excesses = self.excesses(rows)
-        return np.where(excesses > 1, np.maximum(excesses, 1) ** -2 / (self.counts + 1), 1).min(axis=1, initial=1)
 
 
 def _ordinary_copies(keys: noise.Keys, most: int) -> NDArray[np.bool_]:
@@ -107,17 +77,17 @@ class CrossFit(NamedTuple):
     schema: Schema
     salt: int
     folds: _Folds
-    ranges: _Ranges
+    ranges: Ranges
     densities: tuple[TableDensity, ...]
+    calibration: Calibration  # of all the folds
 
     def pvalues(self, table: Any) -> Doubles:
         rows = asking.checked(self.schema, self.codec, self.codec.encode(table, "X")[0], "X")[0]
         folds, found = self.folds(_keys(rows, self.salt)), np.empty(len(rows))
         for fold, density in enumerate(self.densities):
-            found[folds == fold] = density._unusualness(parts_of(density).codec.encode(table, "X")[0][folds == fold])
-        # One fold's held-out rows are too few to rank the tail. The small factor orders rows of equal rank.
-        pvalues = np.mean([parts_of(density).calibration.pvalues(found) for density in self.densities], axis=0)
-        return np.minimum(pvalues * np.exp(-1e-6 * np.maximum(found, 0)), self.ranges.ceilings(rows))
+            own = parts_of(density).codec.encode(table, "X")[0][folds == fold]
+            found[folds == fold] = density._unusualness(own, self.calibration)
+        return np.minimum(self.calibration.pvalues(found), self.ranges.ceilings(rows))
 
 
 def cross_fit(
@@ -141,11 +111,16 @@ def cross_fit(
     if len(counted) < _FEWEST_ROWS:
         raise ValueError(f"X has {len(counted)} sample(s), and cross-fitting needs at least {_FEWEST_ROWS}")
     rows = schema.wrapped(np.asarray(rows[counted], np.float64))
-    most = int(min(max(share * len(rows), _FEWEST_SUSPECTS), _MOST_SUSPECT_SHARE * len(rows)))
-    keys, ranges = _keys(rows, salt), _Ranges.of(rows, codec.kinds, schema, most)
+    most = int(min(max(share * len(rows), _FEWEST_SUSPECTS), MOST_SUSPECT_SHARE * len(rows)))
+    keys, ranges = _keys(rows, salt), Ranges.of(rows, codec.kinds, schema, read_given(codec, options["given"]), most)
     is_gross = ranges.excesses(rows).any(axis=1)
+    is_gross[~is_gross] = is_remote(rows[~is_gross][:, ranges.columns[~ranges.is_given]])
     assign, is_ordinary = _Folds.of(keys, whole.units), _ordinary_copies(keys, most)
-    folds, densities = assign(keys), []
+    folds, densities, judges = assign(keys), [], []
+    units = np.arange(len(weights))
+    if whole.units:
+        units[counted[whole.units.places]] = -1 - np.unique(whole.units.labels, return_inverse=True)[1]
+    sample = weighted(rows, weights[counted], units[counted])
     for fold in range(_N_FOLDS):
         own = weights.copy()
         own[counted] *= ~is_gross & ((folds != fold) | is_ordinary)
@@ -154,4 +129,9 @@ def cross_fit(
                 prepare(own, groups, rng), options["given"], effort, *placement, rng, bool(options["verbose"])
             )
         )
-    return CrossFit(codec, schema, salt, assign, ranges, tuple(densities)), weights
+        saved = parts_of(densities[-1])
+        own = schema.wrapped(np.asarray(saved.codec.encode(table)[0][counted], np.float64))
+        is_ranked = (folds == fold) & ~is_gross & ~(np.isnan(own) & ~saved.model.has_gaps).any(axis=1)
+        judges.append((saved.model, sample._replace(rows=own).take(rng.permutation(np.flatnonzero(is_ranked)))))
+    calibration = calibrate(judges, open_table_device(*placement), judges[0][1].take(slice(0)), SUSPECT)
+    return CrossFit(codec, schema, salt, assign, ranges, tuple(densities), calibration), weights

@@ -21,6 +21,7 @@ from .._export import codes
 from .._export.interface import Notes
 from . import files, words
 from .answers import asking
+from .answers.calibration import Calibration
 from .answers.predictive import Predictive
 from .answers.questions import Asker
 from .answers.uncertainty import Tilt
@@ -144,9 +145,10 @@ class TableDensity(Distribution):
     def pvalues(self, table: Any) -> Any:
         """For each row, the share of ordinary rows that are at least as unusual. Its gaps do not count."""
         rows, shape = asking.read_points(self._codec, table, "table")
-        return self._saved.calibration.pvalues(self._unusualness(rows)).reshape(shape)[()]
+        calibration = self._saved.calibration
+        return calibration.pvalues(self._unusualness(rows, calibration)).reshape(shape)[()]
 
-    def _unusualness(self, rows: NDArray[Any]) -> Doubles:
+    def _unusualness(self, rows: NDArray[Any], calibration: Calibration) -> Doubles:
         """The statistic that `pvalues` ranks; inf out of bounds."""
         asking.check_given(self._model, self._codec, rows, "table")
         out, model, size = np.full(len(rows), np.inf), self._model, self._model.chunk * self._device.chunk_factor
@@ -160,7 +162,7 @@ class TableDensity(Distribution):
             if (is_open := (np.isnan(chunk) & ~model.has_gaps).any(axis=1)).any():
                 question = asking.question(model, chunk[is_open], np.zeros(chunk[is_open].shape, bool))
                 chunk[is_open] = Asker(model, self._device).complete(question, question.wanted != 0, True)
-            out[first + places] = self._saved.calibration.measure(model, self._device, chunk)
+            out[first + places] = calibration.measure(model, self._device, chunk)
 
         self._device.map(work, range(0, len(rows), size))
         return out

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from fastbode_kernels.layout import Doubles
+
 from .._data import codec as codecs
 from .._files.sections import Section, Sections, require, require_sections, take, take_counts, take_parts
 from .._mixture import saved as saved_mixture
 from .answers.calibration import Calibration
+from .answers.landmarks import N_LANDMARKS, Landmarks
 from .model import saved_marginals, saved_orderings, saved_rules
 from .model.average import Model
 from .model.marginals import TRANSFORMS, Marginal
@@ -51,7 +54,7 @@ def to_sections(saved: Saved) -> Sections:
             "n_rows": np.array([saved.model.n_rows], "<i8"),
             "given": np.flatnonzero(saved.model.is_given).astype("<i8"),
         },
-        "calibration": {name: np.asarray(array, "<f8").ravel() for name, array in saved.calibration._asdict().items()},
+        "calibration": _calibration_section(saved.calibration),
         "history": saved.history,
     }
     for number, ordering in enumerate(saved.model.orders):
@@ -92,10 +95,23 @@ def _proposal(section: Section, marginals: tuple[Marginal, ...]) -> Proposal:
     return Proposal(saved_mixture.from_section(section, len(columns)), transform, columns, marginals)
 
 
+def _calibration_section(calibration: Calibration) -> Section:
+    arrays = calibration._asdict() | calibration.landmarks._asdict()
+    return {name: np.asarray(own, "<f8").ravel() for name, own in arrays.items() if isinstance(own, np.ndarray)}
+
+
 def _calibration(section: Section, dim: int) -> Calibration:
-    size = len(take(section, "statistics", "<f8", None))
-    shapes = zip(Calibration._fields, [(2, dim), (dim,), (dim,), (size,), (size,)], strict=True)
-    found = Calibration(*(take_parts(section, name, "<f8", [shape])[0] for name, shape in shapes))
+    def part(name: str, *shape: int) -> Doubles:
+        return take_parts(section, name, "<f8", [shape])[0]
+
+    size, n_signs = (len(take(section, name, "<f8", None)) for name in ("statistics", "gains"))
+    scales = part("scales", dim)
+    found = Calibration(
+        part("centres", 2, dim), part("variances", dim), part("shifts", n_signs, dim), part("levels", n_signs),
+        part("gains", n_signs), part("statistics", size), part("shares", size),
+        Landmarks(part("origins", dim), scales, part("points", N_LANDMARKS * bool(scales.any()), dim)),
+    )  # fmt: skip
     is_ordered = (np.diff(found.statistics) >= 0).all() and (np.diff(np.r_[1 + 1e-9, found.shares, 0]) <= 0).all()
-    require(size and is_ordered and (found.variances >= 0).all(), "its calibration is invalid")
+    is_blend = n_signs in (1, 3) and (found.gains > 0).all()
+    require(size and is_ordered and is_blend and (found.variances >= 0).all(), "its calibration is invalid")
     return found

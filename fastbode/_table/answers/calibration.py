@@ -1,7 +1,8 @@
 """How unusual a row is, on a scale that rows with different gaps share, and its rank among the held-out rows.
 
-A gap adds nothing. Each other cell adds its surprise beyond the usual one for a number, or for a listed value, in its
-column; so units drop out, and the sum is divided by its own deviation.
+A gap adds nothing. Each other cell has its surprise beyond the usual one for a number, or for a listed value, in its
+column, so units drop out. Three signs are blended by a soft maximum: the sum of those surprises; their peaks, which
+ordinary cells cannot offset; and the row's distance from the bulk, which finds tails and clusters.
 """
 
 import functools
@@ -15,46 +16,74 @@ from fastbode_kernels.layout import Doubles
 from fastbode_kernels.table_seam import TableDevice
 
 from ..._data.rows.sample import Sample
-from ..model.average import Model
+from ..model.average import Model, log_sum
+from .landmarks import N_LANDMARKS, Landmarks, find_landmarks
 
 _MOST_ROWS, _MOST_TRAINING_ROWS = 20_000, 2000
 _SHIFT_PRIOR = 10.0  # rows
 _TAIL_SHARE = 0.05  # of the rows, whose excess sets how fast a p-value falls beyond them all
 _TAIL_UNITS = 2.0  # or of the independent units among them, if those are few
 _TAIL_INDEX = 4.0  # Pareto's. The model's own errors make surprises heavy-tailed, and few rows judge their scale.
+_PEAK = 8.0  # deviations of a cell's surprise, past which it counts by its square
+_USUAL, _HIGH = 0.5, 0.9  # the quantiles that put the signs on one scale
+
+
+class Outlook(NamedTuple):
+    n_nearest: int  # landmarks
+    emphases: tuple[float, float, float]  # of the signs
+
+
+CLEAN = Outlook(2, (0.3, 1.0, 1.0))
+# The model may have learnt a cluster of errors, so the distance counts for more, and reaches past a tenth of the rows.
+SUSPECT = Outlook(N_LANDMARKS // 7, (0.3, 1.0, 2.0))
 
 
 class _Terms(NamedTuple):
     totals: Doubles  # [row]
     cells: Doubles  # [column, row], averaged over the orders
     kinds: NDArray[np.bool_]  # [2, column, row]: a listed value, or a number
+    distances: Doubles  # [row]
 
 
-def _terms(model: Model, device: TableDevice, rows: Doubles) -> _Terms:
+def _terms(model: Model, device: TableDevice, rows: Doubles, landmarks: Landmarks, n_nearest: int) -> _Terms:
     is_present = ~np.isnan(rows.T) & ~model.is_given[:, None]
     is_number = np.array([marginal.is_number(x) for marginal, x in zip(model.marginals, rows.T, strict=True)])
     cells, present = model.by_cell(device, rows).swapaxes(0, 1)
     logs = np.where(is_present, cells - present, 0)
     totals = logs.sum(axis=1).mean(axis=0) if model.has_folds else model.average(logs.sum(axis=1))
-    return _Terms(
-        totals, np.einsum("k,kjn->jn", model.weights, logs), np.array([is_present & ~is_number, is_present & is_number])
-    )
+    kinds = np.array([is_present & ~is_number, is_present & is_number])
+    return _Terms(totals, np.einsum("k,kjn->jn", model.weights, logs), kinds, landmarks.distances(rows, n_nearest))
 
 
 class Calibration(NamedTuple):
     centres: Doubles  # [2, column]
     variances: Doubles  # [column]
-    shifts: Doubles  # [column]: how much more surprising the other cells are where this one is a gap
+    shifts: Doubles  # [sign, column]: how much greater the sign is where this cell is a gap
+    levels: Doubles  # [sign]: the usual value. A model from format 2 has only the first sign.
+    gains: Doubles  # [sign]
     statistics: Doubles  # of the held-out rows, ascending
     shares: Doubles  # the p-value at each
+    landmarks: Landmarks
+    n_nearest: int = CLEAN.n_nearest
 
-    def _statistics(self, terms: _Terms) -> Doubles:
-        usual = (self.centres[:, :, None] * terms.kinds).sum(axis=0).sum(axis=0)
-        usual -= (self.shifts[:, None] * ~terms.kinds.any(axis=0)).sum(axis=0)
-        return (usual - terms.totals) / np.sqrt((self.variances[:, None] * terms.kinds.any(axis=0)).sum(axis=0) + 0.1)
+    def _signs(self, terms: _Terms) -> Doubles:
+        """[sign, row], before the gaps are allowed for."""
+        usual = (self.centres[:, :, None] * terms.kinds).sum(axis=0)
+        peaks = np.clip(usual - terms.cells, 0, 1e100) / np.sqrt(self.variances + 0.2)[:, None]
+        peaks = np.sqrt((peaks + peaks**2 / _PEAK).sum(axis=0))
+        return np.array([usual.sum(axis=0) - terms.totals, peaks, terms.distances])
+
+    def _shifted(self, terms: _Terms) -> Doubles:
+        is_present = terms.kinds.any(axis=0)
+        signs = self._signs(terms)[: len(self.shifts)] - np.einsum("sj,jn->sn", self.shifts, ~is_present)
+        signs[0] /= np.sqrt((self.variances[:, None] * is_present).sum(axis=0) + 0.1)
+        return signs
+
+    def _blend(self, signs: Doubles) -> Doubles:
+        return log_sum(np.minimum((signs - self.levels[:, None]) * self.gains[:, None], 1e300))
 
     def measure(self, model: Model, device: TableDevice, rows: Doubles) -> Doubles:
-        return self._statistics(_terms(model, device, rows))
+        return self._blend(self._shifted(_terms(model, device, rows, self.landmarks, self.n_nearest)))
 
     def pvalues(self, found: Doubles) -> Doubles:
         """Of rows that `measure` gave these statistics."""
@@ -64,7 +93,8 @@ class Calibration(NamedTuple):
         index = np.clip(2 * len(tail) / (least * len(known)) - 1, 2, _TAIL_INDEX)
         beyond = least / 2 * (1 + excess / index) ** -index
         places = np.searchsorted(known, found - 1e-9)
-        return np.where(places < len(known), self.shares[np.minimum(places, len(known) - 1)], beyond)
+        steps = np.where(places < len(known), self.shares[np.minimum(places, len(known) - 1)], beyond)
+        return steps * (1 - 1e-6 * np.arctan2(1, -found))  # which orders the rows of one rank
 
 
 def _design_effect(statistics: Doubles, sample: Sample, n_held: int) -> float:
@@ -76,7 +106,9 @@ def _design_effect(statistics: Doubles, sample: Sample, n_held: int) -> float:
     return max(float(np.square(np.bincount(units, errors)).sum() / (np.square(errors).sum() + 1e-300)), 1.0)
 
 
-def calibrate(judges: Sequence[tuple[Model, Sample]], device: TableDevice, training: Sample) -> Calibration:
+def calibrate(
+    judges: Sequence[tuple[Model, Sample]], device: TableDevice, training: Sample, outlook: Outlook = CLEAN
+) -> Calibration:
     """From models, each with rows that it did not learn from, and from rows that the first one did."""
     judges = [(model, own.take(slice(_MOST_ROWS))) for model, own in judges]
     held_out, training = (
@@ -86,7 +118,8 @@ def calibrate(judges: Sequence[tuple[Model, Sample]], device: TableDevice, train
     rows, weights, _ = sample = held_out.followed_by(training)
     size, jobs = judges[0][0].chunk * device.chunk_factor, [*judges, (judges[0][0], training)]
     blocks = [(model, own.rows[first : first + size]) for model, own in jobs for first in range(0, len(own.rows), size)]
-    parts = device.map(lambda block: _terms(block[0], device, block[1]), blocks)
+    landmarks, n_held = find_landmarks([model for model, _ in judges], device), len(held_out.rows)
+    parts = device.map(lambda block: _terms(block[0], device, block[1], landmarks, outlook.n_nearest), blocks)
     terms = _Terms(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
     counts, cells = np.einsum("kjn,n->kj", terms.kinds, weights) + 1e-9, np.maximum(terms.cells, -1e3)
     shares = counts / counts.sum(axis=0)
@@ -97,14 +130,16 @@ def calibrate(judges: Sequence[tuple[Model, Sample]], device: TableDevice, train
         + (shares * np.log(shares)).sum(axis=0)
     )
     squares = np.minimum(np.square(cells - centres[:, :, None]), 100) * terms.kinds
-    excess = np.clip((centres[:, :, None] * terms.kinds).sum(axis=(0, 1)) - terms.totals, -50, 50)
-    gaps = np.isnan(rows.T) - np.average(np.isnan(rows.T), axis=1, weights=weights)[:, None]
-    gram = np.einsum("in,jn->ij", gaps * weights, gaps) + _SHIFT_PRIOR * np.eye(len(gaps))
-    shifts = np.linalg.solve(gram, np.einsum("jn,n->j", gaps, weights * excess))
     variances = np.einsum("kjn,n->j", squares, weights) / counts.sum(axis=0)
-    calibration = Calibration(centres, variances, shifts, np.empty(0), np.empty(0))
-    found = calibration._statistics(terms)
-    order, unit = np.argsort(found[: len(held_out.rows)]), _design_effect(found, sample, len(held_out.rows))
+    unknown = np.empty(0)
+    own = Calibration(centres, variances, unknown, unknown, unknown, unknown, unknown, landmarks, outlook.n_nearest)
+    gaps = (is_gap := ~terms.kinds.any(axis=0)) - np.average(is_gap, axis=1, weights=weights)[:, None]
+    gram = np.einsum("in,jn->ij", gaps * weights, gaps) + _SHIFT_PRIOR * np.eye(len(gaps))
+    shifts = np.linalg.solve(gram, np.einsum("jn,sn->js", gaps, weights * np.clip(own._signs(terms), -50, 50))).T
+    signs = (own := own._replace(shifts=shifts))._shifted(terms)
+    levels, highs = np.quantile(signs[:, :n_held], [_USUAL, _HIGH], 1, method="inverted_cdf", weights=held_out.weights)
+    own = own._replace(levels=levels, gains=outlook.emphases / np.maximum(highs - levels, 0.1))
+    found = own._blend(signs)
+    order, unit = np.argsort(found[:n_held]), _design_effect(found, sample, n_held)
     ranked = held_out.weights[order]
-    shares = (np.cumsum(ranked[::-1])[::-1] + unit) / (ranked.sum() + unit)
-    return calibration._replace(statistics=found[order], shares=shares)
+    return own._replace(statistics=found[order], shares=(np.cumsum(ranked[::-1])[::-1] + unit) / (ranked.sum() + unit))
