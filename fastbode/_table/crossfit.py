@@ -20,7 +20,8 @@ from .._data.rows.validation import beside
 from .._data.schema import Schema
 from . import api
 from .answers import asking
-from .answers.calibration import SUSPECT, Calibration, calibrate
+from .answers.calibration import Calibration, calibrate
+from .answers.landmarks import N_LANDMARKS
 from .density import TableDensity, parts_of
 from .fitting.settings import read_given
 from .model import noise
@@ -28,6 +29,7 @@ from .screening import MOST_SUSPECT_SHARE, Ranges, is_remote
 
 _N_FOLDS, _FEWEST_ROWS = 3, 10
 _FEWEST_SUSPECTS = 20  # rows that may share one error
+_N_NEAREST = int(1.5 * MOST_SUSPECT_SHARE * N_LANDMARKS)  # more than a cluster of errors can claim
 _COMMON_COPIES = 0.25  # of the rows. Where more have a copy, repeating is how the table is.
 
 
@@ -133,5 +135,5 @@ def cross_fit(
         own = schema.wrapped(np.asarray(saved.codec.encode(table)[0][counted], np.float64))
         is_ranked = (folds == fold) & ~is_gross & ~(np.isnan(own) & ~saved.model.has_gaps).any(axis=1)
         judges.append((saved.model, sample._replace(rows=own).take(rng.permutation(np.flatnonzero(is_ranked)))))
-    calibration = calibrate(judges, open_table_device(*placement), judges[0][1].take(slice(0)), SUSPECT)
+    calibration = calibrate(judges, open_table_device(*placement), judges[0][1].take(slice(0)), _N_NEAREST)
     return CrossFit(codec, schema, salt, assign, ranges, tuple(densities), calibration), weights

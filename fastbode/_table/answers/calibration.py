@@ -17,7 +17,7 @@ from fastbode_kernels.table_seam import TableDevice
 
 from ..._data.rows.sample import Sample
 from ..model.average import Model, log_sum
-from .landmarks import N_LANDMARKS, Landmarks, find_landmarks
+from .landmarks import Landmarks, find_landmarks
 
 _MOST_ROWS, _MOST_TRAINING_ROWS = 20_000, 2000
 _SHIFT_PRIOR = 10.0  # rows
@@ -26,16 +26,9 @@ _TAIL_UNITS = 2.0  # or of the independent units among them, if those are few
 _TAIL_INDEX = 4.0  # Pareto's. The model's own errors make surprises heavy-tailed, and few rows judge their scale.
 _PEAK = 8.0  # deviations of a cell's surprise, past which it counts by its square
 _USUAL, _HIGH = 0.5, 0.9  # the quantiles that put the signs on one scale
-
-
-class Outlook(NamedTuple):
-    n_nearest: int  # landmarks
-    emphases: tuple[float, float, float]  # of the signs
-
-
-CLEAN = Outlook(2, (0.3, 1.0, 1.0))
-# The model may have learnt a cluster of errors, so the distance counts for more, and reaches past a tenth of the rows.
-SUSPECT = Outlook(N_LANDMARKS // 7, (0.3, 1.0, 2.0))
+_EMPHASES = (0.25, 1.0, 1.0)
+_HEAD_START = 0.7  # of the distance, which leads among mildly odd rows. Its tail is damped, and the others lead there.
+_N_NEAREST = 2  # landmarks
 
 
 class _Terms(NamedTuple):
@@ -64,7 +57,7 @@ class Calibration(NamedTuple):
     statistics: Doubles  # of the held-out rows, ascending
     shares: Doubles  # the p-value at each
     landmarks: Landmarks
-    n_nearest: int = CLEAN.n_nearest
+    n_nearest: int = _N_NEAREST
 
     def _signs(self, terms: _Terms) -> Doubles:
         """[sign, row], before the gaps are allowed for."""
@@ -80,7 +73,9 @@ class Calibration(NamedTuple):
         return signs
 
     def _blend(self, signs: Doubles) -> Doubles:
-        return log_sum(np.minimum((signs - self.levels[:, None]) * self.gains[:, None], 1e300))
+        signs = np.minimum((signs - self.levels[:, None]) * self.gains[:, None], 1e300)
+        signs[2:] = _HEAD_START + np.arcsinh(signs[2:])
+        return log_sum(signs)
 
     def measure(self, model: Model, device: TableDevice, rows: Doubles) -> Doubles:
         return self._blend(self._shifted(_terms(model, device, rows, self.landmarks, self.n_nearest)))
@@ -107,7 +102,7 @@ def _design_effect(statistics: Doubles, sample: Sample, n_held: int) -> float:
 
 
 def calibrate(
-    judges: Sequence[tuple[Model, Sample]], device: TableDevice, training: Sample, outlook: Outlook = CLEAN
+    judges: Sequence[tuple[Model, Sample]], device: TableDevice, training: Sample, n_nearest: int = _N_NEAREST
 ) -> Calibration:
     """From models, each with rows that it did not learn from, and from rows that the first one did."""
     judges = [(model, own.take(slice(_MOST_ROWS))) for model, own in judges]
@@ -119,7 +114,7 @@ def calibrate(
     size, jobs = judges[0][0].chunk * device.chunk_factor, [*judges, (judges[0][0], training)]
     blocks = [(model, own.rows[first : first + size]) for model, own in jobs for first in range(0, len(own.rows), size)]
     landmarks, n_held = find_landmarks([model for model, _ in judges], device), len(held_out.rows)
-    parts = device.map(lambda block: _terms(block[0], device, block[1], landmarks, outlook.n_nearest), blocks)
+    parts = device.map(lambda block: _terms(block[0], device, block[1], landmarks, n_nearest), blocks)
     terms = _Terms(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
     counts, cells = np.einsum("kjn,n->kj", terms.kinds, weights) + 1e-9, np.maximum(terms.cells, -1e3)
     shares = counts / counts.sum(axis=0)
@@ -132,13 +127,13 @@ def calibrate(
     squares = np.minimum(np.square(cells - centres[:, :, None]), 100) * terms.kinds
     variances = np.einsum("kjn,n->j", squares, weights) / counts.sum(axis=0)
     unknown = np.empty(0)
-    own = Calibration(centres, variances, unknown, unknown, unknown, unknown, unknown, landmarks, outlook.n_nearest)
+    own = Calibration(centres, variances, unknown, unknown, unknown, unknown, unknown, landmarks, n_nearest)
     gaps = (is_gap := ~terms.kinds.any(axis=0)) - np.average(is_gap, axis=1, weights=weights)[:, None]
     gram = np.einsum("in,jn->ij", gaps * weights, gaps) + _SHIFT_PRIOR * np.eye(len(gaps))
     shifts = np.linalg.solve(gram, np.einsum("jn,sn->js", gaps, weights * np.clip(own._signs(terms), -50, 50))).T
     signs = (own := own._replace(shifts=shifts))._shifted(terms)
     levels, highs = np.quantile(signs[:, :n_held], [_USUAL, _HIGH], 1, method="inverted_cdf", weights=held_out.weights)
-    own = own._replace(levels=levels, gains=outlook.emphases / np.maximum(highs - levels, 0.1))
+    own = own._replace(levels=levels, gains=_EMPHASES / np.maximum(highs - levels, 0.1))
     found = own._blend(signs)
     order, unit = np.argsort(found[:n_held]), _design_effect(found, sample, n_held)
     ranked = held_out.weights[order]
