@@ -25,7 +25,7 @@ from .answers.landmarks import N_LANDMARKS
 from .density import TableDensity, parts_of
 from .fitting.settings import read_given
 from .model import noise
-from .screening import MOST_SUSPECT_SHARE, Ranges, is_remote
+from .screening import MOST_SUSPECT_SHARE, Ranges
 
 _N_FOLDS, _FEWEST_ROWS = 3, 10
 _FEWEST_SUSPECTS = 20  # rows that may share one error
@@ -115,8 +115,7 @@ def cross_fit(
     rows = schema.wrapped(np.asarray(rows[counted], np.float64))
     most = int(min(max(share * len(rows), _FEWEST_SUSPECTS), MOST_SUSPECT_SHARE * len(rows)))
     keys, ranges = _keys(rows, salt), Ranges.of(rows, codec.kinds, schema, read_given(codec, options["given"]), most)
-    is_gross = ranges.excesses(rows).any(axis=1)
-    is_gross[~is_gross] = is_remote(rows[~is_gross][:, ranges.columns[~ranges.is_given]])
+    is_gross = ranges.is_gross(rows)
     assign, is_ordinary = _Folds.of(keys, whole.units), _ordinary_copies(keys, most)
     folds, densities, judges = assign(keys), [], []
     units = np.arange(len(weights))

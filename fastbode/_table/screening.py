@@ -14,6 +14,7 @@ from .._data.schema import Schema
 
 MOST_SUSPECT_SHARE = 0.1
 _RIDGE = 0.01  # of each column's variance. A miss of a tighter dependence is left to the model.
+_WINDOW = 11  # rows that are alike in a given column
 
 
 def _top(ordered: Doubles, few: int, unit: float) -> float:
@@ -28,6 +29,18 @@ def _top(ordered: Doubles, few: int, unit: float) -> float:
     return min(top, edge) if is_cluster else top
 
 
+def _is_explained(is_suspect: NDArray[np.bool_], causes: Doubles) -> NDArray[np.bool_]:
+    """Suspects that are the rule among the rows most like them in one of the `causes`, which are [row, column]."""
+    found = np.zeros(len(causes), bool)
+    for values in causes.T:
+        order = np.argsort(values)
+        starts, ends = np.searchsorted(values[order], values), np.searchsorted(values[order], values, "right")
+        reach, totals = np.maximum(_WINDOW - (ends - starts), 0) // 2, np.r_[0, np.cumsum(is_suspect[order])]
+        starts, ends = np.maximum(starts - reach, 0), np.minimum(ends + reach, len(values))
+        found |= 2 * (totals[ends] - totals[starts]) > np.maximum(ends - starts, _WINDOW)
+    return found & is_suspect
+
+
 class Ranges(NamedTuple):
     """Of each column of numbers."""
 
@@ -37,19 +50,23 @@ class Ranges(NamedTuple):
     highs: Doubles
     jumps: Doubles
     counts: Doubles
+    causes: list[int]  # the given columns that may explain a far value. No time does, since errors come in bursts.
 
     @classmethod
     def of(cls, rows: Doubles, kinds: Sequence[str], schema: Schema, given: Container[int], few: int) -> "Ranges":
-        found = {}
+        found, causes = {}, [column for column, kind in enumerate(kinds) if column in given and kind != "time"]
         for column, (kind, values) in enumerate(zip(kinds, rows.T, strict=True)):
             if kind != "category" and not schema.columns[column].is_circular and np.isfinite(values).any():
                 ordered = np.sort(values[np.isfinite(values)])
                 steps = np.sort(np.diff(np.unique(ordered)))  # floats too can be counts or codes
                 unit = FEW_STEPS * (steps[(len(steps) - 1) // 2] if kind == "real" and len(steps) else kind != "real")
                 low, high = -_top(-ordered[::-1], few, unit), _top(ordered, few, unit)
+                low = values[_is_explained(values < low, rows[:, causes])].min(initial=low)
+                high = values[_is_explained(values > high, rows[:, causes])].max(initial=high)
                 found[column] = low, high, max((high - low) / 2, unit, 1e-6 * abs(high), 1e-300), len(ordered)
         is_given = np.array([column in given for column in found], bool)
-        return cls(np.array([*found], np.int64), is_given, *np.reshape([*found.values()], (-1, 4)).T)
+        lows, highs, jumps, counts = np.reshape([*found.values()], (-1, 4)).T
+        return cls(np.array([*found], np.int64), is_given, lows, highs, jumps, counts, causes)
 
     def excesses(self, rows: Doubles) -> Doubles:
         """[row, column]: how many jumps each cell lies outside its range, unless a given cell does, and may be why."""
@@ -57,6 +74,14 @@ class Ranges(NamedTuple):
         with np.errstate(over="ignore"):
             found = np.fmax(np.maximum(self.lows - cells, cells - self.highs) / self.jumps, 0)
         return np.where(found[:, self.is_given].any(axis=1, keepdims=True), 0, found)
+
+    def is_gross(self, rows: Doubles) -> NDArray[np.bool_]:
+        """Rows that no model should learn from."""
+        found = np.asarray(self.excesses(rows).any(axis=1))
+        others = rows[~found]
+        is_remote = _is_remote(others[:, self.columns[~self.is_given]])
+        found[~found] = is_remote & ~_is_explained(is_remote, others[:, self.causes])
+        return found
 
     def ceilings(self, rows: Doubles) -> Doubles:
         """For the p-values.
@@ -68,7 +93,7 @@ class Ranges(NamedTuple):
 
 
 @serial_blas()
-def is_remote(numbers: Doubles) -> NDArray[np.bool_]:
+def _is_remote(numbers: Doubles) -> NDArray[np.bool_]:
     """Beyond a jump in Mahalanobis distance from the nearer rows, though no one column need show it."""
     numbers = numbers[:, np.isfinite(numbers).mean(axis=0) > 0.5]
     if not numbers.size:
