@@ -27,7 +27,7 @@ _TAIL_INDEX = 4.0  # Pareto's. The model's own errors make surprises heavy-taile
 _PEAK = 8.0  # deviations of a cell's surprise, past which it counts by its square
 _USUAL, _HIGH = 0.5, 0.9  # the quantiles that put the signs on one scale
 _EMPHASES = (0.25, 1.0, 1.0)
-_HEAD_START = 0.7  # of the distance, which leads among mildly odd rows. Its tail is damped, and the others lead there.
+_HEAD_START = 1.0  # of the distance, which leads among mildly odd rows. Its tail is damped, and the others lead there.
 _N_NEAREST = 2  # landmarks
 
 

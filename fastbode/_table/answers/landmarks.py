@@ -11,13 +11,13 @@ from fastbode_kernels.table_seam import TableDevice
 from ..._core.blas import serial_blas
 from ..model.average import Model
 
-N_LANDMARKS, _N_DRAWS = 128, 2048
+N_LANDMARKS, _N_DRAWS = 256, 1024
 # Positions are whole numbers whose squares sum exactly, so that no row's distance depends on how BLAS cuts its batch.
 _DEVIATION, _FURTHEST = 2.0**11, 2.0**21
 
 
 class Landmarks(NamedTuple):
-    """Means of neighbouring draws, which each stand for about the same share of the model. They hold no row."""
+    """Means of neighbouring draws, which each stand for about the same share of the model. No row is read."""
 
     origins: Doubles  # [column]
     scales: Doubles  # [column]: the inverse of a deviation, or 0 for a column that has no say
@@ -52,9 +52,10 @@ def find_landmarks(models: Sequence[Model], device: TableDevice) -> Landmarks:
         return none
     draws = np.stack([model.draw(device, _N_DRAWS // len(models), seed) for seed, model in enumerate(models)], axis=1)
     is_present = ~np.isnan(draws := draws.reshape(-1, len(marginals)))
-    origins = np.nansum(draws, axis=0) / np.maximum(is_present.sum(axis=0), 1)
-    offsets = np.where(is_present, draws - origins, 0)
-    spreads = np.hypot.reduce(offsets, axis=0) / np.sqrt(np.maximum(is_present.sum(axis=0), 1))
+    origins = np.nanmedian(np.where(is_present.any(axis=0), draws, 0), axis=0)
+    offsets, counts = np.where(is_present, draws - origins, 0), np.maximum(is_present.sum(axis=0), 1)
+    # Between the root mean square and the mean size, so that a column's tail does not hide itself.
+    spreads = np.sqrt(np.hypot.reduce(offsets, axis=0) / np.sqrt(counts)) * np.sqrt(np.abs(offsets / counts).sum(axis=0))
     has_say = spreads > 1e-12 * np.abs(origins) + 1e-300
     has_say &= [not own.is_category and not own.column.is_circular for own in marginals]
     if not has_say.any():
