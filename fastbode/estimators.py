@@ -123,7 +123,7 @@ class OutlierDetector(OutlierMixin, _Wrapper):
     """Flag unusual rows, in the training table or in a fresh one. It takes the settings of `fastbode.fit`.
 
     Three models each learn from two thirds of the rows, and a row is judged by the one that did not see it. None
-    learns from a number that lies far beyond the rest of its column, so copies of one such error cannot hide it.
+    learns from a far cluster of under a tenth of the rows, so copies of one gross error cannot hide it.
 
     Parameters
     ----------

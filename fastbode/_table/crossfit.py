@@ -114,7 +114,8 @@ def cross_fit(
         raise ValueError(f"X has {len(counted)} sample(s), and cross-fitting needs at least {_FEWEST_ROWS}")
     rows = schema.wrapped(np.asarray(rows[counted], np.float64))
     most = int(min(max(share * len(rows), _FEWEST_SUSPECTS), MOST_SUSPECT_SHARE * len(rows)))
-    keys, ranges = _keys(rows, salt), Ranges.of(rows, codec.kinds, schema, read_given(codec, options["given"]), most)
+    keys, given = _keys(rows, salt), sorted(read_given(codec, options["given"]))
+    ranges = Ranges.of(rows, codec.kinds, schema, given, most)
     is_gross = ranges.is_gross(rows)
     assign, is_ordinary = _Folds.of(keys, whole.units), _ordinary_copies(keys, most)
     folds, densities, judges = assign(keys), [], []
@@ -123,8 +124,10 @@ def cross_fit(
         units[counted[whole.units.places]] = -1 - np.unique(whole.units.labels, return_inverse=True)[1]
     sample = weighted(rows, weights[counted], units[counted])
     for fold in range(_N_FOLDS):
-        own = weights.copy()
-        own[counted] *= ~is_gross & ((folds != fold) | is_ordinary)
+        own, is_learnt = weights.copy(), ~is_gross & ((folds != fold) | is_ordinary)
+        for is_gap in np.isnan(rows[:, given]).T:  # a model refuses a given gap unless it has seen one
+            is_learnt[np.flatnonzero(is_gap)[:1]] |= not (is_gap & is_learnt).any()
+        own[counted] *= is_learnt
         densities.append(
             api.fit_prepared(
                 prepare(own, groups, rng), options["given"], effort, *placement, rng, bool(options["verbose"])

@@ -69,6 +69,12 @@ def test_a_given_column_adds_no_surprise():
     assert (OutlierDetector(given=["when"], **QUICK).fit(table).predict(fresh) == -1).mean() < 0.03
 
 
+def test_the_detector_takes_a_lone_gap_in_a_given_column():
+    table = people(300)
+    table.loc[0, "height"] = np.nan
+    assert (OutlierDetector(given=["height"], **QUICK).fit_predict(table) == -1).sum() == 3
+
+
 @pytest.mark.parametrize("unit", [["m", "cm"], [100.0, 1.0]], ids=["level", "number"])
 def test_a_far_cluster_that_a_given_column_explains_is_ordinary(unit):
     table = people(1000).assign(unit=np.where(np.arange(1000) < 60, *unit))
@@ -83,6 +89,15 @@ def test_no_landmark_is_anyones_row(n_rows):
     """Not even where rows are fewer than landmarks, or one lies far from all others."""
     rows = np.random.default_rng(0).normal(size=(n_rows, 5))
     rows[0] = [41.3, -57.1, 23.9, 88.2, -35.6]
-    points = fit(rows, effort=0.25)._saved.calibration.landmarks.points
-    misses = np.abs(points[:, None] - rows).max(axis=2).min(axis=0)
+    origins, scales, points = fit(rows, effort=0.25)._saved.calibration.landmarks
+    misses = np.abs(origins + points[:, None] / scales - rows).max(axis=2).min(axis=0)
     assert misses.min() > 0.02 and misses[0] > 5
+
+
+def test_landmarks_give_only_the_rough_size_of_a_rare_extreme():
+    rows, nearest = np.random.default_rng(0).normal([5e4, 0], [5e3, 1], (40, 2)).round(2), []
+    for secret in (-4.0e6, -4.4e6, -4.8e6):
+        rows[:4, 0] = secret
+        origins, scales, points = fit(rows, effort=0.25)._saved.calibration.landmarks
+        nearest.append((np.abs((origins[0] + points[:, 0] / scales[0]) / secret - 1) < 0.02).sum())
+    assert np.mean(nearest) < 5  # of the 25 landmarks that a tenth of the rows would claim

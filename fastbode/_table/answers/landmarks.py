@@ -13,7 +13,17 @@ from ..model.average import Model
 
 N_LANDMARKS, _N_DRAWS = 256, 1024
 # Positions are whole numbers whose squares sum exactly, so that no row's distance depends on how BLAS cuts its batch.
-_DEVIATION, _FURTHEST = 2.0**11, 2.0**21
+_STEPS, _FURTHEST = 2.0**11, 2.0**10  # in a deviation, and deviations
+
+
+@serial_blas()
+def _squares(rows: Doubles, points: Doubles) -> Doubles:
+    """[row, point], over the cells that the row has. Both are in deviations."""
+    is_present = ~np.isnan(rows)
+    own, points = (np.rint(x.clip(-_FURTHEST, _FURTHEST) * _STEPS) for x in (np.where(is_present, rows, 0), points))
+    squares = np.hstack([own, is_present]) @ np.hstack([-2 * points, points**2]).T
+    squares += np.square(own).sum(axis=1, keepdims=True)
+    return squares
 
 
 class Landmarks(NamedTuple):
@@ -21,27 +31,16 @@ class Landmarks(NamedTuple):
 
     origins: Doubles  # [column]
     scales: Doubles  # [column]: the inverse of a deviation, or 0 for a column that has no say
-    points: Doubles  # [landmark, column]
-
-    def _positions(self, rows: Doubles) -> Doubles:
-        with np.errstate(over="ignore"):
-            return np.rint(np.clip((rows - self.origins) * self.scales * _DEVIATION, -_FURTHEST, _FURTHEST))
-
-    @serial_blas()
-    def _squares(self, rows: Doubles) -> Doubles:
-        """[row, landmark], over the cells that the row has."""
-        is_present, points = ~np.isnan(rows), self._positions(self.points)
-        own = np.where(is_present, self._positions(rows), 0)
-        squares = np.hstack([own, is_present]) @ np.hstack([-2 * points, points**2]).T
-        squares += np.square(own).sum(axis=1, keepdims=True)
-        return squares
+    points: Doubles  # [landmark, column]: in deviations from the origins
 
     def distances(self, rows: Doubles, n_nearest: int) -> Doubles:
         """The root mean square over each row's nearest landmarks, in deviations."""
         if not self.scales.any():
             return np.zeros(len(rows))
-        (squares := self._squares(rows)).partition(n_nearest - 1)
-        return np.sqrt(squares[:, :n_nearest].mean(axis=1)) / _DEVIATION
+        with np.errstate(over="ignore"):
+            rows = np.where(self.scales > 0, rows - self.origins, 0) * self.scales
+        (squares := _squares(rows, self.points)).partition(n_nearest - 1)
+        return np.sqrt(squares[:, :n_nearest].mean(axis=1)) / _STEPS
 
 
 def find_landmarks(models: Sequence[Model], device: TableDevice) -> Landmarks:
@@ -60,10 +59,10 @@ def find_landmarks(models: Sequence[Model], device: TableDevice) -> Landmarks:
     has_say &= [not own.is_category and not own.column.is_circular for own in marginals]
     if not has_say.any():
         return none
-    found = Landmarks(origins, has_say / np.where(has_say, spreads, 1), origins + offsets[:N_LANDMARKS])
+    offsets *= (scales := has_say / np.where(has_say, spreads, 1))
+    points, draws = offsets[:N_LANDMARKS], np.where(is_present, offsets, np.nan)
     for _ in range(2):  # rounds of k-means
-        nearest, sums = found._squares(draws).argmin(axis=1), np.zeros((N_LANDMARKS, 2, len(marginals)))
-        np.add.at(sums, nearest, np.stack([offsets, is_present], axis=1))
-        means = np.where(sums[:, 1] > 0, origins + sums[:, 0] / np.maximum(sums[:, 1], 1), found.points)
-        found = found._replace(points=means)
-    return found
+        sums = np.zeros((N_LANDMARKS, 2, len(marginals)))
+        np.add.at(sums, _squares(draws, points).argmin(axis=1), np.stack([offsets, is_present], axis=1))
+        points = np.where(sums[:, 1] > 0, sums[:, 0] / np.maximum(sums[:, 1], 1), points)
+    return Landmarks(origins, scales, points)
