@@ -99,7 +99,7 @@ def test_copies_of_a_gross_error_do_not_hide_one_another(is_copied):
 def test_copies_of_an_odd_row_are_judged_by_a_model_that_saw_none():
     table = shop(1000)
     table.loc[:9] = ["small", 18.25, 38, 4, 7.5]
-    assert (OutlierDetector(0.02, **QUICK).fit_predict(table)[:10] == -1).all()
+    assert (OutlierDetector(0.02, **QUICK | {"effort": 0.25}).fit_predict(table)[:10] == -1).all()
 
 
 def test_common_rows_of_a_discrete_table_are_ordinary():

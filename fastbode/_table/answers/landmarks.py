@@ -54,7 +54,9 @@ def find_landmarks(models: Sequence[Model], device: TableDevice) -> Landmarks:
     origins = np.nanmedian(np.where(is_present.any(axis=0), draws, 0), axis=0)
     offsets, counts = np.where(is_present, draws - origins, 0), np.maximum(is_present.sum(axis=0), 1)
     # Between the root mean square and the mean size, so that a column's tail does not hide itself.
-    spreads = np.sqrt(np.hypot.reduce(offsets, axis=0) / np.sqrt(counts)) * np.sqrt(np.abs(offsets / counts).sum(axis=0))
+    spreads = np.sqrt(np.hypot.reduce(offsets, axis=0) / np.sqrt(counts)) * np.sqrt(
+        np.abs(offsets / counts).sum(axis=0)
+    )
     has_say = spreads > 1e-12 * np.abs(origins) + 1e-300
     has_say &= [not own.is_category and not own.column.is_circular for own in marginals]
     if not has_say.any():
