@@ -37,7 +37,7 @@ def split(rows: np.ndarray, is_outlier: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def peers(fitted: np.ndarray, new: np.ndarray | None, seed: int) -> dict[str, np.ndarray]:
-    """How odd the new rows are, or else the fitted ones. Distances are in deviations, and no row is its own neighbour."""
+    """How odd the new rows are, or else the fitted ones. Columns are standardised, and no row is its own neighbour."""
     forest, scaler = IsolationForest(random_state=seed).fit(fitted), StandardScaler().fit(fitted)
     neighbours = NearestNeighbors(n_neighbors=_N_NEIGHBOURS).fit(scaler.transform(fitted))
     return {

@@ -1,6 +1,5 @@
 """Judge each row of a table by a model that learnt neither from it nor from the errors that resemble it."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 

@@ -110,7 +110,7 @@ def calibrate(
         functools.reduce(Sample.followed_by, [own for _, own in judges]),
         training.take(slice(_MOST_TRAINING_ROWS)),
     )
-    rows, weights, _ = sample = held_out.followed_by(training)
+    weights = (sample := held_out.followed_by(training)).weights
     size, jobs = judges[0][0].chunk * device.chunk_factor, [*judges, (judges[0][0], training)]
     blocks = [(model, own.rows[first : first + size]) for model, own in jobs for first in range(0, len(own.rows), size)]
     landmarks, n_held = find_landmarks([model for model, _ in judges], device), len(held_out.rows)
