@@ -102,19 +102,27 @@ def _design_effect(statistics: Doubles, sample: Sample, n_held: int) -> float:
 
 
 def calibrate(
-    judges: Sequence[tuple[Model, Sample]], device: TableDevice, training: Sample, n_nearest: int = _N_NEAREST
+    judges: Sequence[tuple[Model, Sample]], device: TableDevice, training: Sample, reach: int | None = None
 ) -> Calibration:
-    """From models, each with rows that it did not learn from, and from rows that the first one did."""
+    """From models, each with rows that it did not learn from, and from rows that the first one did.
+
+    Landmarks lie nearer to rows that their model learnt from, so each judge takes its own. With a `reach`, the number
+    of landmarks that a distance spans, the rows will themselves be ranked, and all take the same ones.
+    """
     judges = [(model, own.take(slice(_MOST_ROWS))) for model, own in judges]
     held_out, training = (
         functools.reduce(Sample.followed_by, [own for _, own in judges]),
         training.take(slice(_MOST_TRAINING_ROWS)),
     )
     weights = (sample := held_out.followed_by(training)).weights
-    size, jobs = judges[0][0].chunk * device.chunk_factor, [*judges, (judges[0][0], training)]
-    blocks = [(model, own.rows[first : first + size]) for model, own in jobs for first in range(0, len(own.rows), size)]
-    landmarks, n_held = find_landmarks([model for model, _ in judges], device), len(held_out.rows)
-    parts = device.map(lambda block: _terms(block[0], device, block[1], landmarks, n_nearest), blocks)
+    landmarks, marks = find_landmarks([model for model, _ in judges], device, reach is None and len(judges) > 1)
+    size, n_nearest, n_held = judges[0][0].chunk * device.chunk_factor, reach or _N_NEAREST, len(held_out.rows)
+    blocks = [
+        (model, device, own.rows[first : first + size], points, n_nearest)
+        for (model, own), points in zip([*judges, (judges[0][0], training)], [*marks, marks[0]], strict=True)
+        for first in range(0, len(own.rows), size)
+    ]
+    parts = device.map(lambda block: _terms(*block), blocks)
     terms = _Terms(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
     counts, cells = np.einsum("kjn,n->kj", terms.kinds, weights) + 1e-9, np.maximum(terms.cells, -1e3)
     shares = counts / counts.sum(axis=0)

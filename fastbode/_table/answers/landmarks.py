@@ -10,8 +10,9 @@ from fastbode_kernels.table_seam import TableDevice
 
 from ..._core.blas import serial_blas
 from ..model.average import Model
+from ..model.marginals import Marginal
 
-N_LANDMARKS, _N_DRAWS = 256, 1024
+N_LANDMARKS, _N_DRAWS, _N_OWN_DRAWS = 256, 1024, 384
 # Positions are whole numbers whose squares sum exactly, so that no row's distance depends on how BLAS cuts its batch.
 _STEPS, _FURTHEST = 2.0**11, 2.0**10  # in a deviation, and deviations
 
@@ -43,15 +44,26 @@ class Landmarks(NamedTuple):
         return np.sqrt(squares[:, :n_nearest].mean(axis=1)) / _STEPS
 
 
-def find_landmarks(models: Sequence[Model], device: TableDevice) -> Landmarks:
-    """A conditional model has none: where its rows lie is up to the given columns."""
-    marginals = models[0].marginals
-    none = Landmarks(*np.zeros((2, len(marginals))), np.zeros((0, len(marginals))))
+def find_landmarks(models: Sequence[Model], device: TableDevice, are_apart: bool) -> tuple[Landmarks, list[Landmarks]]:
+    """Those of all the models together, and each one's, which are the same unless they `are_apart`.
+
+    A conditional model has none: where its rows lie is up to the given columns.
+    """
+    marginals, share = models[0].marginals, _N_DRAWS // len(models)
     if models[0].is_given.any():
-        return none
-    draws = np.stack([model.draw(device, _N_DRAWS // len(models), seed) for seed, model in enumerate(models)], axis=1)
-    is_present = ~np.isnan(draws := draws.reshape(-1, len(marginals)))
-    origins = np.nanmedian(np.where(is_present.any(axis=0), draws, 0), axis=0)
+        return (none := _none(len(marginals))), [none] * len(models)
+    draws = [model.draw(device, max(share, _N_OWN_DRAWS * are_apart), seed) for seed, model in enumerate(models)]
+    pooled = _landmarks(np.stack(draws, axis=1)[:share].reshape(-1, len(marginals)), marginals)
+    return pooled, [_landmarks(own, marginals) if are_apart else pooled for own in draws]
+
+
+def _none(dim: int) -> Landmarks:
+    return Landmarks(np.zeros(dim), np.zeros(dim), np.zeros((0, dim)))
+
+
+def _landmarks(draws: Doubles, marginals: Sequence[Marginal]) -> Landmarks:
+    is_present = ~np.isnan(draws)
+    origins = np.nan_to_num(np.sort(draws, axis=0)[is_present.sum(axis=0) // 2, np.arange(len(marginals))])
     offsets, counts = np.where(is_present, draws - origins, 0), np.maximum(is_present.sum(axis=0), 1)
     # Between the root mean square and the mean size, so that a column's tail does not hide itself.
     spreads = np.sqrt(np.hypot.reduce(offsets, axis=0) / np.sqrt(counts)) * np.sqrt(
@@ -60,7 +72,7 @@ def find_landmarks(models: Sequence[Model], device: TableDevice) -> Landmarks:
     has_say = spreads > 1e-12 * np.abs(origins) + 1e-300
     has_say &= [not own.is_category and not own.column.is_circular for own in marginals]
     if not has_say.any():
-        return none
+        return _none(len(marginals))
     offsets *= (scales := has_say / np.where(has_say, spreads, 1))
     points, draws = offsets[:N_LANDMARKS], np.where(is_present, offsets, np.nan)
     for _ in range(2):  # rounds of k-means
