@@ -105,4 +105,4 @@ def learn_codec(
         lambda parts: tell(_joined(parts)),
     )
     learnt = learn(_joined([sample, telling]).block, kinds, keeps_floats, min_count, like=first)
-    return learnt, counts, Labeller.of(sample.block, [*first.reasons]) if first.people is not None else None
+    return learnt, counts, Labeller.of(sample.block, first.identifiers) if first.people is not None else None

@@ -18,6 +18,7 @@ from .kinds.field import Field
 from .kinds.inference import infer
 from .kinds.registry import FIELDS, given_kinds
 from .privacy.identifiers import are_account_numbers, are_contacts, label_people
+from .privacy.people import find_people
 from .privacy.withholding import Policy, are_mostly_rare
 from .rows.validation import check_weights
 from .schema import read_table
@@ -34,6 +35,7 @@ class Learnt(NamedTuple):
     policy: Policy
     reasons: dict[int, str]  # why a column was left out, by its place in the table
     people: Integers | None  # a label for each row, if identifiers repeat
+    identifiers: list[int]  # their places. Those of people's own values are still modelled.
 
 
 def _weighed(cells: Cells, weights: Doubles | None) -> Cells:
@@ -79,7 +81,7 @@ def learn(
     given, weights = given_kinds(kinds, keys), check_weights(sample_weight, found.shape[0], table="table")
     weights = None if weights is None else abs(weights)
     checks.n_columns(max(keys.dim - [*given.values()].count("ignore"), 1))
-    fields, reasons, identifiers = list[Field | None](), like.reasons if like else {}, list[Cells]()
+    fields, reasons, identifiers = list[Field | None](), like.reasons if like else {}, dict[int, Cells]()
     settled = [*like.codec.reported.values()] if like else [""] * keys.dim
     policy = Policy(min_count, named := list[int](), declared := list[int]())
 
@@ -97,7 +99,7 @@ def learn(
             reason = _objection(cells, kind, min_count * share, weights)
         if reason:
             reasons[place] = reason
-            identifiers.append(cells)
+            identifiers[place] = cells
             continue
         column = sum(map(bool, fields))
         named += [column] * (place in given)
@@ -109,7 +111,11 @@ def learn(
     if isinstance(table, Mapping):
         table = dict(zip(names or (), table.values(), strict=True))
     rows = codec.encode(found.array if found.array is not None else table)[0]
-    return Learnt(codec, rows, policy, reasons, label_people(identifiers))
+    for columns in find_people(rows, codec, weights) if min_count > 1 and not like else ():
+        if not any(codec.kinds[column] == "category" and column in named for column in columns):
+            place = codec.places[columns[0]]
+            identifiers[place] = _weighed(read(found.column(place), ""), weights)
+    return Learnt(codec, rows, policy, reasons, label_people([*identifiers.values()]), [*identifiers])
 
 
 def notice(codec: Codec, reasons: Mapping[int, str], rare: list[str], min_count: int) -> str:

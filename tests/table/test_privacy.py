@@ -146,6 +146,42 @@ def test_people_count_where_they_are_marked(way, rng, tmp_path):
     assert "Secret" not in outputs(model, tmp_path)
 
 
+def staff(rng, each=8, n_people=120):
+    born = np.datetime64("1955-01-01") + rng.integers(15_000, size=n_people)
+    return orders(rng, each, n_people, salary=rng.lognormal(10.8, 0.3, n_people).round(), birth_date=born)
+
+
+STAFF = {
+    "a code": lambda own: own.assign(employee=np.char.mod("Secret%d", own.index)),
+    "a number": lambda own: own.assign(id=1000 + own.index),
+    "one value": lambda own: own.assign(name=np.char.mod("Secret %d", own.index)).drop(columns="birth_date"),
+    "no key": lambda own: own,
+    "no telling heading": lambda own: own.assign(key=own.index).rename(columns={"salary": "a", "birth_date": "b"}),
+}
+
+
+@pytest.mark.parametrize("name", STAFF)
+def test_the_values_that_repeat_with_a_person_are_not_kept(name, rng, tmp_path):
+    model = fit(table := STAFF[name](staff(rng, 12)))
+    salaries = table.iloc[:, 1]
+    assert not any("is fixed by" in rule for rule in model.rules) and "Secret" not in outputs(model, tmp_path)
+    assert model.sample(5000, random_state=0)[salaries.name].isin(salaries).mean() < 0.02
+    assert np.isin(salaries, saved_numbers(model, tmp_path)).mean() < 0.05
+
+
+def test_a_pay_scale_and_a_named_key_keep_their_lookups(rng):
+    table = staff(rng).drop(columns="birth_date").pipe(lambda own: own.assign(key=np.char.mod("k%d", own.index)))
+    assert "salary is fixed by grade" in fit(table.rename(columns={"key": "grade"})).rules
+    assert "salary is fixed by key" in fit(table, kinds={"key": "category"}).rules
+
+
+def test_dask_knows_people_by_their_own_values(rng, monkeypatch, tmp_path):
+    monkeypatch.setattr(data, "_MOST_ROWS", 2000)
+    table = dd.from_pandas(STAFF["a code"](staff(rng, 20, 200)), 4, sort=False)
+    model = on_dask.fit(TableEstimator(effort=0.05, random_state=0), table).density_
+    assert not any("is fixed by" in rule for rule in model.rules) and "Secret" not in outputs(model, tmp_path)
+
+
 @pytest.mark.parametrize("groups", [None, np.arange(2000) // 80, np.arange(2000) // 500])
 def test_stretches_of_time_and_a_few_sites_are_no_people(groups, rng):
     table = pd.DataFrame(rng.normal(size=(2000, 3)).cumsum(axis=0)).add_prefix("s").assign(mode="run")

@@ -1,0 +1,65 @@
+"""Find the keys that stand for people, who have salaries and birth dates of their own as products have prices.
+
+The cells of the two can look alike, so the headings decide where they can.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbode_kernels.layout import Doubles
+
+from ..codec import Codec
+from ..grouping.copies import is_monotone
+from ..resolution.dependence import fixed_by
+from ..resolution.recording import FEW_VALUES
+
+_SEARCHED = 10_000  # rows
+_OWN = 0.5  # distinct values for each key
+_MOST_VISITS = 20  # rows for each key, from which one is a thing's if no heading tells
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SUFFIX = re.compile(r" ?(id|name)$| (no|nr|num|number|code|key)$")
+_ROLE = re.compile(
+    r"\b(emp(loyee)?|staff|worker|patient|cust(omer)?|client|member|student|pupil|user|person|respondent|subject"
+    r"|participant|donor|child|player|driver|household|mrn)$"
+)
+_BIRTH = re.compile(r"birth|\b(born|dob|bday)\b")
+_THING = re.compile(
+    r"\b(price|cost|product|item|sku|shop|store|station|site|city|town|state|country|county|region|zip|postcode|grade"
+    r"|job|route|model|device|sensor|firm|company|school|lat(itude)?)s?$|^(day|week|month|quarter|year)$"
+)
+_PERSONAL = re.compile(r"\b(salary|wages?|income|pay|earnings|pension)\b|^(id|pid|name|who)$")
+
+
+def _are_people(headings: Sequence[Any], are_visits: bool) -> bool:
+    """From the headings of a key and of its own values. The first sign that shows decides."""
+    texts = [" ".join(_WORD.findall(str(heading))).lower() for heading in headings]
+    texts = [_SUFFIX.sub("", text) or text for text in texts]
+    signs = (_ROLE, True), (_BIRTH, True), (_THING, False), (_PERSONAL, True)
+    return next((verdict for sign, verdict in signs if any(map(sign.search, texts))), are_visits)
+
+
+def _is_series(times: Doubles) -> bool:
+    gaps = np.diff(np.unique(times[times == times]))
+    return bool(np.mean(gaps < 1.2 * gaps.min()) > 0.7)
+
+
+def find_people(rows: NDArray[Any], codec: Codec, weights: Doubles | None) -> Iterator[list[int]]:
+    """The columns that repeat with a person, of which the first tells most of them apart."""
+    places = np.arange(len(rows)) if weights is None else np.flatnonzero(weights)
+    places = np.random.default_rng(0).choice(places, min(len(places), _SEARCHED), replace=False)
+    few, kinds = np.asarray(rows[places], np.float64), codec.kinds
+    sizes = [len(np.unique(x[x == x])) for x in few.T]
+    many = [column for column, size in enumerate(sizes) if FEW_VALUES < size < 0.7 * len(few)]
+    for key, fixed in fixed_by(few, many, many):
+        own = [key, *(column for column in fixed if sizes[column] > _OWN * sizes[key])]
+        ordered = few[np.unique(few[:, key], return_index=True)[1]]
+        # What rises with the key is that in another unit, such as its log.
+        secrets = [i for i in own[1:] if kinds[i] != "category" and not is_monotone(ordered[:, i])]
+        are_visits = len(secrets) > 1 and len(rows) < _MOST_VISITS * sizes[key]
+        are_visits &= not any(kinds[i] == "time" and _is_series(few[:, i]) for i in own)
+        if secrets and _are_people([codec.keys[i] for i in own], are_visits):
+            yield sorted(own, key=lambda column: -sizes[column])
