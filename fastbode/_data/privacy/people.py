@@ -22,28 +22,29 @@ _OWN = 0.5  # distinct values for each key
 _MOST_VISITS = 20  # rows for each key, from which one is a thing's if no heading tells
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SUFFIX = re.compile(r" ?(id|name)$| (no|nr|num|number|code|key)$")
-_ROLE = re.compile(
+_PERSON = re.compile(
     r"\b(emp(loyee)?|staff|worker|patient|cust(omer)?|client|member|student|pupil|user|person|respondent|subject"
-    r"|participant|donor|child|player|driver|household|mrn)$"
+    r"|participant|donor|child|player|driver|household|mrn)$|birth|\b(born|dob|bday)\b"
 )
-_BIRTH = re.compile(r"birth|\b(born|dob|bday)\b")
 _THING = re.compile(
-    r"\b(price|cost|product|item|sku|shop|store|station|site|city|town|state|country|county|region|zip|postcode|grade"
-    r"|job|route|model|device|sensor|firm|company|school|lat(itude)?)s?$|^(day|week|month|quarter|year)$"
+    r"\b(price|cost|product|item|sku|shop|store|station|site|city|town|state|country|county|region|(zip|post)(code)?"
+    r"|grade|job|route|model|device|sensor|firm|company|school|lat(itude)?)s?$|^(time|date|day|week|month|quarter|year)$"
 )
-_PERSONAL = re.compile(r"\b(salary|wages?|income|pay|earnings|pension)\b|^(id|pid|name|who)$")
+_HINT = re.compile(r"\b(salary|wages?|income|pay|earnings|pension)\b|^(id|pid|name|who)$")
 
 
-def _are_people(headings: Sequence[Any], are_visits: bool) -> bool:
-    """From the headings of a key and of its own values. The first sign that shows decides."""
+def _are_people(headings: Sequence[Any], n_visits: float, has_several: bool) -> bool:
+    """From the headings of a key and of its own values, the rows for each key, and whether a code has several."""
     texts = [" ".join(_WORD.findall(str(heading))).lower() for heading in headings]
     texts = [_SUFFIX.sub("", text) or text for text in texts]
-    signs = (_ROLE, True), (_BIRTH, True), (_THING, False), (_PERSONAL, True)
-    return next((verdict for sign, verdict in signs if any(map(sign.search, texts))), are_visits)
+    n_sure, n_things, n_hints = (sum(bool(sign.search(text)) for text in texts) for sign in (_PERSON, _THING, _HINT))
+    if n_sure or n_things:
+        return n_sure > 0
+    return n_hints > 1 or n_visits < (3 if n_hints else has_several) * _MOST_VISITS
 
 
-def _is_series(times: Doubles) -> bool:
-    gaps = np.diff(np.unique(times[times == times]))
+def _is_even(x: Doubles) -> bool:
+    gaps = np.diff(np.unique(x[x == x]))
     return bool(np.mean(gaps < 1.2 * gaps.min()) > 0.7)
 
 
@@ -59,7 +60,8 @@ def find_people(rows: NDArray[Any], codec: Codec, weights: Doubles | None) -> It
         ordered = few[np.unique(few[:, key], return_index=True)[1]]
         # What rises with the key is that in another unit, such as its log.
         secrets = [i for i in own[1:] if kinds[i] != "category" and not is_monotone(ordered[:, i])]
-        are_visits = len(secrets) > 1 and len(rows) < _MOST_VISITS * sizes[key]
-        are_visits &= not any(kinds[i] == "time" and _is_series(few[:, i]) for i in own)
-        if secrets and _are_people([codec.keys[i] for i in own], are_visits):
+        is_series = any(kinds[i] == "time" and _is_even(few[:, i]) for i in own)
+        has_code = any(kinds[i] == "category" or (kinds[i] == "integer" and _is_even(few[:, i])) for i in own)
+        has_several = len(secrets) > 1 and has_code and not is_series
+        if secrets and _are_people([codec.keys[i] for i in own], len(rows) / sizes[key], has_several):
             yield sorted(own, key=lambda column: -sizes[column])

@@ -16,7 +16,7 @@ def fixed_by(rows: Doubles, keys: Sequence[int], targets: Sequence[int]) -> Iter
     for key in keys:
         order = np.argsort(rows[:, key], kind="stable")
         pairs = np.flatnonzero(np.diff(rows[order, key]) == 0)
-        if len(pairs) >= max(np.count_nonzero(rows[:, key] == rows[:, key]) / 3, _FEWEST_PAIRS):
+        if len(pairs) >= max(np.count_nonzero(rows[:, key] == rows[:, key]) / 2, _FEWEST_PAIRS):
             pairs = pairs[:: 1 + len(pairs) // _MOST_PAIRS]
             changes = values[order[pairs + 1]] - values[order[pairs]]
             is_fixed = (changes == 0).sum(axis=0) > _AGREEMENT * (changes == changes).sum(axis=0)
