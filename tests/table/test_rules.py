@@ -159,7 +159,7 @@ def _office_hours(rng, zone):
 CALENDARS = {
     "working days": (
         lambda rng: pd.bdate_range("2015-01-01", periods=2000)[rng.integers(2000, size=3000)],
-        lambda times: times.weekday < 5,
+        lambda times: times.day_of_week < 5,
     ),
     "month starts": (
         lambda rng: pd.date_range("1990-01-01", periods=400, freq="MS")[rng.integers(400, size=1000)],
@@ -169,10 +169,18 @@ CALENDARS = {
         lambda rng: pd.date_range("1990-01-01", periods=400, freq="ME")[rng.integers(400, size=1000)],
         lambda times: times.is_month_end,
     ),
+    "three years of month starts": (
+        lambda rng: pd.date_range("2021-01-01", periods=36, freq="MS"),
+        lambda times: times.day == 1,
+    ),
+    "last working days": (
+        lambda rng: pd.date_range("2010-01-01", periods=120, freq="BME"),
+        lambda times: times.normalize() == times.normalize() + pd.offsets.BMonthEnd(0),
+    ),
     **{
         f"office hours in {zone}": (
             functools.partial(_office_hours, zone=zone),
-            lambda times: (times.weekday < 5) & (times.hour >= 9) & (times.hour < 17),
+            lambda times: (times.day_of_week < 5) & (times.hour >= 9) & (times.hour < 17),
         )
         for zone in (None, "America/New_York", "Asia/Kolkata")
     },
@@ -183,6 +191,14 @@ CALENDARS = {
 def test_draws_keep_to_the_calendar(make, is_kept):
     model = fit(pd.DataFrame({"when": make(np.random.default_rng(0))}), min_count=5)
     assert is_kept(model.sample(10_000, random_state=0)["when"].dt).mean() > 0.99
+
+
+def test_times_written_with_offsets_follow_their_own_clock():
+    written = _office_hours(np.random.default_rng(0), "America/New_York").map(pd.Timestamp.isoformat)
+    model = fit(pd.DataFrame({"when": written}), effort=0.1)
+    draws = model.sample(5000, random_state=0)["when"].str
+    assert draws[11:13].astype(int).between(9, 16).mean() > 0.99 and {*draws[-6:]} == {"-04:00", "-05:00"}
+    assert model.rules == ("when follows the time of day (only 09:00 to 17:00) and the weekday (only Mon to Fri)",)
 
 
 def invoices(n_rows=500):
@@ -266,4 +282,4 @@ def test_embedded_draws_keep_the_rules():
     model = fitted("invoices")
     draws = as_table(model, numba_draws(embed.pack(model), 0, 3000))
     assert ((draws.net + draws.tax == draws.total) | draws.tax.isna()).mean() > 0.999
-    assert (draws.start.dt.weekday < 5).mean() > 0.99 and (draws.start <= draws.end).all()
+    assert (draws.start.dt.day_of_week < 5).mean() > 0.99 and (draws.start <= draws.end).all()

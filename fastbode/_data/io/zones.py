@@ -1,6 +1,7 @@
 """Between UTC and a zone's wall clock. Arrow's own zones end daylight saving in 2038, and some builds have none."""
 
 import datetime
+import functools
 import re
 import zoneinfo
 from typing import Any
@@ -34,6 +35,24 @@ def offsets(times: NDArray[Any], zone: str, is_wall: bool = False) -> NDArray[An
     found, changes = first[places], (first != at((days + 1) * _DAY))[places]
     found[changes] = at(seconds[changes])
     return found.view("m8[s]")
+
+
+@functools.cache
+def _named_zones() -> list[zoneinfo.ZoneInfo]:
+    return [zoneinfo.ZoneInfo(name) for name in sorted(zoneinfo.available_timezones()) if "/" in name]
+
+
+def zone_with(times: NDArray[Any], minutes: NDArray[Any]) -> str:
+    """A zone whose clock is so far ahead at each time, or UTC if there is none."""
+    values, firsts = np.unique(minutes, return_index=True)
+    if len(values) == 1 and (ahead := int(values[0])):
+        return f"{'+-'[ahead < 0]}{abs(ahead) // 60:02}:{abs(ahead) % 60:02}"
+    zones = _named_zones() if len(values) > 1 else []
+    seconds = np.clip(times[firsts].astype("M8[s]").view(np.int64), *_CALENDAR)
+    for second, ahead in zip(seconds.tolist(), values.tolist(), strict=True):
+        moment = (_EPOCH + _SECOND * second).replace(tzinfo=datetime.UTC)
+        zones = [zone for zone in zones if moment.astimezone(zone).utcoffset() == 60 * ahead * _SECOND]
+    return next((zone.key for zone in zones if (offsets(times, zone.key) == minutes.astype("m8[m]")).all()), "UTC")
 
 
 def on_wall(times: NDArray[Any], zone: str) -> NDArray[Any]:

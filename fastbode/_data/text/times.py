@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..io.cells import Cells, Dtype, from_arrow
-from ..io.zones import offsets
+from ..io.zones import offsets, zone_with
 from .form import Form
 from .numbers import is_missing
 
@@ -196,9 +196,10 @@ def read_times(cells: Any, known: Form, refuse: Refuse | None = None) -> tuple[C
     if is_time[first] and not has_date[first]:
         times, dtype = spans, Dtype(f"time{32 if unit == 's' else 64}[{unit}]")
     elif has_zone[first] or (seconds | rest)[is_time].any():
-        ahead = int(parts["z"][first]) * bool((parts["z"][is_time] == parts["z"][first]).all())
-        zone = f"{'+-'[ahead < 0]}{abs(ahead) // 60:02}:{abs(ahead) % 60:02}" if ahead else "UTC"
-        times, dtype = dates + spans, Dtype(f"timestamp[{unit}]", zone=zone if has_zone[first] else "")
+        times = dates + spans
+        dtype = Dtype(
+            f"timestamp[{unit}]", zone=zone_with(times[is_time], parts["z"][is_time]) if has_zone[first] else ""
+        )
     else:
         times, dtype = dates, Dtype("date32[day]")
     times[~is_time] = "NaT"

@@ -1,9 +1,8 @@
 """Find the pattern of a column's cells: round amounts, or the calendar. A G-test keeps each part of one."""
 
-import calendar
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +22,8 @@ _SPANS = 5, 10, 15, 30, 60, 300, 600, 900, 1800, 3600
 _DAY, _QUARTER = 86_400, 900  # seconds
 _MARGIN = 2 * 365 * _DAY  # at least so far on each side of the rows, a calendar that does not repeat is written out
 _AVOIDED = 0.02  # of the usual width
+_EXPOSED = 20_000  # cells, from which each class's share is counted
+_MOST_SPANS = 4  # that are put in words
 
 
 def _g(seen: NDArray[Any], shares: Doubles) -> float:
@@ -71,16 +72,19 @@ def _roundness(cells: Integers, counts: Integers, step: float, origin: float, is
     return Pattern()
 
 
-def _factors(classes: Integers, counts: Integers, exposure: NDArray[Any]) -> Doubles | None:
-    """Each class's rows over its share of the cells, unless that is as chance would have it."""
-    from scipy.special import chdtrc
+def _factors(classes: Integers, counts: Integers, exposure: NDArray[Any]) -> tuple[float, Doubles]:
+    """The G that is beyond chance, and each class's rows over its share of the cells."""
+    from scipy.special import chdtri
 
     seen, shares = np.bincount(classes, counts, len(exposure)), exposure / exposure.sum()
-    tied = np.bincount(classes, np.minimum(counts, _MOST_TIES), len(exposure))
-    if chdtrc(max(np.count_nonzero(shares) - 1, 1), _g(tied, shares)) > _CHANCE:
-        return None
-    prior = np.where(shares * seen.sum() > 3, 0.05, 0.5)  # an empty class tells only if it should have had rows
-    return np.where(shares > 0, (seen + prior) / (shares * seen.sum() + prior), 1.0)
+    tied, expected = np.bincount(classes, np.minimum(counts, _MOST_TIES), len(exposure)), shares * seen.sum()
+    prior = np.where(expected > 3, 0.05, 0.5)  # an empty class tells only if it should have had rows
+    factors, is_empty = (seen + prior) / (expected + prior), seen == 0
+    # Together the empty ones may tell more: by Good and Turing, they are as likely as those with one row.
+    together = (np.count_nonzero(seen == 1) + 0.1) / (expected[is_empty].sum() + 1e-9)
+    factors[is_empty] = np.minimum(factors[is_empty], together)
+    excess = _g(tied, shares) - chdtri(max(np.count_nonzero(shares) - 1, 1), _CHANCE)
+    return float(excess), np.where(shares > 0, factors, 1.0)
 
 
 def _merged(classes: Integers, counts: Integers, exposure: Doubles) -> Integers:
@@ -110,6 +114,13 @@ def _day_of_month(wall: NDArray[Any]) -> Integers:
     return (following - following.astype("M8[M]")).astype(np.int64)
 
 
+def _working_day(wall: NDArray[Any]) -> Integers:
+    """0 for a month's first, 2 for its last, and 1 for any other day."""
+    days, months = wall.astype("M8[D]"), wall.astype("M8[M]")
+    first, last = np.busday_offset(months, 0, "forward"), np.busday_offset(months + 1, -1, "forward")
+    return np.asarray(1 - (days == first) + (days == last))
+
+
 def _month(wall: NDArray[Any]) -> Integers:
     return wall.astype("M8[M]").astype(np.int64) % 12
 
@@ -118,38 +129,88 @@ def _quarter_hour(wall: NDArray[Any]) -> Integers:
     return wall.astype("M8[s]").astype(np.int64) % _DAY // _QUARTER
 
 
-# The class of a time, how many there are, their length and that of their cycle in seconds, and the cycle's name.
-_CYCLES: tuple[tuple[Callable[[NDArray[Any]], Integers], int, int, int, str], ...] = (
-    (_quarter_hour, 96, _QUARTER, _DAY, "time of day"),
-    (_weekday, 7, _DAY, 7 * _DAY, "weekday"),
-    (_day_of_month, 31, _DAY, 31 * _DAY, "day of the month"),
-    (_month, 12, 28 * _DAY, 365 * _DAY, "month"),
+class _Cycle(NamedTuple):
+    name: str
+    classify: Callable[[NDArray[Any]], Integers]
+    seconds: int
+    starts: Sequence[str]  # the words for each class
+    ends: Sequence[str] = ()  # if they differ
+
+    def words(self, factors: Doubles) -> str:
+        """With the runs of classes that are not avoided, if they are few."""
+        runs = np.flatnonzero(np.diff(factors >= _AVOIDED, prepend=False, append=False)).reshape(-1, 2)
+        spans = (dict.fromkeys([self.starts[first], (self.ends or self.starts)[end - 1]]) for first, end in runs)
+        only = f" (only {', '.join(' to '.join(span) for span in spans)})"
+        return self.name + only * bool(factors.min() < _AVOIDED and len(runs) <= _MOST_SPANS)
+
+
+_CLOCK = [f"{quarter // 4:02}:{quarter % 4 * 15:02}" for quarter in range(97)]
+_CYCLES = (
+    _Cycle("time of day", _quarter_hour, _DAY, _CLOCK[:-1], _CLOCK[1:]),
+    _Cycle("weekday", _weekday, 7 * _DAY, ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]),
+    _Cycle("day of the month", _day_of_month, 31 * _DAY, ["the last", *(f"day {day}" for day in range(1, 31))]),
+    _Cycle("working day of the month", _working_day, 31 * _DAY, ["the first", "the others", "the last"]),
+    _Cycle("month", _month, 365 * _DAY, [f"month {month}" for month in range(1, 13)]),
 )
+
+
+def _followed(
+    cycles: list[_Cycle], wall: NDArray[Any], counts: Integers, everywhere: NDArray[Any]
+) -> list[tuple[_Cycle, Doubles]]:
+    """With their classes' factors. The strongest goes first, and each must explain what those before it leave."""
+    pending = [(cycle, cycle.classify(wall), cycle.classify(everywhere)) for cycle in cycles]
+    found, widths = list[tuple[_Cycle, Doubles]](), np.ones(len(everywhere))
+    while True:
+        tried = []
+        for place, (cycle, own, others) in enumerate(pending):
+            exposure = np.bincount(others, widths, len(cycle.starts)).astype(float)
+            merged = _merged(own, counts, exposure) if cycle.classify is _quarter_hour else np.arange(len(exposure))
+            excess, factors = _factors(merged[own], counts, np.bincount(merged, exposure))
+            # A column's scores follow its seasons, so months count only if some have next to no rows.
+            if excess > 0 and (cycle.classify is not _month or factors.min() < _AVOIDED):
+                tried.append((excess, place, factors[merged]))
+        if not tried:
+            return found
+        _, place, factors = max(tried)
+        cycle, _, others = pending.pop(place)
+        found, widths = [*found, (cycle, factors)], widths * factors[others]
+
+
+def _on_clock(field: Field, x: Any) -> NDArray[Any]:
+    times = field.values(x).astype("M8[s]")
+    return on_wall(times, field.dtype.zone) if field.dtype.zone else times
+
+
+def is_date(field: Field) -> bool:
+    return field.kind == "time" and field.dtype.type.startswith(("timestamp", "date"))
+
+
+def date_parts(field: Field, x: Doubles) -> Doubles:
+    """[part, date]: the day of the month, of the year and of the week, the month, quarter, year and hour, from 0."""
+    wall = _on_clock(field, x)
+    days, months, years = (wall.astype(f"M8[{unit}]") for unit in "DMY")
+    parts = days - months, days - years, _weekday(wall), _weekday(days + 1), _month(wall), _month(wall) // 3, years
+    return np.array([part.astype(np.int64) for part in (*parts, _quarter_hour(wall) // 4)], float)
 
 
 def _calendar(cells: Integers, counts: Integers, step: float, origin: float, field: Field) -> Pattern:
     def on_clock(own: Any) -> NDArray[Any]:
-        times = field.values(origin + step * own).astype("M8[s]")
-        return on_wall(times, field.dtype.zone) if field.dtype.zone else times
+        return _on_clock(field, origin + step * own)
 
     seconds, wall = step * field.axis()[0], on_clock(cells)
     bulk = cells[[len(cells) // 20, -1 - len(cells) // 20]]
-    everywhere, found = on_clock(np.rint(np.random.default_rng(0).uniform(bulk[0], bulk[1], 20_000))), {}
-    for classify, size, _, cycle, name in _CYCLES:
-        if np.ptp(bulk) * seconds < 3 * cycle or seconds >= cycle:
-            continue
-        own, exposure = classify(wall), np.bincount(classify(everywhere), minlength=size).astype(float)
-        merged = _merged(own, counts, exposure) if classify is _quarter_hour else np.arange(size)
-        factors = _factors(merged[own], counts, np.bincount(merged, exposure))
-        # A column's scores follow its seasons, so months count only if some have next to no rows.
-        if factors is not None and (classify is not _month or factors.min() < _AVOIDED):
-            found[name] = classify, factors[merged]
-    if not found:
+    cycles = [cycle for cycle in _CYCLES if seconds < cycle.seconds <= np.ptp(bulk) * seconds / 3]
+    if not cycles:
         return Pattern()
-    grain = max((_QUARTER if "time of day" in found or field.dtype.zone else _DAY) / seconds, 1)  # cells
+    some = np.rint(np.random.default_rng(0).uniform(bulk[0], bulk[1], _EXPOSED))
+    everywhere = on_clock(some if np.ptp(bulk) > _EXPOSED else np.arange(bulk[0], bulk[1] + 1))
+    if not (found := _followed(cycles, wall, counts, everywhere)):
+        return Pattern()
+    lengths = [cycle.seconds for cycle, _ in found]
+    grain = max((_QUARTER if _DAY in lengths or field.dtype.zone else _DAY) / seconds, 1)  # cells
     week = math.lcm(round(7 * _DAY * 1000), round(seconds * 1000) or 1) / 1000 / seconds
     period, (unit, zero) = week, field.axis()
-    if field.dtype.zone or found.keys() - {"time of day", "weekday"}:
+    if field.dtype.zone or max(lengths) > 7 * _DAY:
         period = week * math.ceil((np.ptp(bulk) + 2 * max(float(np.ptp(bulk)), _MARGIN / seconds)) / week)
     if period / grain > 100 * MOST_RUNS:
         return Pattern()
@@ -158,13 +219,8 @@ def _calendar(cells: Integers, counts: Integers, step: float, origin: float, fie
     )
     starts = np.ceil(first + grain * np.arange(round(period / grain)) - 1e-6)
     wall = on_clock(starts)
-    widths = np.prod([factors[classify(wall)] for classify, factors in found.values()], axis=0)
-    days = (
-        [calendar.day_name[int(day)] for day in np.flatnonzero(found["weekday"][1] < _AVOIDED)]
-        if "weekday" in found
-        else []
-    )
-    words = f"follows the {' and the '.join(found)}" + f", and avoids {', '.join(days)}" * bool(days)
+    widths = np.prod([factors[cycle.classify(wall)] for cycle, factors in found], axis=0)
+    words = f"follows the {' and the '.join(cycle.words(factors) for cycle, factors in found)}"
     pattern = Pattern.of(round(period), starts, widths, words)
     return pattern if len(pattern.starts) <= MOST_RUNS else Pattern()
 
@@ -172,8 +228,6 @@ def _calendar(cells: Integers, counts: Integers, step: float, origin: float, fie
 def find_pattern(cells: Doubles, step: float, origin: float, field: Field) -> Pattern:
     """From the cells of a column's numbers."""
     values, counts = np.unique(np.clip(cells, -(2.0**53), 2.0**53).astype(np.int64), return_counts=True)
-    is_time = field.kind == "time"
-    is_date = is_time and field.dtype.type.startswith(("timestamp", "date"))
-    if is_date and (found := _calendar(values, counts, step, origin, field)).period:
+    if is_date(field) and (found := _calendar(values, counts, step, origin, field)).period:
         return found
-    return _roundness(values, counts, step, origin, is_time)
+    return _roundness(values, counts, step, origin, field.kind == "time")
