@@ -43,29 +43,31 @@ def _formula(codec: Codec, marginal: Marginal, column: int, formula: Formula, na
         moved = zeros[column] - sum(term.weight * zeros[term.column] for term in formula.terms)
         constant = round(formula.constant + moved, 3) if moved else formula.constant
         text = f"{names[column]} = {_sum(formula, names, constant)}"
-    share = float(formula.share / (1 - marginal.gap_share))
-    return (
-        text
-        + ", up to rounding" * bool(formula.slack)
-        + f", in {min(share, 0.99):.0%} of rows" * (not formula.is_certain)
-    )
+    share = float(sum(own.share for own in formula.alike(marginal.formulas)) / (1 - marginal.gap_share))
+    is_whole = formula.is_certain and (formula.terms[0].shape != LOOKUP or marginal.ruled_share > 0.99)  # or lacks keys
+    part = f", in {'another ' * (formula is not marginal.formulas[0])}{np.clip(share, 0.01, 0.99):.0%} of rows"
+    return text + ", up to rounding" * bool(formula.slack) + part * (not is_whole)
 
 
 def rules_of(codec: Codec, marginals: Sequence[Marginal]) -> Iterator[str]:
     names = [str(key) if codec.names else f"x{key}" for key in codec.keys]
     for column, (name, marginal) in enumerate(zip(names, marginals, strict=True)):
-        ends = zip(
-            marginal.support, (marginal.column.low, marginal.column.high), (marginal.least, marginal.most), strict=True
-        )
+        # As they were found, and not moved to the nearest cell.
+        step = marginal.column.step
+        least = 0.0 if 0 < marginal.least <= step and marginal.least != 1 else marginal.least
+        support = min(marginal.support[0], least), max(marginal.support[1], marginal.most)
+        ends = zip(support, (marginal.column.low, marginal.column.high), (least, marginal.most), strict=True)
         low, high = (
             shown(codec.cells(column, end)[()]) if math.isfinite(found) and found != given else ""
             for end, given, found in ends
         )
         if low or high:
             yield f"{low} <= {name} <= {high}" if low and high else f"{name} >= {low}" if low else f"{name} <= {high}"
-        for other, is_upper, scale, _ in marginal.orders:
-            if scale > 0 and (is_upper or marginals[other].is_given):
+        for other, is_upper, *_ in marginal.orders:
+            if is_upper or marginals[other].is_given:
                 yield f"{name} <= {names[other]}" if is_upper else f"{names[other]} <= {name}"
         if marginal.pattern.period and not marginal.is_given:
             yield f"{name} {marginal.pattern.words}"
-        yield from (_formula(codec, marginal, column, formula, names) for formula in marginal.formulas)
+        for formula in marginal.formulas:
+            if formula is formula.alike(marginal.formulas)[0]:
+                yield _formula(codec, marginal, column, formula, names)

@@ -77,13 +77,12 @@ def _ranges(encoder, rank, rows):
     """[2, row]: that of any value, and that of a number. Then whether the orders leave no number."""
     marginal, step = encoder.marginals[rank], encoder.marginals[rank].column.step
     values, own = (np.tile(np.c_[list(ends)], len(rows)) for ends in (marginal.support, marginal.number_limits))
-    for other, is_upper, scale, offset in marginal.orders:
-        if other in encoder.order[:rank]:
-            end = scale * rows[:, other] + offset
-            if step:
-                cells = (end - marginal.origin) / step
-                end = marginal.origin + step * (np.floor(cells + 1e-3) if is_upper else np.ceil(cells - 1e-3))
-            values[int(is_upper)] = (np.fmin if is_upper else np.fmax)(values[int(is_upper)], end)
+    for is_upper, weights, offset in encoder.limits(rank):
+        end = offset + sum(weight * rows[:, other] for other, weight in weights.items())
+        if step:
+            cells = (end - marginal.origin) / step
+            end = marginal.origin + step * (np.floor(cells + 1e-3) if is_upper else np.ceil(cells - 1e-3))
+        values[int(is_upper)] = (np.fmin if is_upper else np.fmax)(values[int(is_upper)], end)
     numbers = np.array([np.maximum(own[0], values[0]), np.minimum(own[1], values[1])])
     is_empty = numbers[1] - numbers[0] <= -step / 2
     if marginal.has_cells:  # point masses may have taken every cell
@@ -106,7 +105,9 @@ def _formulas(marginal, rows, x, values):
     step, possible, hits = marginal.column.step, [], []
     for formula in marginal.formulas:
         guess = formula.constant + sum(term.weight * _term(term, rows) for term in formula.terms)
-        guess = marginal.origin + step * np.floor((guess - marginal.origin) / step + 0.500001) if step else guess
+        if step:
+            lean = np.where(np.ceil(guess / step) % 2, *formula.leans[::-1])
+            guess = marginal.origin + step * np.floor((guess - marginal.origin) / step + 0.5 + 1e-6 * lean)
         given, near = guess + step * np.arange(-formula.slack, formula.slack + 1)[:, None], step / 2 + formula.tolerance
         shares = formula.misses[:, None] * (
             np.isfinite(given) & (given > values[0] - near) & (given < values[1] + near)

@@ -64,6 +64,7 @@ def test_the_fits_have_every_part():
     assert any(own.state_scores is not None for own in marginals) and any(own.withheld_state >= 0 for own in marginals)
     assert all(any(getattr(own, part) for own in marginals) for part in ("orders", "formulas"))
     assert any(own.pattern.period for own in marginals) and any(np.isfinite(own.most) for own in marginals)
+    assert any(formula.leans == (1, -1) for own in marginals for formula in own.formulas)
     assert any(own.n_rounds for own in experts) and any(stage.gathers for own in experts for stage in own.stages)
     assert (
         {own.transform for own in experts}

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from fastbode_kernels.layout import Doubles
 
 from ..model.average import Model
+from ..model.ranges import bounds_on
 from ..model.rules import Formula
 
 
@@ -15,8 +16,9 @@ def allowed_range(model: Model, rows: Doubles, column: int) -> Doubles:
     """[2, row]: the lowest and highest numbers that its limits and orders leave, or its limits alone if none."""
     marginal = model.marginals[column]
     ends = (own := np.tile(np.array(marginal.number_limits)[:, None], len(rows))).copy()
-    for other, is_upper, scale, offset in marginal.orders:
-        end = marginal.snapped(scale * rows[:, other] + offset + (-0.499 if is_upper else 0.499) * marginal.column.step)
+    for is_upper, weights, offset in bounds_on(model.marginals, column, range(rows.shape[1])):
+        end = rows[:, [*weights]] @ np.array([*weights.values()]) + offset
+        end = marginal.snapped(end + (-0.499 if is_upper else 0.499) * marginal.column.step)
         ends[int(is_upper)] = (np.fmin if is_upper else np.fmax)(ends[int(is_upper)], end)
     return np.where(ends[0] <= ends[1], ends, own)
 

@@ -1,5 +1,6 @@
 """Formulas that a few rows suggest: copies, arithmetic on two columns, weighted sums and lookups."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -17,9 +18,11 @@ _MOST_EACH = 6  # copies, and sums or products, for one column
 _MOST_MATCHES = 700  # with one cell, which otherwise tells too little for its time
 _MOST_TERMS = 8  # that are chosen one by one
 _PLAIN_FAVOUR = 1.3
-_AGREEMENT = 0.97  # of the rows that share a key
+_MOST_NEW = 0.1  # of the rows. With more, the column's network must learn what those with a new key have.
+_AGREEMENT = 0.97  # of the rows
 
 Candidate: TypeAlias = tuple[int, Formula]  # and its column
+Allowed: TypeAlias = Sequence[NDArray[Any] | None]  # each column's values that may be stored, or None for all
 
 
 def plain(column: int, weight: float = 1.0) -> Term:
@@ -112,30 +115,36 @@ def _simplest(design: Doubles, y: Doubles, unit: float) -> Doubles:
     return next(own for error, own in found if error <= allowed)
 
 
-def _exact_sum(terms: list[Term], design: Doubles, y: Doubles, unit: float, steps: Doubles) -> Formula | None:
+def _are_explained(errors: Doubles, roundings: Doubles, step: float, noise: float) -> bool:
+    """By the terms' rounding, with or without the column's own to this step. Those of a close fit are neither."""
+    found, own, theirs = np.square(errors).mean(), step**2 / 12, np.square(roundings).sum(axis=0).mean() / 3
+    allowance, most = 1.1 + 3 / np.sqrt(len(errors)), 0.501 * step + roundings.sum(axis=0)
+    is_within = found <= allowance * (theirs + own) or (np.abs(errors) <= most).all()  # many halves miss by more
+    return bool(found <= allowance * theirs + noise**2 or (found > own / 2 and is_within))
+
+
+def _exact_sum(terms: list[Term], rows: Doubles, column: int, units: Doubles, steps: Doubles) -> Formula | None:
     """If those terms give most rows, up to the rounding of the column and of the terms."""
-    weights, is_kept, error = _trimmed(design, y, unit)
-    rounding = sum(abs(w) * steps[term.column] for w, term in zip(weights, terms, strict=False) if term.shape == PLAIN)
-    design, y = design[is_kept], y[is_kept]
-    if (
-        error > unit + min(rounding / 2, MOST_SLACK * unit)
-        or error > 0.05 * y.std()
-        or len(y) < len(terms) + LEAST_HITS
-    ):
+    design, y, unit = np.transpose([term.values(rows) for term in terms]), rows[:, column], units[column]
+    usable = np.flatnonzero((np.abs(np.c_[design, y]) < 1e100).all(axis=1))
+    if len(usable) < len(terms) + _FEWEST_FOR_SUMS:
+        return None
+    weights, is_kept, error = _trimmed(design[usable], y[usable], unit)
+    rows, design, y = (own[usable[is_kept]] for own in (rows, design, y))
+    if error > min((1 + MOST_SLACK) * unit, 0.05 * y.std()) or len(y) < len(terms) + LEAST_HITS:
         return None
     is_needed, allowed = np.ones(len(terms), bool), 2 * _misfit(design, y) + (1e-3 * unit) ** 2
     for place in np.argsort(np.abs(weights[:-1]) * design.std(axis=0))[:-1].tolist():
         is_needed[place] = _misfit(design[:, is_needed & (np.arange(len(terms)) != place)], y) > allowed
     *simple, constant = _simplest(design[:, is_needed], y, unit).tolist()
-    needed = [term for term, is_own in zip(terms, is_needed, strict=True) if is_own]
-    return Formula(
-        tuple(
-            sorted(
-                (term._replace(weight=w) for term, w in zip(needed, simple, strict=True)), key=lambda term: term.column
-            )
-        ),
-        constant,
-    )
+    needed = (term._replace(weight=w) for term, w in zip(itertools.compress(terms, is_needed), simple, strict=True))
+    formula = Formula(tuple(sorted(needed, key=lambda term: term.column)), constant)
+    roundings = formula.roundings(rows, units * (steps != 1))  # whole numbers are exact
+    # Several weights can be fitted to within half a step of the rows that suit them, so they must suit nearly all.
+    step = unit * (len(simple) == 1 or is_kept.mean() > _AGREEMENT)
+    noise = 2e-4 * unit + 1e-7 * np.abs(y).max() * (unit != 1)
+    is_explained = not steps[column] or _are_explained(formula.values(rows) - y, roundings, step, noise)
+    return formula if is_explained and error <= unit + roundings.sum(axis=0).max() else None
 
 
 def _forward(gram: Doubles, target: int, favours: Doubles) -> tuple[list[int], float]:
@@ -171,14 +180,17 @@ def _correlations(x: Doubles) -> Doubles:
     return np.asarray(z.T @ z / np.sqrt(squares) / np.sqrt(squares.T))
 
 
-def sums(rows: Doubles, columns: Sequence[int], units: Doubles, steps: Doubles) -> Iterator[Candidate]:
-    """Of columns, their logs and their squares."""
+def sums(
+    rows: Doubles, columns: Sequence[int], sizes: Sequence[int], units: Doubles, steps: Doubles
+) -> Iterator[Candidate]:
+    """Of columns, and of the logs and squares of the `sizes` among them, which have a true zero."""
     rows, dim = rows[:_SOME_ROWS], len(columns)
     terms = [Term(shape, 1.0, column, column) for shape in (PLAIN, LOG, SQUARE) for column in columns]
     every = np.clip(np.transpose([term.values(rows) for term in terms]), -1e100, 1e100)
     is_known = every == every
     gram, owners = _correlations(every), np.arange(len(terms)) % dim
     favours = np.repeat([_PLAIN_FAVOUR, 1, 1], dim) * (is_known.sum(axis=0) >= 0.9 * is_known[:, owners].sum(axis=0))
+    favours[dim:] *= np.tile(np.isin(columns, sizes), 2)
     is_whole = is_known[:, :dim].all(axis=1)
     tried = [*_dependent(_correlations(every[is_whole, :dim]))] if is_whole.sum() >= dim + LEAST_HITS else []
     for target in range(dim):
@@ -186,33 +198,49 @@ def sums(rows: Doubles, columns: Sequence[int], units: Doubles, steps: Doubles) 
         is_clean = is_known[:, [target, *chosen]].all()
         tried += [(target, chosen)] * (left < (0.03 if is_clean else 0.15))
     for target, chosen in tried:
-        usable = np.flatnonzero(is_known[:, [target, *chosen]].all(axis=1))
-        if chosen and len(usable) >= len(chosen) + _FEWEST_FOR_SUMS:
-            design, y = every[usable][:, chosen], every[usable, target]
-            if formula := _exact_sum([terms[at] for at in chosen], design, y, units[columns[target]], steps):
-                yield columns[target], formula
+        if chosen and (formula := _exact_sum([terms[at] for at in chosen], rows, columns[target], units, steps)):
+            yield columns[target], formula
 
 
-def lookups(rows: Doubles, keys: Sequence[int], targets: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """A column and a key, such that nearly every row agrees with the next one that has its key."""
-    values = rows[:, list(targets)]
-    for key in keys:
-        order = np.argsort(rows[:, key], kind="stable")
-        pairs = np.flatnonzero(np.diff(rows[order, key]) == 0)
-        if len(pairs) >= max(0.5 * len(rows), LEAST_HITS):
-            pairs = pairs[:: 1 + len(pairs) // _SOME_ROWS]
-            changes = values[order[pairs + 1]] - values[order[pairs]]
-            is_fixed = (changes == 0).sum(axis=0) > _AGREEMENT * (changes == changes).sum(axis=0)
-            yield from ((targets[at], key) for at in np.flatnonzero(is_fixed).tolist() if targets[at] != key)
+def scaled_products(rows: Doubles, sizes: Sequence[int], units: Doubles, steps: Doubles) -> Iterator[Candidate]:
+    """Products and ratios times a constant, which drops out of the logs' changes from row to row."""
+    with np.errstate(all="ignore"):
+        changes = np.diff(np.log(np.abs(rows[:_FEW_ROWS, list(sizes)])), axis=0)
+    is_known = np.isfinite(changes)
+    changes = np.where(is_known, changes, 0.0)
+    for target, column in enumerate(sizes):
+        y, x, has = changes[:, [target]], changes * is_known[:, [target]], 1.0 * (is_known & is_known[:, [target]])
+        has[:, target], x[:, target] = 0, 0
+        rest, whole = (y - x) * has, (y**2 * has).T @ has
+        squares, cross = np.square(rest).T @ has + has.T @ np.square(x), 2 * rest.T @ x
+        is_possible = (has.T @ has >= LEAST_HITS) & (whole > 0) & ~np.eye(len(sizes), dtype=bool)
+        left = np.where(is_possible, np.array([squares - cross, squares + cross]) / (whole + 1e-100), np.inf)
+        is_ratio, first, second = np.unravel_index(left.argmin(), left.shape)
+        term = Term(OVER if is_ratio else TIMES, 1.0, sizes[first], sizes[second])
+        if left.min() < 0.03 and (formula := _exact_sum([term], rows[:_SOME_ROWS], column, units, steps)):
+            yield column, formula
 
 
-def lookup(rows: Doubles, target: int, key: int, allowed: Sequence[NDArray[Any] | None]) -> Formula | None:
-    """Each key's commonest value, if two rows have it. `allowed` are the keys, and the values, that may be stored."""
-    pairs = rows[:, [key, target]]
+def _entries(rows: Doubles, columns: list[int], allowed: Allowed, fewest: int) -> Doubles:
+    """[2, key]: each key's commonest value, if so many rows have it."""
+    pairs = rows[:, columns]
     pairs, counts = np.unique(pairs[~np.isnan(pairs).any(axis=1)], axis=0, return_counts=True)
-    is_kept = counts > 1
-    for own, values in zip(pairs.T, allowed, strict=True):
+    is_kept = counts >= fewest
+    for own, values in zip(pairs.T, (allowed[column] for column in columns), strict=True):
         is_kept &= values is None or np.isin(own, values)
     pairs = pairs[is_kept][np.argsort(-counts[is_kept], kind="stable")]
-    entries = pairs[np.unique(pairs[:, 0], return_index=True)[1]].T.copy()
+    return pairs[np.unique(pairs[:, 0], return_index=True)[1]].T.copy()
+
+
+def lookup(rows: Doubles, target: int, key: int, allowed: Allowed) -> Formula | None:
+    """Without the keys of one row, which prove nothing."""
+    entries = _entries(rows, [key, target], allowed, 2)
     return Formula((Term(LOOKUP, 1.0, key, key, entries),)) if entries.shape[1] > 2 else None
+
+
+def completed(formula: Formula, rows: Doubles, target: int, allowed: Allowed) -> Formula:
+    """A lookup that has been borne out, with every key of these rows, unless many fresh rows will have new ones."""
+    if (term := formula.terms[0]).shape != LOOKUP or np.isnan(term.values(rows)).mean() > _MOST_NEW:
+        return formula
+    entries = np.c_[term.entries, _entries(rows, [term.column, target], allowed, 1)]
+    return formula._replace(terms=(term._replace(entries=entries[:, np.unique(entries[0], return_index=True)[1]]),))

@@ -1,20 +1,18 @@
 """Give a table's marginals their formulas and orders."""
 
 import dataclasses
-import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.models.table.layout import LOG, OVER, PLAIN
+from fastbode_kernels.models.table.layout import LOG, OVER
 
 from ..._data.rows.mixed import Mixed
 from ..._data.rows.validation import check_spread, dependent_columns
 from ..model.marginals import Marginal
 from ..model.rules import Formula, Limit
-from .formulas import find_formulas, share_outside
+from .formulas import find_formulas
 from .limits import find_orders
 
 
@@ -27,8 +25,9 @@ def _ruled(marginal: Marginal, column: int, formulas: list[Formula], orders: lis
     for formula in formulas:
         is_given = marginal.gives(formula, x, rows)
         share = max(int((is_open & is_given).sum()), 1) / len(x)
+        is_kept = np.any([marginal.gives(own, x, rows) for own in formula.alike(formulas)], axis=0)
         shared.append(
-            formula._replace(share=share, is_certain=bool(is_given[np.isfinite(x + formula.values(rows))].all()))
+            formula._replace(share=share, is_certain=bool(is_kept[np.isfinite(x + formula.values(rows))].all()))
         )
         is_open &= ~is_given
     unruled = np.bincount(marginal.states_of(x[is_open]), minlength=marginal.n_states) / len(x)
@@ -42,18 +41,6 @@ def _without_zero(marginal: Marginal) -> Marginal:
     return dataclasses.replace(marginal, least=marginal.column.step, floor=marginal.floor + 1)
 
 
-def _implied(marginal: Marginal, formula: Formula) -> Iterator[tuple[int, Limit]]:
-    """The limits that two columns set each other, since their sum must stay in its own range."""
-    for first, second in itertools.permutations(formula.terms):
-        for side, end in enumerate(marginal.support):
-            if math.isfinite(end):
-                offset = (end + (2 * side - 1) * formula.slack * marginal.column.step - formula.constant) / first.weight
-                yield (
-                    first.column,
-                    Limit(second.column, bool(side) == (first.weight > 0), -second.weight / first.weight, offset),
-                )
-
-
 def _with_consequences(marginals: list[Marginal], rows: Doubles) -> None:
     """Keep the inputs of certain formulas to where those have a value."""
     for marginal, formula in [(own, formula) for own in marginals for formula in own.formulas if formula.is_certain]:
@@ -64,11 +51,6 @@ def _with_consequences(marginals: list[Marginal], rows: Doubles) -> None:
                 and not marginals[term.second].is_given
             ):
                 marginals[term.second] = _without_zero(marginals[term.second])
-        is_sum = [term.shape for term in formula.terms] == [PLAIN] * 2 and math.prod(
-            term.weight for term in formula.terms
-        ) > 0
-        for column, limit in _implied(marginal, formula) if is_sum and share_outside(marginal, formula, rows) else ():
-            marginals[column] = dataclasses.replace(marginals[column], orders=(*marginals[column].orders, limit))
 
 
 def _check_real_columns(rows: Doubles, mixed: Mixed, marginals: Sequence[Marginal]) -> None:
@@ -88,7 +70,7 @@ def _check_real_columns(rows: Doubles, mixed: Mixed, marginals: Sequence[Margina
 def with_relations(marginals: Sequence[Marginal], mixed: Mixed, rng: "np.random.Generator") -> tuple[Marginal, ...]:
     training, held_out = (rng.permutation(sample.evened(rng)) for sample in (mixed.training, mixed.held_out))
     takes_partial = [not own.is_smooth or is_tied for own, is_tied in zip(marginals, mixed.may_tie, strict=True)]
-    formulas = find_formulas(marginals, mixed.recordings, training, held_out, takes_partial)
+    formulas = find_formulas(marginals, mixed.recordings, mixed.codec.fields, training, held_out, takes_partial)
     # A printed step, such as 3.33 for a third of ten, is too rough to compare two cells on.
     columns = [
         column

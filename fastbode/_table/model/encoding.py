@@ -14,9 +14,10 @@ from fastbode_kernels.models.table.layout import ENDLESS
 from ..._core.lazy import lazy
 from ..._data.bulk import find_bulk
 from .marginals import RAW, SCORES, TRANSFORMS, Marginal
-from .rules import Limit
+from .ranges import Bound, bounds_on
 
 _MOST_INDICATORS = 64
+_FEWEST_UNRULED = 30  # rows. A formula's few misses tell little of the fresh rows for which it will have no value.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -92,10 +93,14 @@ class Encoder:
     def ranks(self) -> list[int]:
         return np.argsort(self.order).tolist()
 
-    def limits(self, rank: int) -> list[Limit]:
-        """Those that the earlier conditionals set, by their ranks."""
-        limits = [limit._replace(column=self.ranks[limit.column]) for limit in self.marginals[rank].orders]
-        return [limit for limit in limits if limit.column < rank]
+    @lazy
+    def _limits(self) -> list[list[Bound]]:
+        marginals = [self.marginals[rank] for rank in self.ranks]
+        return [[*bounds_on(marginals, column, {*self.order[:rank]})] for rank, column in enumerate(self.order)]
+
+    def limits(self, rank: int) -> list[Bound]:
+        """Those that the earlier conditionals set. Their columns are numbered as in the table."""
+        return self._limits[rank]
 
     def sides(self, rank: int) -> list[bool]:
         return self.marginals[rank].sides([limit.is_upper for limit in self.limits(rank)])
@@ -134,6 +139,7 @@ def fit_encoder(
     for is_number, rank in zip(are_numbers, ranks, strict=True):
         for formula in marginals[rank].formulas:
             is_number &= ~marginals[rank].gives(formula, few[:, rank], few[:, np.argsort(order)])
+            is_number &= is_number.sum() >= _FEWEST_UNRULED
     free = np.flatnonzero([marginals[rank].ruled_share < 0.5 for rank in ranks])  # the others would be collinear
     for transform in TRANSFORMS if len(ranks) else ():
         bulk = find_bulk(points[:, transform].T)

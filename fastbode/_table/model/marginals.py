@@ -256,8 +256,10 @@ class Marginal:
         ]
 
     def guesses(self, formula: Formula, rows: Doubles) -> Doubles:
-        """On the column's step, where halves round up."""
-        return self.snapped(formula.values(rows) + 1e-6 * self.column.step)
+        """On the column's step."""
+        values, step = formula.values(rows), self.column.step
+        pairs = (values / (step or 1.0) + 0.5) / 2
+        return self.snapped(values + 1e-6 * step * np.where(np.abs(pairs - np.rint(pairs)) < 0.25, *formula.leans))
 
     def reach(self, formula: Formula) -> float:
         """A formula gives the values that are nearer to its guess than this."""

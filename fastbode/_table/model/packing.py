@@ -16,6 +16,7 @@ from .experts import Stage
 from .marginals import TRANSFORMS, Marginal
 from .mixtures import MixtureExpert
 from .orderings import Ordering
+from .ranges import Bound
 from .records import Writer
 from .rules import Formula
 
@@ -83,7 +84,12 @@ def _formula(out: Writer, formula: Formula, ranks: list[int]) -> layout.Formula:
         for shape, weight, column, second, (keys, values) in formula.terms
     ]  # fmt: skip
     misses = formula.is_certain, formula.tolerance, formula.slack, out.values(formula.misses)
-    return layout.Formula(formula.constant, len(parts), out.rows(*parts), *misses)
+    return layout.Formula(formula.constant, len(parts), out.rows(*parts), *misses, *formula.leans)
+
+
+def _limit(out: Writer, bound: Bound, ranks: list[int]) -> layout.Limit:
+    summands = [layout.Summand(ranks[column], weight) for column, weight in bound.weights.items()]
+    return layout.Limit(bound.is_upper, bound.offset, len(summands), out.rows(*summands))
 
 
 def _conditionals(out: Writer, ordering: Ordering) -> Iterable[layout.Conditional]:
@@ -105,7 +111,8 @@ def _conditionals(out: Writer, ordering: Ordering) -> Iterable[layout.Conditiona
             place = ordering.blended.index(rank)
             biases, memories = gate.biases[:, place], gate.memories[:, place]
         is_remembered = (is_blended or marginal.is_given) and rank < max(ordering.blended, default=0)
-        limits, (has_low, has_high) = encoder.limits(rank), encoder.sides(rank)
+        limits = [_limit(out, bound, encoder.ranks) for bound in encoder.limits(rank)]
+        has_low, has_high = encoder.sides(rank)
         formulas = [_formula(out, formula, encoder.ranks) for formula in marginal.formulas]
         yield layout.Conditional(
             ordering.order[rank], out.rows(*[transform_of(each, rank) for each in TRANSFORMS]), encoder.slots[rank],

@@ -3,6 +3,7 @@
 Columns are numbered as in the table. The kernels' row keeps these rules; here they serve the fit and the questions.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +62,7 @@ class Formula(NamedTuple):
     misses: Doubles = np.ones(1)  # the shares of -slack to slack steps, by which rounding moves the cell
     share: float = 1.0  # of the rows, which this is the first of the column's formulas to give
     is_certain: bool = False  # it gave every row for which it had a value
+    leans: tuple[float, float] = (1.0, 1.0)  # 1 where a half rounds up and -1 where down: below even steps, and odd
 
     @property
     def slack(self) -> int:
@@ -72,6 +74,19 @@ class Formula(NamedTuple):
 
     def values(self, rows: Doubles) -> Doubles:
         return sum((term.weight * term.values(rows) for term in self.terms), np.full(len(rows), self.constant))
+
+    def leaning(self, below_even: float, below_odd: float) -> "Formula":
+        return self._replace(leans=(below_even, below_odd))
+
+    def alike(self, formulas: Iterable["Formula"]) -> list["Formula"]:
+        """Those that differ from it at most in how they round halves."""
+        own = self.constant, [term[:4] for term in self.terms]
+        return [other for other in formulas if (other.constant, [term[:4] for term in other.terms]) == own]
+
+    def roundings(self, rows: Doubles, steps: Doubles) -> Doubles:
+        """[input, row]: how far half a step of each moves the value."""
+        values, halves = self.values(rows), np.diag(steps / 2)[self.inputs]
+        return np.nan_to_num(np.abs([self.values(rows + half) - values for half in halves]))
 
     def solved(self, rows: Doubles, column: int, values: Doubles) -> Doubles:
         """As for a `Term`, and NaN if no single one can be turned round."""

@@ -33,7 +33,9 @@ def to_section(marginals: Sequence[Marginal]) -> Section:
         "words": np.array([own.words for own in patterns], "S"),
         "n_formulas": counts(own.formulas for own in marginals),
         "unruled": joined([own.unruled for own in marginals], "<f8"),
-        "formulas": joined([(own.constant, own.tolerance, own.share, own.is_certain) for own in formulas], "<f8"),
+        "formulas": joined(
+            [(own.constant, own.tolerance, own.share, own.is_certain, *own.leans) for own in formulas], "<f8"
+        ),
         "slacks": np.array([own.slack for own in formulas], "<i8"),
         "misses": joined([own.misses for own in formulas], "<f8"),
         "n_terms": counts(own.terms for own in formulas),
@@ -56,7 +58,7 @@ def _formulas(section: Section, count: int, dim: int) -> list[Formula]:
     )
     (weights,), (numbers,) = (
         take_parts(section, "weights", "<f8", [(len(shapes),)]),
-        take_parts(section, "formulas", "<f8", [(count, 4)]),
+        take_parts(section, "formulas", "<f8", [(count, 6)]),
     )
     terms = [*map(Term, shapes, weights.tolist(), columns[::2], columns[1::2], entries)]
     is_valid = all(
@@ -66,11 +68,14 @@ def _formulas(section: Section, count: int, dim: int) -> list[Formula]:
     misses = take_parts(
         section, "misses", "<f8", [(2 * n + 1,) for n in take_counts(section, "slacks", count, 0, MOST_SLACK)]
     )
-    require(is_valid and all((own > 0).all() for own in misses) and (numbers[:, 1:] >= 0).all(), "a formula is invalid")
+    is_valid &= bool((numbers[:, 1:4] >= 0).all() and (np.abs(numbers[:, 4:]) == 1).all())
+    require(is_valid and all((own > 0).all() for own in misses), "a formula is invalid")
     rest = iter(terms)
     return [
-        Formula(tuple(itertools.islice(rest, size)), constant, tolerance, own, share, bool(is_certain))
-        for size, own, (constant, tolerance, share, is_certain) in zip(sizes, misses, numbers.tolist(), strict=True)
+        Formula(tuple(itertools.islice(rest, size)), constant, tolerance, own, share, bool(is_certain), tuple(leans))
+        for size, own, (constant, tolerance, share, is_certain, *leans) in zip(
+            sizes, misses, numbers.tolist(), strict=True
+        )
     ]
 
 

@@ -164,12 +164,17 @@ class Conditional(NamedTuple):
 
 
 class Limit(NamedTuple):
-    """The column is at least, or at most, scale * an earlier cell + offset."""
+    """The column is at least, or at most, a weighted sum of earlier cells + offset."""
 
-    rank: Whole
     is_upper: Flag
-    scale: Double
     offset: Double
+    n_summands: Whole
+    summands: At
+
+
+class Summand(NamedTuple):
+    rank: Whole
+    weight: Double
 
 
 class Formula(NamedTuple):
@@ -182,6 +187,8 @@ class Formula(NamedTuple):
     tolerance: Double
     slack: Whole
     shares: At  # of each miss, from -slack to slack
+    lean_below_even: Double  # 1 if a half below an even number of steps rounds up, and -1 if down
+    lean_below_odd: Double
 
 
 class Part(NamedTuple):

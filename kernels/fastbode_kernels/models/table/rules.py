@@ -24,6 +24,7 @@ from .layout import (
     Limit,
     Part,
     State,
+    Summand,
     Target,
     Whole,
     count_up_to,
@@ -44,11 +45,19 @@ class Place(NamedTuple):
         return select(self.column.has_gaps, self.column.n_states - 1, self.column.n_states)
 
 
+def summands_of(on: Target, limit: Limit) -> Iterator[Summand]:
+    for index in on.loop(limit.n_summands):
+        yield read(on, Summand, limit.summands, index)
+
+
 def limit_of(on: Target, room: Any, limit: Limit) -> Double:
     """A gap sets none."""
-    is_gap = is_nan(on, earlier := room.values[limit.rank])
+    total, has_gap = on.variable("float64", limit.offset), on.variable("bool")
+    for rank, weight in summands_of(on, limit):
+        has_gap.set(has_gap | is_nan(on, room.values[rank]))
+        total.add(weight * select(has_gap, 0.0, room.values[rank]))
     none = select(limit.is_upper, on.constant(ENDLESS, "float64"), -ENDLESS)
-    return select(is_gap, none, clamped(limit.scale * select(is_gap, 0.0, earlier) + limit.offset, -ENDLESS, ENDLESS))
+    return select(has_gap, none, clamped(total.get(), -ENDLESS, ENDLESS))
 
 
 class Rules:
@@ -102,7 +111,7 @@ class Rules:
             yield index, read(self.on, Formula, self.at.conditional.formulas, index)
 
     def _guess(self, formula: Formula) -> Double:
-        """On the column's step, where halves round up; or beyond any range, if the formula has no value."""
+        """On the column's step; or beyond any range, if the formula has no value."""
         on, total, is_void = self.on, self.on.variable("float64", formula.constant), self.on.variable("bool")
         for index in on.loop(formula.n_parts):
             part = read(on, Part, formula.parts, index)
@@ -120,7 +129,10 @@ class Rules:
                 is_void.set(is_void | (abs(x - entry.key) > 2e-7 * abs(entry.key)))
                 term.set(entry.value)
             total.add(part.weight * clamped(term, -ENDLESS, ENDLESS))
-        return select(is_void, 2 * ENDLESS, snapped(on, self.at.column, total + 1e-6 * self.at.column.step))
+        step = self.at.column.step
+        pairs = (total / select(step > 0.0, step, 1.0) + 0.5) / 2.0
+        lean = select(abs(pairs - on.rint(pairs)) < 0.25, formula.lean_below_even, formula.lean_below_odd)
+        return select(is_void, 2 * ENDLESS, snapped(on, self.at.column, total + 1e-6 * step * lean))
 
     def _misses(self, index: Whole, formula: Formula) -> Iterator[tuple[Double, Single]]:
         """Each value that a formula may give, and its share, which is 0 outside the range."""

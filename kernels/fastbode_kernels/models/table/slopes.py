@@ -9,7 +9,7 @@ from ...language.operations import Double, double, exp, maximum, select, single,
 from .cells import FURTHEST, cell_of, is_nan, score_slope
 from .heads import Ends, Gaussians, Knots, run_backward
 from .layout import N_TRANSFORMS, RAW, SCORES, Header, Limit, Target, Transform, Whole, read
-from .rules import Place, Rules, limit_of
+from .rules import Place, Rules, limit_of, summands_of
 from .walk import LEAST_SHARE, SQUASH, WIDEST_SCORE, Walk, score
 
 
@@ -69,7 +69,8 @@ def _through_the_limits(walk: Walk, rules: Rules, by_ends: list[Any]) -> None:
         limit = read(on, Limit, own.limits, index)
         is_binding = limit_of(on, walk.room, limit).equals(select(limit.is_upper, rules.last, rules.first))
         by_end = select(limit.is_upper, by_ends[1], by_ends[0])
-        walk.room.by_values.add(limit.rank, select(is_binding, limit.scale * by_end, 0.0))
+        for rank, weight in summands_of(on, limit):
+            walk.room.by_values.add(rank, select(is_binding, weight * by_end, 0.0))
 
 
 def _through_a_conditional(walk: Walk, at: Place, x: Double) -> Double:
