@@ -215,7 +215,7 @@ def scaled_products(rows: Doubles, sizes: Sequence[int], units: Doubles, steps: 
         squares, cross = np.square(rest).T @ has + has.T @ np.square(x), 2 * rest.T @ x
         is_possible = (has.T @ has >= LEAST_HITS) & (whole > 0) & ~np.eye(len(sizes), dtype=bool)
         left = np.where(is_possible, np.array([squares - cross, squares + cross]) / (whole + 1e-100), np.inf)
-        is_ratio, first, second = np.unravel_index(left.argmin(), left.shape)
+        is_ratio, first, second = map(int, np.unravel_index(left.argmin(), left.shape))
         term = Term(OVER if is_ratio else TIMES, 1.0, sizes[first], sizes[second])
         if left.min() < 0.03 and (formula := _exact_sum([term], rows[:_SOME_ROWS], column, units, steps)):
             yield column, formula

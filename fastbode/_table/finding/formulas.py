@@ -50,7 +50,7 @@ class _Judge:
         """With halves rounded up, down or to even; and also the other way, if that gives most of its misses."""
 
         def count(own: Formula) -> int:
-            return np.count_nonzero(self.marginal.gives(own, self._x, self.rows))
+            return int(self.marginal.gives(own, self._x, self.rows).sum())
 
         values, step = formula.values(self.rows), self.marginal.column.step
         is_half = np.abs(np.abs(self._x - values) - step / 2) < 1e-6 * step

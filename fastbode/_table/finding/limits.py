@@ -69,7 +69,7 @@ def _whole_of(x: Doubles) -> float:
     if not (0.5 < x[-1] <= 1 or x[-1] == 100 or len(np.unique(x[x > 95])) >= 3) or x[-1] > whole:
         return math.inf
     near, width = _edge(x, whole, max(len(x) // 20, _EDGE_ROWS))
-    before = np.count_nonzero(x >= whole - 2 * width) - near
+    before = int(np.count_nonzero(x >= whole - 2 * width)) - near
     # A tail that went on falling so would have had ten rows beyond.
     is_cut = near**2 >= 10 * max(before, near) and near + before < len(x) / 2
     is_filled = x[0] < 0.03 * whole and x[-1] > 0.97 * whole and 0.25 < np.median(x) / whole < 0.75

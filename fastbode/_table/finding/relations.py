@@ -43,7 +43,7 @@ def _without_zero(marginal: Marginal) -> Marginal:
 
 def _with_consequences(marginals: list[Marginal], rows: Doubles) -> None:
     """Keep the inputs of certain formulas to where those have a value."""
-    for marginal, formula in [(own, formula) for own in marginals for formula in own.formulas if formula.is_certain]:
+    for formula in [formula for own in marginals for formula in own.formulas if formula.is_certain]:
         for term in formula.terms:
             if (
                 term.shape in (LOG, OVER)
