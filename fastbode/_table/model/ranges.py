@@ -33,7 +33,7 @@ def _bounds(marginals: Sequence[Marginal], column: int) -> Iterator[tuple[Bound,
             weights = {term.column: term.weight for term in formula.terms}
             if formula.is_certain and column in weights and all(term.shape == PLAIN for term in formula.terms):
                 are_parts = len(weights) > 1 and len({weight > 0 for weight in weights.values()}) == 1
-                own, spare = weights.pop(column), target.reach(formula) - 0.01 * target.column.step
+                own, spare = weights.pop(column), float(target.reach(formula) - 0.01 * target.column.step)
                 others = {other: -weight / own for other, weight in weights.items()}
                 for sign, end in zip((-1, 1), target.support, strict=True) if are_parts or not target.has_gaps else ():
                     yield Bound(sign * own > 0, others, (end + sign * spare - formula.constant) / own), are_parts
