@@ -107,6 +107,9 @@ def rvs(packed: Packed | PackedTable, seed: int, out: Doubles) -> None:
     method is rejection from the base. Where that would keep under 1 proposal in 10,000, as with unbounded networks
     and no ceiling, this raises ValueError: use `metropolis`.
 
+    A table model's `given` columns are read from `out`, and stay as they are. A row whose given values have no finite
+    score, through a gap, a wrong code or a bound, gets NaN in its other columns.
+
     >>> from fastbode import Mixture
     >>> draws = np.empty((10_000, 1))
     >>> rvs(pack(Density(Mixture([1], [[5]], [[[1]]]), [], [])), 0, draws)
@@ -177,7 +180,7 @@ def to_c(density: "Density | TableDensity", name: str = "density", *, part: str 
 
     `name` is a letter, then up to 49 letters, digits or underscores. `part` is "source" for that file, "header"
     for its declarations in C and C++, or "fortran" for the same as the module NAME_module. Each starts with a
-    comment that lists the columns and their `codes`.
+    comment that lists the columns, their `codes`, and which are given. NAME_rvs reads those from `out`, as `rvs` does.
 
     >>> from fastbode import Mixture
     >>> "double prior_logpdf(const double *x)" in to_c(Density(Mixture([1], [[0]], [[[1]]]), [], []), "prior")

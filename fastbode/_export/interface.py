@@ -40,7 +40,7 @@ _IN_FORTRAN = {
     "size_t ": "integer(c_size_t), value :: {}",
     "uint64_t ": "integer(c_int64_t), value :: {}",
     _IN: "real(c_double), intent(in) :: {}(*)",
-    _OUT: "real(c_double), intent(out) :: {}(*)",
+    _OUT: "real(c_double), intent(inout) :: {}(*)",
 }
 _EDGES = "The log-density is -infinity outside the bounds, where its gradient is 0. If x is not finite, both are NaN."
 
@@ -108,7 +108,9 @@ def fortran_module(name: str, notes: Notes) -> str:
     lines += ["    implicit none", "    interface"]
     for suffix, returns, arguments, purpose in _FUNCTIONS:
         unit = "subroutine" if returns == "void" else "function"
-        opening = f"{_IN_FORTRAN.get(returns, '')} {unit} {name}_{suffix}({', '.join(arguments)}) &".lstrip()
+        is_pure = returns == "void" or _OUT not in arguments.values()  # a pure function may change no argument
+        words = "pure" * is_pure, _IN_FORTRAN.get(returns), unit, f"{name}_{suffix}({', '.join(arguments)}) &"
+        opening = " ".join(filter(None, words))
         # Without its label, a name would reach the linker in lower case.
         body = [f'    bind(c, name="{name}_{suffix}")', "import"]
         body += [_IN_FORTRAN[kind].format(argument) for argument, kind in arguments.items()]

@@ -41,7 +41,10 @@ static void draw_order(uint64_t seed, size_t first, int size, int order, double 
             choose(seed, (uint64_t)first + (uint64_t)row, keys + count, &chosen);
             if (chosen == order) places[count++] = row;
         }
-        if (count) draw_tile(order, &keys, rows);
+        if (!count) return;
+        EACH_LANE
+            for (int j = 0; j < DIM; j++) rows[j][lane] = out[(first + (size_t)places[lane < count ? lane : 0]) * DIM + j];
+        draw_tile(order, &keys, rows);
         for (int lane = 0; lane < count; lane++)
             for (int j = 0; j < DIM; j++) out[(first + (size_t)places[lane]) * DIM + j] = rows[j][lane];
     }

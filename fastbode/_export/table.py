@@ -3,6 +3,7 @@
 from fastbode_kernels.language.routine_printing import Routine
 from fastbode_kernels.models.packing import PackedTable, table_sections
 from fastbode_kernels.models.table import draws
+from fastbode_kernels.models.table.embedded import draw_rest
 from fastbode_kernels.models.table.layout import Header, header_of, make_room, scratch_bytes
 from fastbode_kernels.models.table.slopes import score_and_slopes
 from fastbode_kernels.models.table.walk import score
@@ -15,7 +16,7 @@ _TILES = 32, 16, 8, 4, 2, 1
 
 
 def _tile(header: Header) -> int:
-    row = 8 * header.dim + scratch_bytes(header, False)
+    row = 16 * header.dim + scratch_bytes(header, False)
     return next((tile for tile in _TILES if tile * row <= _MOST_TILE_BYTES), 1)
 
 
@@ -48,7 +49,7 @@ def _draw_tile(header: Header) -> str:
     """And the same for one row, which then gets the very values that it would in a tile."""
     on = Routine(is_tile=True)
     given = on.define("order", "int"), on.argument("keys", "key")[0], on.argument("x", "float64")
-    draws.draw(on, make_room(on, header, False), header, *given)
+    draw_rest(on, make_room(on, header, False), header, *given, on.scratch("float64", header.dim, "drawn"))
     text = on.as_c("APART void draw_tile(int order, uint64_t (*RESTRICT keys)[TILE], double (*RESTRICT x)[TILE])")
     return text + "\n\n" + text.replace("TILE", "1").replace("EACH_LANE", "ONE_LANE").replace("_tile(", "_lane(")
 

@@ -52,7 +52,7 @@ class TableDensity(Distribution):
         return self._model.packed
 
     def _notes(self) -> Notes:
-        return codes.table_notes(self._codec, self._model.is_smooth)
+        return codes.table_notes(self._codec, self._model.is_smooth, self.given)
 
     def _c_source(self, name: str, notes: Notes) -> str:
         from .._export.table import table_source

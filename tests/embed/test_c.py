@@ -43,7 +43,10 @@ def load(text, flags):
 
 @functools.cache
 def library(model, flags="-O2"):
-    loaded = load(embed.to_c(model, "model"), flags)
+    return declared(load(embed.to_c(model, "model"), flags))
+
+
+def declared(loaded):
     loaded.model_logpdf.argtypes, loaded.model_grad_logpdf.argtypes = [DOUBLES], [DOUBLES, DOUBLES]
     loaded.model_logpdf.restype = loaded.model_grad_logpdf.restype = ctypes.c_double
     loaded.model_logpdf_batch.argtypes = [ctypes.c_size_t, DOUBLES, DOUBLES]

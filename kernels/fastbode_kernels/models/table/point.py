@@ -30,10 +30,12 @@ from ..joint.entries import MAX_DIM, MEMORY, STACK_WORDS, VECTOR, as_integrand, 
 from ..joint.features import Units
 from ..packing import OVERRUN, RECORDS, SCRATCH, TABLE_FORMAT, WEIGHTS, WIDEST, WIDTH
 from . import draws
+from .embedded import draw_rest
 from .layout import Header, Layer, make_room, read
 from .slopes import score_and_slopes
 
 _IS_SMOOTH = Header._fields.index("is_smooth")
+_TWO_ROWS = 2 * MAX_DIM
 
 
 class _Widened:
@@ -95,9 +97,10 @@ def _score(memory: Memory, scratch: Memory, x: Array, gradient: Array) -> Value:
 
 @routine
 def _draw_row(memory: Memory, scratch: Memory, x: Array, seed_and_row: Array) -> Value:
+    """`x` is followed by room for another row."""
     header = read(on := _Point(memory, scratch), Header, 0)
     key = draws.child(seed_and_row[0].view(I64), seed_and_row[1].view(I64))
-    draws.draw(on, make_room(on, header, False), header, draws.choose_order(on, header, key), key, x)
+    draw_rest(on, make_room(on, header, False), header, draws.choose_order(on, header, key), key, x, x.skip(header.dim))
     return constant(0, F64)
 
 
@@ -130,9 +133,10 @@ def draw(memory: Integers, seed: int, out: Doubles) -> None:
     if seed < 0:
         raise ValueError("seed must be an integer from 0 to 2**63 - 1")
     scratch = on_stack(STACK_WORDS) if memory[SCRATCH] <= STACK_WORDS else np.empty(memory[SCRATCH])
-    point, seed_and_row = on_stack(MAX_DIM)[:dim], on_stack(2)
+    point, seed_and_row = on_stack(_TWO_ROWS)[:dim], on_stack(2)
     for row in range(len(out)):
         seed_and_row[0], seed_and_row[1] = np.int64(seed).view(np.float64), np.int64(row).view(np.float64)
+        copy(out[row], point)
         _draw_row(memory, scratch, point, seed_and_row)
         copy(point, out[row])
 
