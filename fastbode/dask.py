@@ -69,7 +69,7 @@ def rvs(
     """Lazy draws: a Dask array of shape (size, dim), or a Dask data frame from a table model of named columns.
 
     `chunks` is the number of rows in a partition, a tuple with each partition's number, or "auto". The same
-    seed and chunks give the same draws on any cluster.
+    seed and chunks give the same draws on any cluster. A conditional model is refused.
 
     >>> from fastbode import Mixture
     >>> rvs(Density(Mixture([1], [[0]], [[[1]]]), [], []), 250, 100, random_state=0).chunks

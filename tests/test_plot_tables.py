@@ -195,3 +195,20 @@ def test_what_has_no_picture_is_refused_and_leaves_no_figure(case, draw, message
     with pytest.raises((ValueError, TypeError), match=message):
         draw(*case)
     assert not pyplot.get_fignums()
+
+
+def test_a_conditional_model_is_drawn_for_the_given_values_of_real_rows():
+    x, noise = np.random.default_rng(0).normal(size=(2, 600))
+    table = pd.DataFrame({"x": x, "y": 3 * x + 0.5 * noise})
+    model = fastbode.fit(table, given=["x"], bounds={"x": (-9, 9)}, effort=0.1, n_jobs=1, random_state=0)
+    assert [ax.get_title("left") for ax in plot.compare(model, table)] == ["y"]
+    places, heights = plot.curve(model, "y", data=table, weights=x > 0.5).lines[0].get_data()
+    assert np.average(places, weights=heights) == pytest.approx(3 * x[x > 0.5].mean(), abs=0.2)
+    for column, data, cause in [
+        ("y", None, "conditional on column 'x'"),
+        ("x", table, "'x' is given"),
+        ("y", table[["y"]], "lacks column 'x'"),
+        ("y", table + 9, "outside its bounds"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            plot.curve(model, column, data=data)

@@ -12,6 +12,7 @@ from .._data.io import frames
 from .._data.io.names import places_of
 from .._density.base import checked
 from .._joint.density import Density, parts
+from .._table.answers.asking import check_given
 from .._table.density import TableDensity, parts_of
 from .collections import in_partition, is_frame, module, no_rows, whole_rows
 
@@ -83,7 +84,10 @@ def impute(density: TableDensity, collection: Any, draw: bool, seed: int | None)
     if not isinstance(density, TableDensity):
         raise TypeError("only the table model imputes: density must be a TableDensity, from a TableEstimator")
     rows = collection if is_frame(collection) else _rows_of(collection, density)
-    parts_of(density).codec.check_names(no_rows(rows), "table")
+    (saved := parts_of(density)).codec.check_names(no_rows(rows), "table")
+    if (names := frames.names_for(no_rows(rows), saved.codec.names)) and saved.codec.names:
+        is_present = [name in names for name in saved.codec.names]
+        check_given(saved.model, saved.codec, np.empty((0, density.dim)), "table", is_present)
     if is_frame(rows):
         meta = _filled_meta(density, rows._meta)
         return rows.map_partitions(_on_partition, _impute, *shared, meta=meta, enforce_metadata=False)

@@ -198,7 +198,7 @@ def compare(
     if not 1 <= len(indices) <= _MOST_PANELS:
         raise ValueError(f"compare draws 1 to {_MOST_PANELS} columns, not {len(indices)}; name the columns to draw")
     real = subject.data(table, "table", weights, indices)
-    values = np.concatenate([real.rows[:, indices], subject.draws(_N_DRAWS)[:, indices]])
+    values = np.concatenate([real.rows[:, indices], subject.draws(_N_DRAWS, real)[:, indices]])
     shares = np.zeros((2, len(values)))
     shares[0, :-_N_DRAWS], shares[1, -_N_DRAWS:] = real.weights, 1 / _N_DRAWS
     across = len(indices) if len(indices) <= 3 else math.ceil(math.sqrt(len(indices)))

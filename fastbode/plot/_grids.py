@@ -14,7 +14,7 @@ from .._mixture.mixture import Mixture
 from .._mixture.scoring import draw_base, log_base
 from .._mixture.search import MixtureSearch
 from ._layout import bulk_span
-from ._subjects import Subject
+from ._subjects import Data, Subject
 
 _FEWEST, _FOR_MIXTURE, _MOST, _MOST_VALUES = 100, 50_000, 400_000, 8_000_000  # draws
 _SMOOTHING = np.array([0.06, 0.03, 0.015])  # of the axis
@@ -80,9 +80,9 @@ def _ratio(found: Doubles, counts: Doubles, scale: float) -> Doubles:
 class Grids:
     """One set of draws, for any number of marginals. The axes have room for `share` of the mass."""
 
-    def __init__(self, subject: Subject, columns: list[int], share: float = 0.99) -> None:
+    def __init__(self, subject: Subject, columns: list[int], data: Data | None, share: float = 0.99) -> None:
         self._subject, self._share = subject, share
-        self._draws = subject.draws(min(_MOST, _MOST_VALUES // subject.density.dim))
+        self._draws = subject.draws(min(_MOST, _MOST_VALUES // subject.density.dim), data)
         self.layouts = {column: subject.layout(column) for column in columns}
         self.spans: dict[int, tuple[float, float]] = {}
         for column, layout in self.layouts.items():

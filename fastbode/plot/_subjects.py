@@ -17,7 +17,9 @@ from .._data.kinds.clock import NANOSECONDS, SECOND
 from .._data.kinds.field import Field
 from .._data.schema import Schema
 from .._joint.density import Density, importance_sample, parts
+from .._table.answers import asking
 from .._table.density import TableDensity, parts_of
+from .._table.model import noise
 from ._layout import Layout
 from ._style import literal
 
@@ -56,7 +58,7 @@ class Subject:
     def rows(self, table: Any, name: str, columns: list[int]) -> Doubles:
         return self._schema.points(table, name)[0]
 
-    def draws(self, size: int) -> Doubles:
+    def draws(self, size: int, data: Data | None) -> Doubles:
         """By importance, whose cost does not depend on how often rejection accepts."""
         points, weights = importance_sample(self.density, 2 * size, rng := np.random.default_rng(0))
         return points[rng.permutation(resample(weights, size, rng))]
@@ -129,14 +131,15 @@ class _Table(Subject):
         self._codec, self._marginals = parts_of(density).codec, parts_of(density).model.marginals
         super().__init__(density, self._codec)
         self._fields = [field for field in self._codec.all_fields if field]
-        few = self._numbers(500) if "time" in self._codec.kinds else np.zeros((1, density.dim))
+        self._model = parts_of(density).model
+        few = self._model.examples(density._device, 500) if "time" in self._codec.kinds else np.zeros((1, density.dim))
         extents = np.quantile(np.abs(np.nan_to_num(few)), 0.99, axis=0)
         self._axes = [_axis(field, extent) for field, extent in zip(self._fields, extents, strict=True)]
-        self.is_exact = parts_of(density).model.is_smooth and "time" not in self._codec.kinds
+        self.is_exact = self._model.is_smooth and "time" not in self._codec.kinds and not density.given
         self._offsets, self._scales = np.transpose([axis[:2] for axis in self._axes])
 
-    def _numbers(self, size: int) -> Doubles:
-        return self._codec.encode(self.density.sample(size, random_state=0))[0]
+    def indices(self, columns: Any) -> list[int]:
+        return np.flatnonzero(~self._model.is_given).tolist() if columns is None else super().indices(columns)
 
     def _place(self, column: int, numbers: Any) -> Any:
         return self._offsets[column] + self._scales[column] * np.asarray(numbers)
@@ -145,6 +148,7 @@ class _Table(Subject):
         rows, is_present = self._codec.encode(table, name, partial=True)
         if absent := [column for column in columns if not is_present[column]]:
             raise ValueError(f"{name} lacks {self._codec.label(*absent)}; name the columns to draw")
+        asking.check_given(self._model, self._codec, rows, name, is_present)
         if not len(rows):
             raise ValueError(f"{name} has no rows")
         if (found := np.argwhere(np.isinf(rows[:, columns]))).size:
@@ -152,8 +156,19 @@ class _Table(Subject):
             raise ValueError(f"{name} is infinite at row {row}, {self.label(columns[place])}; drop or fill such rows")
         return self._offsets + self._scales * self._schema.wrapped(np.array(rows, np.float64))
 
-    def draws(self, size: int) -> Doubles:
-        return self._offsets + self._scales * self._numbers(size)
+    def draws(self, size: int, data: Data | None) -> Doubles:
+        """A conditional model draws for the rows of `data`."""
+        if not (given := np.flatnonzero(self._model.is_given)).size:
+            return self._offsets + self._scales * self._codec.encode(self.density.sample(size, random_state=0))[0]
+        if data is None:
+            raise ValueError(f"the model is conditional on {self.label(*given)}, so its picture needs rows as data=")
+        rng, known = np.random.default_rng(0), (data.rows - self._offsets) / self._scales
+        known = np.where(np.equal(self._codec.kinds, "time"), known.round(), known)  # which may lie on a bound
+        known, is_outside = asking.checked(self._schema, self._codec, np.where(self._model.is_given, known, np.nan), "")
+        if is_outside.any():
+            raise ValueError(f"{self.label(is_outside.any(axis=0).argmax())} is given a value outside its bounds")
+        rows, keys = known[rng.permutation(resample(data.weights, size, rng))], noise.children(0, np.arange(size))
+        return self._offsets + self._scales * self._model.fill(self.density._device, rows, keys)
 
     def coordinate(self, column: int, value: Any, name: str) -> float:
         if self.is_time(column):
@@ -178,8 +193,8 @@ class _Table(Subject):
 
     def why_no_density(self, column: int) -> str:
         marginal = self._marginals[column]
-        if marginal.is_category:
-            return "is a category"
+        if marginal.is_category or marginal.is_given:
+            return "is given" if marginal.is_given else "is a category"
         if marginal.has_number or (marginal.column.step and len(marginal.listed.values) > 1):
             return ""
         return ("holds only gaps", "is constant", "has only a few values")[min(len(marginal.listed.values), 2)]

@@ -260,3 +260,19 @@ def test_rules_are_found_and_a_limit_holds_for_every_partition(table):
     assert {"total = a + b", "wait >= 0"} <= {*fd.fit(estimator(effort=0.05), as_frame(ruled)).density_.rules}
     ruled.loc[5000, "wait"] = -0.5
     assert "wait >= 0" not in fd.fit(estimator(effort=0.05), as_frame(ruled)).density_.rules
+
+
+def test_a_conditional_model_fits_scores_and_imputes_but_has_no_draws_of_its_own(table):
+    with dask.config.set(scheduler="sync"):
+        fitted = fd.fit(estimator(given=["x", "shop"], effort=0.1), frame := as_frame(table))
+        scores, filled = fd.logpdf(density := fitted.density_, frame).compute(), fd.impute(density, frame).compute()
+    assert density.given == ("x", "shop")
+    np.testing.assert_array_equal(scores, density.logpdf(table))
+    best = 0.1 * np.log(0.1) + 0.9 * (np.log(0.9) - np.log(0.2 * np.sqrt(2 * np.pi * np.e)))
+    assert abs(scores.mean() - best) < 0.1
+    assert np.abs(filled["y"] - np.sin(2 * table["x"]))[table["y"].isna()].mean() < 0.1
+    for draw in (lambda: fd.rvs(density, 10), fitted.sample):
+        with pytest.raises(ValueError, match="conditional on column"):
+            draw()
+    with pytest.raises(ValueError, match="lacks column 'x', which the model needs as given"):
+        fd.impute(density, frame[["y", "shop"]])
