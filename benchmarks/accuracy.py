@@ -14,10 +14,11 @@ from collections.abc import Iterator
 from functools import partial
 
 import fastbode
-from fastbode._cli.peers import fit_kde, fit_mixture
+from fastbode._cli.peers import fit_mixture
 
 from . import datasets
 from .curves import EFFORTS, Mark, mark, report
+from .exact_kde import fit_kde
 from .flow import Flow, best_design
 
 FLOW_SECONDS = 1, 4, 16
@@ -26,7 +27,7 @@ FLOW_SECONDS = 1, 4, 16
 def _measure(name: str) -> Iterator[Mark]:
     train, test = datasets.load(name)
     alone = {"groups": range(len(train))}  # as the peers take the rows
-    for method, fit in {"scikit-learn's mixture": fit_mixture, "KDE": fit_kde}.items():
+    for method, fit in {"scikit-learn's mixture": lambda rows: fit_mixture(rows).logpdf, "KDE": fit_kde}.items():
         yield mark(method, "", *timed(partial(fit, train)), test)
     design = best_design(train, FLOW_SECONDS[-1])
     for seconds in FLOW_SECONDS:

@@ -180,6 +180,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="N",
         help="rows or people that a level or an exact value needs to be kept; 1 keeps all (default: 5)",
     )
+    _add_list(add, "--given", _list, "A,B", "columns that are only conditioned on, and add nothing to a score")
     add("--effort", type=_positive, metavar="X", help="scales the time spent: 0.25 is a quick look (default: 1)")
     add = parser.add_argument_group("the joint model, which this flag chooses too").add_argument
     add("--rounds", type=_at_least(0), metavar="N", help="boosting rounds (default: until they stop helping)")
@@ -197,7 +198,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = question("score", "write a table's rows as CSV, each with its log_density")
     add("--p-values", action="store_true", help="add the share of ordinary rows that are as unusual (table model)")
-    add("--explain", action="store_true", help="add each cell's surprise in nats, given its row (table model)")
+    add("--explain", action="store_true", help="add -log of each cell's tail probability in its row (table model)")
 
     add = question("predict", "write a table's rows, each with one column's distribution (table model)")
     add("--column", required=True, metavar="A", help="the column to predict")
@@ -208,16 +209,22 @@ def build_parser() -> argparse.ArgumentParser:
 
     parser = command("sample", "sampling", "draw synthetic rows, as CSV")
     add = parser.add_argument
-    add("-n", type=_at_least(1), required=True, metavar="N", help="number of rows")
+    add("-n", type=_at_least(1), metavar="N", help="number of rows, or of draws for each row of --data (default: 1)")
     add("-o", "--output", metavar="FILE", help=output_help)
     _add_list(add, "--given", _conditions, "A=VALUE", "fix columns, and draw the others from the conditional density")
+    add("--data", metavar="FILE", help="rows that hold the columns of fit --given")
+    add("--columns", type=_list, metavar="A,B", help="those columns of --data, in the model's order (default: by name)")
     _add_running(parser, seed=True)
+    _add_reading(parser)
 
     command("info", "info", "describe a model")
 
-    add = command("bench", "bench", "time a model's scores and draws on this machine").add_argument
+    add = command("bench", "bench", "time fits, scores and draws on this machine", model=False).add_argument
+    add(
+        "model", nargs="?", metavar="MODEL", help="a model to time (default: both kinds and two peers, on bundled data)"
+    )
     add("--device", help="cpu or cuda (default: each that is available)")
-    add("--jobs", type=_at_least(1), metavar="N", help="CPU threads (default: 1, 2, 4, ... up to every core)")
+    add("--jobs", type=_at_least(1), metavar="N", help="CPU threads (default: every core; for MODEL, 1, 2, 4, ...)")
     add("--seconds", type=_positive, default=1.0, metavar="S", help="time to aim at for each figure (default: 1)")
 
     parser = command("plot", "pictures", "draw a model's density, or a table model's draws beside real rows")
@@ -238,6 +245,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     arguments = (parser := build_parser()).parse_args(argv)
+    if "n" in arguments and arguments.data is None:
+        parser.prog += " sample"
+        if arguments.n is None or arguments.columns:
+            parser.error("--columns needs --data" if arguments.columns else "-n is required, unless there is --data")
     if "effort" not in arguments:
         return arguments
     parser.prog += " fit"
@@ -247,7 +258,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         if arguments.rounds is not None:
             parser.error("--rounds is for the joint model; with --model table, use --effort")
         return arguments
-    for flag in ("kinds", "periods", "min_count", "effort", "date_order"):
+    for flag in ("kinds", "periods", "min_count", "given", "effort", "date_order"):
         if getattr(arguments, flag) is not None:
             parser.error(f"--{flag.replace('_', '-')} is for the table model, but {chooser} chooses the joint one")
     if any(isinstance(end, datetime.date) for _, ends in arguments.bounds or () for end in ends):

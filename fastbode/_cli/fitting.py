@@ -146,6 +146,7 @@ def _fit_table(arguments: Namespace, table: Table, roles: Roles) -> None:
     settings, sources = _settings(arguments, names), {"table": (table, block.positions)}
     settings |= {"kinds": kinds, "periods": by_position(arguments.periods, names, "--periods") or None}
     settings |= {"effort": arguments.effort or 1.0, "min_count": arguments.min_count or MIN_COUNT}
+    settings["given"] = [names[k] for k in by_position([(key, 0) for key in arguments.given or ()], names, "--given")]
     steps = settings["resolution"]
     for k in steps if isinstance(steps, dict) else ():
         if (kinds.get(k) or infer(read(rows[k], ""))) == "time":

@@ -40,7 +40,7 @@ def _table_facts(density: TableDensity) -> list[tuple[str, str]]:
     """A line for each column, then the model's size."""
     saved, steps, lines = parts_of(density), density.resolution, []
     for k, (name, marginal) in enumerate(zip(saved.codec.keys, saved.model.marginals, strict=True)):
-        parts = [saved.codec.kinds[k]]
+        parts = [saved.codec.kinds[k], *["given"] * marginal.is_given]
         values, shares = marginal.listed.values, marginal.listed.shares
         if marginal.is_category:
             values, what = np.argsort(-shares[:-1], kind="stable").astype(float), "level(s)"

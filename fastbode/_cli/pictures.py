@@ -53,7 +53,10 @@ def plot(arguments: Namespace) -> None:
     model, data = load_model(arguments), None
     density, names = model.density, model.names
     found = find_columns(names, arguments.columns, "the model") if arguments.columns else list(range(len(names)))
+    if model.given and not arguments.data:
+        raise ValueError(f"the model is conditional on {listed(model.given)}, so its picture needs rows from --data")
     is_comparison = bool(arguments.data) and not model.is_joint
+    found = [j for j in found if arguments.columns or names[j] not in model.given]
     found = found if is_comparison else _with_density(model, found, bool(arguments.columns))
     side, drawn = min(2.2 * len(found), 24), [names[j] for j in found]
     figure = new_figure(arguments.output, (7, 5) if is_comparison or len(found) <= 2 else (side, side))
@@ -66,7 +69,7 @@ def plot(arguments: Namespace) -> None:
             if absent := [name for name in drawn if name not in places]:
                 raise ValueError(f"{table.label} lacks {listed(absent)}; name the columns to draw with --columns")
             if is_comparison:
-                rows, source = read_whole(table, {name: places[name] for name in drawn}, model.fields)
+                rows, source = read_whole(table, {name: places[name] for name in drawn + model.given}, model.fields)
             else:  # The pictures want all of a joint model's columns, but look only at the drawn ones.
                 values = read_complete(table, [places[name] for name in drawn]).values
                 data = np.zeros((len(values), density.dim))

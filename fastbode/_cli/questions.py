@@ -20,7 +20,6 @@ from .model import Model, in_file_terms, load_model, table_density
 from .output import note, open_output
 from .reading.sources import open_data
 from .reading.table import Block, Table
-from .reading.values import Values
 from .writer import write_csv
 
 _QUANTILES = (0.05, 0.5, 0.95)
@@ -45,8 +44,7 @@ class _Rows:
             note(f"{table.label} lacks {listed(absent)}, taken as unknown")
         if len(self.places) > 1:  # The target's own cells are not looked at.
             self.places.pop(target, None)
-        fields = {j: model.fields[name] for name, j in self.places.items()}
-        self.values = Values(table, list(fields), fields, {j: model.typical[name] for name, j in self.places.items()})
+        self.values = model.values(table, self.places)
         self.counts, self._said = Counter[str](), set[str]()
 
     def answered(self, ask: Ask, width: int) -> Iterator[tuple[Sequence[pa.Array], list[pa.Array]]]:
@@ -83,13 +81,14 @@ class _Rows:
 def score(arguments: Namespace) -> None:
     density = (model := load_model(arguments)).density
     headings = ["log_density", *["p_value"] * arguments.p_values]
-    headings += [f"{name}_surprise" for name in model.names] * arguments.explain
+    explained = [name for name in model.names if arguments.explain and name not in model.given]
+    headings += [f"{name}_surprise" for name in explained]
 
     def ask(known: pa.Table, _: Block) -> list[Any]:
         if isinstance(density, Density):  # Given a frame, it would import pandas, which is slow.
             return [density.logpdf(np.column_stack([np.from_dlpack(own.chunk(0)) for own in known.columns]))]
         answers = [density.logpdf(known), *([density.pvalues(known)] if arguments.p_values else [])]
-        return answers + ([column.to_numpy() for column in density.explain(known).columns] if arguments.explain else [])
+        return answers + [own.to_numpy() for own in (density.explain(known).select(explained) if explained else ())]
 
     with open_data(arguments.data, arguments, not model.is_joint, model.fields) as table:
         rows = _Rows(table, model, arguments.columns, partial=False)

@@ -153,9 +153,10 @@ def test_demo_compares_both_models_with_their_peers(run, tmp_path, monkeypatch, 
         monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     monkeypatch.setattr(fastbode, "fit", functools.partial(fastbode.fit, effort=0.25))
     said = run("demo")
-    losses = dict(line.strip().rsplit(None, 1) for line in said.out.splitlines() if line.startswith("  "))
-    assert list(losses) == ["table model", "joint model", "Gaussian mixture", "KDE"]
-    table, joint, *peers = map(float, losses.values())
+    figures = {line[:20].strip(): line[20:].replace(",", "").split() for line in said.out.splitlines()[5:9]}
+    assert list(figures) == ["table model", "joint model", "scikit-learn mixture", "SciPy KDE"]
+    table, joint, *peers = (float(own[0]) for own in figures.values())
+    assert all(int(own[2]) > 0 and int(own[3]) > 0 for own in figures.values())
     assert max(table, joint) < min(peers)
     assert "90% intervals for depth" in said.out
     assert (tmp_path / "fastbode-demo.png").exists() == has_matplotlib

@@ -19,7 +19,7 @@ from fastbode._data.text.form import Form
 from fastbode._data.text.numbers import LONG, bare, form_of, is_missing, parse_number, read_numbers
 from fastbode._data.text.times import is_no_time, read_times
 
-from ..arrays import floats, from_numpy
+from ..arrays import floats, from_numpy, where
 from ..output import note
 from .converter import Converter, Numbers
 from .table import Block, Table
@@ -54,13 +54,18 @@ def _keys(label: str) -> tuple[Any, ...]:
 class Values:
     """Reads `columns` of a table. Each column's decimal mark and order of dates hold from block to block.
 
-    `fields` are a model's, and `typical` has an ordinary number from each.
+    `fields` are a model's, and `typical` has an ordinary number from each. The `gapless` columns need a value.
     """
 
     def __init__(
-        self, table: Table, columns: Sequence[int], fields: Mapping[int, Field] = {}, typical: Mapping[int, float] = {}
+        self,
+        table: Table,
+        columns: Sequence[int],
+        fields: Mapping[int, Field] = {},
+        typical: Mapping[int, float] = {},
+        gapless: Collection[int] = (),
     ) -> None:
-        self.table, self.columns, self._fields = table, columns, fields
+        self.table, self.columns, self._fields, self._gapless = table, columns, fields, gapless
         numeric = [j for j in columns if not fields or _holds_numbers(fields[j])]
         habits = {j: (typical.get(j, 0), own.kind == "integer", own.form.pattern) for j, own in fields.items()}
         self.convert = Converter(table, numeric, habits)
@@ -138,9 +143,13 @@ class Values:
             else:
                 array, strays = self._levels(block, j), np.empty(0, np.intp)
             arrays.append(array)
+            strays = np.r_[strays, where(array.is_null())] if j in self._gapless else strays
             if len(strays):
                 is_good[strays] = False
-                row, what = strays.min(), "a finite number" if j in numbers else "a time"
+                row, what = (
+                    strays.min(),
+                    "a finite number" if j in numbers else "a time" if field.dtype.is_time else "a level",
+                )
                 faults.append((row, f"{self.table.describe(block, j, row)}, which is not {what}"))
         arrays = [array.filter(from_numpy(is_good)) for array in arrays]
         return arrays, block.where(is_good), min(faults)[1] if faults else ""
