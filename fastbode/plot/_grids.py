@@ -80,7 +80,7 @@ def _ratio(found: Doubles, counts: Doubles, scale: float) -> Doubles:
 class Grids:
     """One set of draws, for any number of marginals. The axes have room for `share` of the mass."""
 
-    def __init__(self, subject: Subject, columns: list[int], data: Data | None, share: float = 0.99) -> None:
+    def __init__(self, subject: Subject, columns: list[int], share: float = 0.99, data: Data | None = None) -> None:
         self._subject, self._share = subject, share
         self._draws = subject.draws(min(_MOST, _MOST_VALUES // subject.density.dim), data)
         self.layouts = {column: subject.layout(column) for column in columns}

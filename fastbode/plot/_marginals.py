@@ -93,7 +93,8 @@ def curve(
     """
     subject = subject_of(density)
     (index,) = _read_columns(subject, [column])
-    grids = Grids(subject, [index], rows := _read_data(subject, data, weights, [index]))
+    rows = _read_data(subject, data, weights, [index])
+    grids = Grids(subject, [index], data=rows)
     ax = new_figure().subplots() if ax is None else ax
     draw_curve(ax, subject, grids, index, rows, label)
     subject.set_ticks(ax.xaxis, index)
@@ -137,7 +138,7 @@ def contours(
     rows, shares = _read_data(subject, data, weights, pair), _read_levels(levels)
     if len(pair) != 2:
         raise ValueError(f"contours need 2 columns, not {len(pair)}; use curve for one and corner for more")
-    known, grids = _read_truths(subject, pair, truths), Grids(subject, pair, rows, shares[0])
+    known, grids = _read_truths(subject, pair, truths), Grids(subject, pair, shares[0], rows)
     ax = new_figure().subplots() if ax is None else ax
     draw_contours(ax, grids, pair, shares, is_alone=True)
     draw_points(ax, rows, pair, 4500)
@@ -175,7 +176,7 @@ def corner(
     rows = _read_data(subject, data, weights, indices)
     shares, known = _read_levels(levels), _read_truths(subject, indices, truths)
     count = checks.integer("the number of columns in a corner plot", len(indices), 1, _MOST_PANELS)
-    side, grids = float(np.clip(2.2 * count, 4, 24)), Grids(subject, indices, rows, shares[0])
+    side, grids = float(np.clip(2.2 * count, 4, 24)), Grids(subject, indices, shares[0], rows)
     panels = np.atleast_2d(new_figure((side, side)).subplots(count, count) if axes is None else axes)
     if panels.shape != (count, count):
         raise ValueError(f"{count} columns need axes of shape {(count, count)}, not {panels.shape}")
