@@ -40,6 +40,12 @@ def _folders() -> list[Path]:
     return [chosen, *(each for each in usual if not (os.access(chosen, os.W_OK) and os.access(each, os.W_OK)))]
 
 
+@functools.cache
+def _announce() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("fastbode: compiling kernels for this machine; later runs reuse them", file=sys.stderr)
+
+
 class DiskCache(caching.NullCache):
     """The base of a dispatcher's cache. `name` must differ for any other source, processor or closure."""
 
@@ -60,6 +66,7 @@ class DiskCache(caching.NullCache):
                 continue
             if content[:32] == hashlib.sha256(content[32:]).digest():
                 return pickle.loads(content[32:])
+        _announce()
         return None
 
     def write(self, signature: Any, pickled: bytes) -> None:

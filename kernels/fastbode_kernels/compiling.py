@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import os
-import sys
 import threading
 import types
 from collections.abc import Callable
@@ -33,16 +32,10 @@ def _digest() -> str:
     return hashlib.sha256(processor.encode() + sources()).hexdigest()[:12]
 
 
-@functools.cache
-def _announce() -> None:
-    if sys.stderr is not None and sys.stderr.isatty():
-        print("fastbode: compiling kernels for this machine; later runs reuse them", file=sys.stderr)
-
-
 class _MachineCode(DiskCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         if (parts := self.read(signature)) is None:
-            return _announce()
+            return None
         # Numba's cache first imports all that compiling needs, SciPy too. Machine code needs only the runtime.
         rtsys.initialize(context)
         return compiler.CompileResult._rebuild(context, *parts)

@@ -79,6 +79,12 @@ def test_eight_processes_share_a_cold_cache(install):
     assert said - {"2 cached"} == {"2 compiled"} and install.run() == "2 cached"
 
 
+def test_a_terminal_is_told_of_compiling_and_only_then(install):
+    code = "import sys; sys.stderr.isatty = lambda: True" + USE_TINY
+    notice, result = install.run(code).splitlines()
+    assert "compiling kernels" in notice and (result, install.run(code)) == ("2 compiled", "2 cached")
+
+
 def test_a_second_process_scores_from_the_cache(install):
     scores, origins = zip(*(install.run(SCORE).split() for _ in range(2)), strict=True)
     np.testing.assert_allclose(np.array(scores, float), EXPECTED["logpdf"][0], atol=1e-4)
