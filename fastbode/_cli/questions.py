@@ -93,8 +93,7 @@ def score(arguments: Namespace) -> None:
     with open_data(arguments.data, arguments, not model.is_joint, model.fields) as table:
         rows = _Rows(table, model, arguments.columns, partial=False)
         rows.append(arguments.output, headings, ask)
-    for cell in rows.values.unseen.values():
-        note(f"{cell}, a level that no training row had")
+    rows.values.note_unseen()
     rows.report("scored")
 
 

@@ -145,7 +145,18 @@ def test_json_lines_are_read_as_written(tmp_path, content):
     assert (code, paid) == (["00501", "é: NaN"], ["", "true"])
 
 
-@pytest.mark.parametrize("row", ['{"x": "many"}', '{"x": 1', "x"])
+@pytest.mark.parametrize("cell", ['"n/a"', "Infinity", "-Infinity"])
+def test_a_json_column_of_numbers_may_hold_a_gap_as_text_or_an_infinity(tmp_path, cell):
+    lines = [f'{{"x": {x}, "y": {y}}}' for x, y in [(1.013, 2), (cell, 3), (998, 5)]]
+    assert read(tmp_path / "a", "\n\n".join(lines), ["x", "y"]).values.tolist() == [[1.013, 2], [998, 5]]
+
+
+def test_stray_text_in_a_json_column_is_named(tmp_path):
+    with pytest.raises(ValueError, match="row 3 has 'many' in column 'x'"):
+        read(tmp_path / "a", '{"x": 1}\n{"x": 2}\n{"x": "many"}\n{"x": 3}\n', ["x"])
+
+
+@pytest.mark.parametrize("row", ['{"x": [1]}', '{"x": 1,}', '{"x": 1', "x"])
 def test_a_bad_json_row_is_named(tmp_path, row):
     with pytest.raises(ValueError, match=r"JSON.* (row|line) 3\b"):
         read(tmp_path / "a", f'{{"x": 1}}\n{{"x": 2}}\n{row}\n{{"x": 3}}\n')

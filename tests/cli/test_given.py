@@ -57,6 +57,13 @@ def test_sample_takes_given_values_or_a_file_of_only_those(run, model):
         assert run("sample", model, "-n5", "--seed=0", "--data", *flags.split()).out == expected
 
 
+def test_a_given_level_that_the_model_lacks_is_written_as_it_came(run, model):
+    write("new.csv", [["region", "day", "items"], *([region, "2024-02-01", 4] for region in ("Mars", "", "eu"))])
+    rows = rows_of(said := run("sample", model, "-n2", "--data", "new.csv"))
+    assert [row["region"] for row in rows] == ["Mars", "Mars", "", "", "EU", "EU"]
+    assert said.err.count("line 2 has 'Mars'") == 1
+
+
 def test_a_row_without_a_given_value_gets_no_answer(run, model):
     write("gaps.csv", [LINES[0], ["", "00501", "", "2024-02-01", 4, ""], ["EU", "00501", "", "2024-02-01", "", ""]])
     for words, added in (

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import json
 import math
 import os
 import re
@@ -14,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import IO, Any, TextIO
 
 import chardet
@@ -258,26 +259,41 @@ def _parquet(file: IO[bytes], label: str, options: ReadOptions) -> Table:
     return _typed(schema, source.iter_batches(_block_rows(len(schema)), use_threads=False), label, options)
 
 
+def _quoting_numbers(number: int, line: str) -> str:
+    try:
+        return line.strip() and json.dumps(json.loads(line, parse_float=str, parse_int=str, parse_constant=str))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"the JSON is faulty at line {number}, character {error.colno}: {error.msg}") from None
+
+
+def _read_json(text: str) -> pa.Table:
+    from pyarrow.json import ParseOptions, ReadOptions, read_json
+
+    data = pa.py_buffer(text.encode())
+    rows = (read := partial(read_json, data, ReadOptions(False, min(len(data) + 1, 1 << 30))))()
+    # Arrow takes dates for times at midnight, and drops zones.
+    times = [(field.name, pa.string()) for field in rows.schema if pa.types.is_timestamp(field.type)]
+    return read(ParseOptions(pa.schema(times))).select(rows.column_names) if times else rows
+
+
 def _json_lines(text: str, label: str, options: ReadOptions) -> Table:
     """Read whole, since any row may bring a new key."""
-    from pyarrow import json
-
     rule = "JSON is read only as JSON Lines, with one object for each row on a line of its own"
     if odd := re.search(r"^(?![ \t]*(\{.*\})?[ \t\r]*$)", text, re.MULTILINE):
         raise ValueError(f"{rule}, and line {1 + text.count(chr(10), 0, odd.start())} is not one")
     if "NaN" in text:  # Python writes it for a gap, and not every version of Arrow takes it.
         text = re.sub(r'("(?:[^"\\]|\\.)*+")|NaN', lambda found: found[1] or "null", text)
-    data = pa.py_buffer(text.encode())
-    read = partial(json.read_json, data, json.ReadOptions(False, min(len(data) + 1, 1 << 30)))
     try:
-        rows = read()
-    except pa.ArrowInvalid as error:  # Arrow counts from 0.
-        raise ValueError(re.sub(r"(?<=in row )\d+", lambda row: str(int(row[0]) + 1), str(error))) from None
+        rows = _read_json(text)
+    except pa.ArrowInvalid:  # As text, a column may hold Infinity, or "n/a" among its numbers.
+        text = "\n".join(starmap(_quoting_numbers, enumerate(text.split("\n"), 1)))
+        options = options._replace(decimal=options.decimal or ".")
+        try:
+            rows = _read_json(text)
+        except pa.ArrowInvalid as error:  # Arrow counts from 0.
+            raise ValueError(re.sub(r"(?<=in row )\d+", lambda row: str(int(row[0]) + 1), str(error))) from None
     if len(rows) == 1 and any(map(pa.types.is_nested, rows.schema.types)):
         raise ValueError(rule)
-    # Arrow takes dates for times at midnight, and drops zones.
-    if times := [(field.name, pa.string()) for field in rows.schema if pa.types.is_timestamp(field.type)]:
-        rows = read(json.ParseOptions(pa.schema(times))).select(rows.column_names)
     while any(map(pa.types.is_struct, rows.schema.types)):
         rows = rows.flatten()
     return _typed(rows.schema, rows.to_batches(_block_rows(rows.num_columns)), label, options)

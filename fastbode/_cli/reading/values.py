@@ -70,7 +70,7 @@ class Values:
         habits = {j: (typical.get(j, 0), own.kind == "integer", own.form.pattern) for j, own in fields.items()}
         self.convert = Converter(table, numeric, habits)
         self.forms: dict[int, Form] = {}  # of the numbers and times that have been read
-        self.unseen: dict[int, str] = {}
+        self._unseen: dict[int, str] = {}
         self._missing = {"", *(cell.strip() for cell in table.options.missing)}
         self._markers: set[str] = set()  # What stands for a gap in the columns that are not text.
         for j, field in self._fields.items():  # A duration's cells are counts of its unit.
@@ -122,8 +122,8 @@ class Values:
             if label in self._missing or (level is None and self._is_gap(label)):
                 found.append(None)
                 continue
-            if level is None and j not in self.unseen:
-                self.unseen[j] = self.table.describe(block, j, np.argmax(codes == i))
+            if level is None and j not in self._unseen:
+                self._unseen[j] = self.table.describe(block, j, np.argmax(codes == i))
             found.append(level or label)
         return pa.array(found, pa.string()).take(codes)
 
@@ -153,6 +153,10 @@ class Values:
                 faults.append((row, f"{self.table.describe(block, j, row)}, which is not {what}"))
         arrays = [array.filter(from_numpy(is_good)) for array in arrays]
         return arrays, block.where(is_good), min(faults)[1] if faults else ""
+
+    def note_unseen(self) -> None:
+        for cell in self._unseen.values():
+            note(f"{cell}, a level that no training row had")
 
     def learn(self, block: Block, kinds: Mapping[int, str]) -> list[pa.Array]:
         """Each column in the type that its cells suggest, or that its kind needs."""
