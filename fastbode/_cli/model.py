@@ -87,7 +87,8 @@ class Model:
 
     def values(self, table: Table, places: dict[str, int]) -> Values:
         """A reader of these columns."""
-        fields, typical = ({j: own[name] for name, j in places.items()} for own in (self.fields, self.typical))
+        fields = {j: self.fields[name] for name, j in places.items()}
+        typical = {j: self.typical[name] for name, j in places.items()}
         return Values(table, list(fields), fields, typical, [places[name] for name in self.gapless if name in places])
 
 

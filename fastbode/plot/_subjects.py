@@ -166,7 +166,7 @@ class _Table(Subject):
         known = np.where(np.equal(self._codec.kinds, "time"), known.round(), known)  # which may lie on a bound
         known, is_outside = asking.checked(self._schema, self._codec, np.where(self._model.is_given, known, np.nan), "")
         if is_outside.any():
-            raise ValueError(f"{self.label(is_outside.any(axis=0).argmax())} is given a value outside its bounds")
+            raise ValueError(f"{self.label(np.argwhere(is_outside)[0, 1])} is given a value outside its bounds")
         rows, keys = known[rng.permutation(resample(data.weights, size, rng))], noise.children(0, np.arange(size))
         return self._offsets + self._scales * self._model.fill(self.density._device, rows, keys)
 

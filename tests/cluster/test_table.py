@@ -266,7 +266,9 @@ def test_a_conditional_model_fits_scores_and_imputes_but_has_no_draws_of_its_own
     with dask.config.set(scheduler="sync"):
         fitted = fd.fit(estimator(given=["x", "shop"], effort=0.1), frame := as_frame(table))
         scores, filled = fd.logpdf(density := fitted.density_, frame).compute(), fd.impute(density, frame).compute()
+        drawn = fd.impute(density, frame.assign(y=np.nan), draw=True, random_state=0).compute()
     assert density.given == ("x", "shop")
+    assert np.median(np.abs(drawn["y"] - np.sin(2 * table["x"]))) == pytest.approx(0.6745 * 0.2, rel=0.15)
     np.testing.assert_array_equal(scores, density.logpdf(table))
     best = 0.1 * np.log(0.1) + 0.9 * (np.log(0.9) - np.log(0.2 * np.sqrt(2 * np.pi * np.e)))
     assert abs(scores.mean() - best) < 0.1
