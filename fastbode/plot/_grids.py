@@ -16,7 +16,7 @@ from .._mixture.search import MixtureSearch
 from ._layout import bulk_span
 from ._subjects import Data, Subject
 
-_FEWEST, _FOR_MIXTURE, _MOST, _MOST_VALUES = 100, 50_000, 400_000, 8_000_000  # draws
+_FEWEST, _FOR_MIXTURE, _MOST, _MOST_VALUES = 100, 100_000, 400_000, 8_000_000  # draws
 _SMOOTHING = np.array([0.06, 0.03, 0.015])  # of the axis
 _NOISE = 2.5  # standard errors, at which half of a difference is believed
 _BLUR = 0.025  # of the axis, over which a point mass is spread
@@ -113,7 +113,7 @@ class Grids:
                 values[picks == index] = 2 * end - values[picks == index]
         training, held_out = map(weighted, np.array_split(few, [len(few) * 3 // 4]))
         search = MixtureSearch(training, held_out, no_limits(len(columns)), open_device(), rng)
-        search.average(n_bagged=1)
+        search.average(n_bagged=4)
         return search.mixture
 
     def masses(self, column: int) -> dict[float, float]:
