@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ._table.density import TableDensity
 
 __all__ = ["MLP", "BoostedDensity", "Density", "Mixture", "Network", "TableDensity", "fit", "load", "metropolis"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "MLP": "_classifier.mlp", "BoostedDensity": "_joint.estimator", "Density": "_joint.density",

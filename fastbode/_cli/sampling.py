@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastbode import Density
 
@@ -82,10 +81,6 @@ def sample(arguments: Namespace) -> None:
             with in_file_terms(dict.fromkeys(("table", "given"), source), said):
                 rows = density.sample(min(size, n - start), given=given, random_state=rng)
             columns = list(map(from_numpy, rows.T) if model.is_joint else map(as_text, rows.columns))
-            for k, name in enumerate(model.names):  # The model has no spelling for a level that it lacks.
-                if name in model.given and rows[name].null_count:
-                    own = as_text(given[name]).take(np.arange(len(given)).repeat(len(rows) // len(given)))
-                    columns[k] = pc.if_else(pc.equal(columns[k], ""), own, columns[k])
             for batch in pa.Table.from_arrays(columns, model.names).to_batches(1 + _WRITTEN_CELLS // density.dim):
                 yield batch.columns
 

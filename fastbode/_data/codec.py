@@ -18,7 +18,7 @@ from .._files.sections import Section
 from . import saved_codec
 from .io import frames, sheet, writing
 from .io.alignment import aligned, index_of
-from .io.cells import as_array, is_series, read
+from .io.cells import Cells, as_array, is_series, read
 from .io.names import Names, are_near, label_of, places_of, words_of
 from .io.sheet import Sheet
 from .kinds.category import MAX_LEVELS, UNSEEN
@@ -176,11 +176,13 @@ class Codec:
         if {*places} == {None} and (target is None or self.dim > 1) and (unused or name == "given"):
             raise ValueError(f"{name} has none of the model's columns, which are {[*map(label_of, self.names)]}")
 
+    def _read(self, table: Any, column: int) -> Cells:
+        found, places = self._open(table, "table", True)
+        return read(found.column(places[column] or 0), self._where(column, "table"))
+
     def cell(self, table: Any, row: int, column: int) -> Any:
         """As the user gave it."""
-        found, places = self._open(table, "table", True)
-        cells = read(found.column(places[column] or 0), self._where(column, "table"))
-        return writing.to_objects(cells)[row]
+        return writing.to_objects(self._read(table, column))[row]
 
     def encode(self, table: Any, name: str = "table", partial: bool = False) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The matrix, and which of its columns the table has. A numeric array may come back as it is, in its dtype."""
@@ -201,10 +203,15 @@ class Codec:
             columns[column] = np.nan if place is None else field.encode(read(found.column(place), where), where)
         return np.ascontiguousarray(columns.T), present
 
-    def decode(self, rows: NDArray[Any]) -> Any:
-        """A table like the training one."""
-        columns = zip(self.fields, np.ascontiguousarray(rows.T, np.float64), strict=True)
-        return sheet.assemble([field.decode(values) for field, values in columns], self.keys, self.library)
+    def decode(self, rows: NDArray[Any], given: Any = None) -> Any:
+        """A table like the training one. Levels that it lacks are spelt as in `given`, whose rows these repeat."""
+        pairs = zip(self.fields, np.ascontiguousarray(rows.T, np.float64), strict=True)
+        columns = [field.decode(values) for field, values in pairs]
+        for column in () if given is None else np.flatnonzero((rows < 0).any(axis=0) & np.greater(self.n_levels, 0)):
+            cells = self._read(given, column).distinct()
+            codes = np.repeat(np.asarray(cells.codes), len(rows) // len(np.asarray(cells.codes)))
+            columns[column] = Cells(cells.values, codes, cells.dtype._replace(native=""))
+        return sheet.assemble(columns, self.keys, self.library)
 
     def fill(self, table: Any, rows: NDArray[Any], mask: NDArray[np.bool_]) -> Any:
         """A copy of the table, with the cells that `mask` marks taken from `rows`. Absent columns stay absent."""

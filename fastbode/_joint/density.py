@@ -211,7 +211,7 @@ class Density(Distribution):
     def sample(self, n: int = 1, *, given: Mapping[Any, float] | None = None, random_state: RandomState = None) -> Any:
         """As `rvs`, with the columns of `given`, which is {column name or index: value}, held at those values."""
         rng = checks.generator(random_state)
-        free = (self if given is None else self.conditional(given, rng)).rvs(checks.integer("n", n, 0), rng)
+        free = (self if given is None else self._given(given, rng, False)).rvs(checks.integer("n", n, 0), rng)
         fixed, rows = self._schema.indices(given or {}), np.empty((n, self._dim))
         rows[:, fixed], rows[:, np.delete(np.arange(self._dim), fixed)] = [*(given or {}).values()], free
         return rows
@@ -256,10 +256,12 @@ class Density(Distribution):
 
     def conditional(self, given: Mapping[Any, float], random_state: RandomState = None) -> "Density":
         """The density of the other columns, in their order, given {column name or index: value}."""
+        return self._given(given, checks.generator(random_state), True)
+
+    def _given(self, given: Mapping[Any, float], rng: "np.random.Generator", will_score: bool) -> "Density":
         if not isinstance(given, Mapping):
             raise TypeError(f"given must be a dict, {{column: value}}, not {type(given).__name__}")
-        fixed, rng = self._schema.indices(given), checks.generator(random_state)
-        if not fixed:
+        if not (fixed := self._schema.indices(given)):
             return self
         if len(fixed) == self._dim:
             raise ValueError("every column is given, so none is left to have a density; use logpdf")
@@ -268,7 +270,9 @@ class Density(Distribution):
             raise ValueError(f"{dict(given)} lies outside the bounds {self.bounds}, where the density is zero")
         slicer = Slicer(self.base, fixed)
         model = conditioning.conditioned(self._model, slicer, values)
-        normalisers = importance.estimate_normalisers(model, importance.default_size(self._dim), self._device, rng)
+        rough = None if will_score else sampling.rough_normalisers(model, self._device, rng)
+        size = importance.default_size(self._dim)
+        normalisers = rough or importance.estimate_normalisers(model, size, self._device, rng)
         return self._of(files.Saved(model, normalisers, self._schema.select(slicer.free)), *self._placement)
 
     def marginal_logpdf(self, x: ArrayLike, columns: Key | Sequence[Key], random_state: RandomState = None) -> Estimate:

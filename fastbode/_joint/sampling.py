@@ -11,11 +11,11 @@ from .._core.weights import cap_for_acceptance, log_mean, normalised, resample
 from .._density.chains import Settings
 from .._mixture.scoring import draw_base
 from .chains import run_chains
-from .importance import Proposal, WeightedDraws, weighted_draws
+from .importance import Normalisers, Proposal, WeightedDraws, weighted_draws
 from .tilted import Tilted
 
 MIN_ACCEPTANCE = 1e-4
-_MOST_CHAINS = 50_000
+_MOST_CHAINS, _ROUGH_DRAWS = 50_000, 4096
 _PILOT_DRAWS = 40  # expected to be accepted; by chance, none is once in exp(40)
 
 
@@ -32,6 +32,13 @@ def confirmed_acceptance(model: Tilted, log_z: float, device: Device) -> float:
         if not np.exp(np.minimum(model.tilt(device, points) - model.envelope, 0.0)).sum() > 0.01:
             raise ValueError("the stored log Z does not fit this density, so it cannot be sampled; fit it again")
     return claimed
+
+
+def rough_normalisers(model: Tilted, device: Device, rng: "np.random.Generator") -> Normalisers | None:
+    """Good enough for rejection, which needs log Z only to size its batches; None if it may keep too few."""
+    log_z = log_mean(weighted_draws(model, model.base, _ROUGH_DRAWS, device, rng).log_weights)[0]
+    is_enough = acceptance(model, log_z) > 3 * MIN_ACCEPTANCE
+    return Normalisers(*np.full((2, len(model.networks) + 1), [[log_z], [np.inf]])) if is_enough else None
 
 
 def exact_draws(model: Tilted, log_z: float, size: int, device: Device, rng: "np.random.Generator") -> Buffer:

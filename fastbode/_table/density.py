@@ -196,7 +196,7 @@ class TableDensity(Distribution):
         with Asker(self._model, self._device) as asker:
             draws = asker.draw(question, n)
         is_kept = ~np.isnan(rows)
-        return self._codec.decode(np.where(is_kept[:, None], rows[:, None], draws).reshape(-1, self.dim))
+        return self._codec.decode(np.where(is_kept[:, None], rows[:, None], draws).reshape(-1, self.dim), given)
 
     def rvs(self, size: int = 1, random_state: RandomState = None) -> Any:
         """`sample`, under SciPy's name."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -104,3 +105,11 @@ def test_a_posterior_keeps_to_its_prior_whatever_the_order_of_the_columns():
 def test_what_needs_a_distribution_of_the_given_columns_is_refused(model, rows, ask, message):
     with pytest.raises(ValueError, match=message):
         ask(model, rows[:100])
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, dict])
+def test_draws_repeat_a_given_level_that_the_model_lacks(frame):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"site": pd.Categorical(rng.choice(["a", "b"], 600)), "y": rng.normal(size=600)})
+    model = fastbode.fit(table, given=["site"], effort=0.1, random_state=0)
+    assert model.sample(2, given=frame({"site": ["b", "new"]})).site.tolist() == ["b", "b", "new", "new"]

@@ -55,7 +55,7 @@ def _with_consequences(marginals: list[Marginal], rows: Doubles) -> None:
 
 def _check_real_columns(rows: Doubles, mixed: Mixed, marginals: Sequence[Marginal]) -> None:
     """Refuse a real column that is a linear function of others, if too few rows show it for a formula."""
-    is_real = [own.has_number and not own.column.step and not own.is_given for own in marginals]
+    is_real = [own.has_number and not (own.column.step or own.is_given or len(own.listed.values)) for own in marginals]
     columns = [i for i, own in enumerate(marginals) if own.has_number and own.gap_share < 0.1 and not own.formulas]
     rows = rows[~np.isnan(rows[:, columns]).any(axis=1)]
     columns = [column for column in columns if len(rows) > len(columns) and np.ptp(rows[:, column])]
