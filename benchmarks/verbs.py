@@ -2,8 +2,8 @@
 
 python -m benchmarks.verbs [CASE ...] [--seconds S] [--no-cli]
 
-"Many" is a million rows, or as many as take S seconds. The command line's times include starting Python, and reading and
-writing CSV. None of the tables chose a default.
+"Many" is a million rows, or as many as take S seconds. The command line's times include starting Python, and reading
+and writing CSV. None of the tables chose a default.
 """
 
 from .timing import pin_to_one_core, print_table, seconds

@@ -208,7 +208,7 @@ class Codec:
         pairs = zip(self.fields, np.ascontiguousarray(rows.T, np.float64), strict=True)
         columns = [field.decode(values) for field, values in pairs]
         for column in () if given is None else np.flatnonzero((rows < 0).any(axis=0) & np.greater(self.n_levels, 0)):
-            cells = self._read(given, column).distinct()
+            cells = self._read(given, int(column)).distinct()
             codes = np.repeat(np.asarray(cells.codes), len(rows) // len(np.asarray(cells.codes)))
             columns[column] = Cells(cells.values, codes, cells.dtype._replace(native=""))
         return sheet.assemble(columns, self.keys, self.library)

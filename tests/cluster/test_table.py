@@ -206,7 +206,7 @@ def test_the_columns_are_read_as_in_memory_whatever_the_sample_holds(table, monk
     )
     table.iloc[9500, table.columns.get_loc("day")] += pd.Timedelta("1s")
     frame = as_frame(table, lambda part: part.astype({"kind": "category"}))
-    (codec, rows, _, reasons, _), counts, _ = learn_codec(*open_collection(frame, None), None, False, 1)
+    (codec, rows, _, reasons, *_), counts, _ = learn_codec(*open_collection(frame, None), None, False, 1)
     expected = learn(table)
     assert reasons == expected.reasons and len(reasons) == 2
     expected = expected.codec

@@ -88,12 +88,12 @@ def tiny_fit(table, device):
     """One order, of networks and mixtures that the simulator can train in a moment."""
 
     def plan(*arguments, original=racing.plan):
-        orders, recipe = original(*arguments)
+        order, recipe = original(*arguments)[0]
         size = recipe.sizes[0]._replace(hidden=(3, 3), n_gaussians=2, n_steps=1, learning_rate=0.5)
-        return orders[:1], recipe._replace(sizes=(size,), n_octaves=0, batch_size=PADDING, n_rounds=0)
+        return [(order, recipe._replace(sizes=(size,), n_octaves=0, batch_size=PADDING, n_rounds=0))]
 
     with (
-        mock.patch.object(racing, "plan", plan),
+        mock.patch.multiple(racing, plan=plan, _SMALL=0),
         mock.patch.multiple(search, _LARGEST=2, _BAG_COMPONENTS=2),
         mock.patch.multiple(members, _ITERATIONS=1, _POLISHING_ITERATIONS=1),
     ):
@@ -141,12 +141,13 @@ class TableChecks:
         if model.is_smooth:
             check_gradients(name, lambda rows: device.gradient(model.packed, rows), rows)
         wanted, keys = np.random.default_rng(0).integers(-2, 1, rows.shape, np.int8), noise.children(1, range(90))
+        wanted[:, model.is_given] = 0
 
         def fill(device):
             device.draw(model.packed, out := rows.copy(), Request(keys, wanted, 0.5, True))
             return out
 
-        for run in (fill, lambda device: model.draw(device, 90, 5)):
+        for run in [fill] if density.given else [fill, lambda device: model.draw(device, 90, 5)]:
             assert np.isclose(run(device), run(cpu), 5e-4, 5e-4, equal_nan=True).all(axis=1).mean() > 0.95
         rows[0, 1] = np.inf
         assert np.isnan(device.score(model.packed, rows[:1])).all() and not len(device.score(model.packed, rows[:0]))

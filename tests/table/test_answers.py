@@ -101,10 +101,12 @@ def test_filling_a_column_of_very_many_levels_takes_little_memory():
 @pytest.mark.parametrize(("package", "name", "size"), [("DAAG", "possum", 70), ("quantreg", "barro", 107)])
 def test_a_small_tables_intervals_cover(package, name, size):
     table = real_table(package, name).drop(columns="case", errors="ignore")
-    model, rows, shares = fit(table[:size]), table[size:], []
-    for column in table.select_dtypes(float):
-        low, high = model.predict(own := rows.dropna(), column).interval(0.9)
-        shares.append(own[column].between(low, high).mean())
+    shares = []
+    for first in (0, len(table) - size, (len(table) - size) // 2):  # a few dozen test rows are too few for one split
+        model, rows = fit(known := table[first : first + size]), table.drop(known.index).dropna()
+        shares += (
+            rows[key].between(*model.predict(rows, key).interval(0.9)).mean() for key in rows.select_dtypes(float)
+        )
     assert 0.86 <= np.mean(shares) <= 0.96
 
 
