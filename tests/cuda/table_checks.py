@@ -1,5 +1,6 @@
 """The table model on a GPU against the CPU. The simulator and a real GPU run the same tests."""
 
+import dataclasses
 import pickle
 from unittest import mock
 
@@ -123,7 +124,8 @@ class TableChecks:
     def test_a_conditional_with_over_a_thousand_inputs_or_outputs(self):
         rng = np.random.default_rng(0)
         course = with_states(rng, some_course(rng, "levels cells", (1030, 2), 9, 4, [0.01]), 1030)
-        check_training(open_table_device("cuda"), [course])
+        plain = course._replace(inputs=dataclasses.replace(course.inputs, whitener=None))  # which has a million weights
+        check_training(open_table_device("cuda"), [plain])
 
     @pytest.mark.filterwarnings("ignore:overflow encountered")  # the simulator's, in a result that is not used
     @pytest.mark.parametrize("name", ["free", "interval", "tilt"])

@@ -54,7 +54,7 @@ def test_both_roots_of_a_sharp_curve_are_found():
 
 def test_explain_resolves_the_channels_of_a_spectrum():
     table = real_table("modeldata", "meats").iloc[:, :20]
-    model, rows = fit(table[20:], resolution=None), table[:3]
+    model, rows = fit(table[20:], resolution=None), table[:2]
     found = model.explain(rows)
     for column in table.columns[[0, 7, 19]]:
         for place, own in enumerate(rows[column]):

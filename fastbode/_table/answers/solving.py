@@ -39,21 +39,22 @@ def _stretch(model: Model, target: int, formula: Formula, rows: Doubles, column:
 
 def stretches(model: Model, rows: Doubles, column: int) -> Iterator[tuple[Formula, Doubles]]:
     """That of each formula that involves the column."""
-    for target, formula in model.formulas:
-        if column == target or column in formula.inputs:
-            yield formula, _stretch(model, target, formula, rows, column)
+    for target, formula in model.formulas_with[column]:
+        yield formula, _stretch(model, target, formula, rows, column)
 
 
 def pinned(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], column: int) -> Doubles:
     """The stretch to which the later cells' formulas hold a column, once the other unknown cells are solved for."""
     rows, found = np.where(is_unknown, np.nan, rows), np.full((2, len(rows)), np.nan)
+    if is_unknown[:, is_linked := model.are_linked[column]].all():
+        return found
     for _ in range(min(len(model.formulas) - 1, 2)):
-        for other in set(np.flatnonzero(is_unknown.any(axis=0)).tolist()) - {column}:
+        for other in set(np.flatnonzero(is_linked & is_unknown.any(axis=0)).tolist()) - {column}:
             for _, ends in stretches(model, rows, other):
                 is_open = is_unknown[:, other] & np.isnan(rows[:, other])
                 rows[is_open, other] = model.marginals[other].snapped(ends.mean(axis=0))[is_open]
-    for target, formula in sorted(model.formulas, key=lambda own: own[1].share):
-        if column in formula.inputs:
+    for target, formula in sorted(model.formulas_with[column], key=lambda own: own[1].share):
+        if target != column:
             found = np.where(np.isnan(ends := _stretch(model, target, formula, rows, column)), found, ends)
     return found
 
@@ -63,7 +64,7 @@ def log_heights(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_]) -> d
 
     That is needed where the formula has an unknown real cell, which is integrated over. The rows are complete.
     """
-    found, is_real = dict[int, Doubles](), np.array([own.has_number and not own.column.step for own in model.marginals])
+    found, is_real = dict[int, Doubles](), model.is_real
     for target, formula in model.formulas:
         if is_real[target] and (is_open := (is_unknown & is_real)[..., [target, *formula.inputs]].any(axis=-1)).any():
             marginal, x = model.marginals[target], rows[:, target]

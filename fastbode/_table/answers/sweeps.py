@@ -145,7 +145,7 @@ class Sweeper(NamedTuple):
     def _score(self, rows: Doubles, x: Doubles) -> Doubles:
         """[member, row, value]"""
         logs, model = self.model.along(self.device, rows, self.column, x), self.model
-        if self.tilt or model.has_real_formulas:
+        if self.tilt or (model.is_real[self.column] and model.formulas_with[self.column]):
             many, is_own = np.repeat(rows, x.shape[1], axis=0), np.arange(rows.shape[1]) == self.column
             many[:, self.column] = x.ravel()
             extras = [*log_heights(model, many, is_own).values(), *([self.tilt(many, is_own)] if self.tilt else [])]

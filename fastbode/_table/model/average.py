@@ -77,6 +77,20 @@ class Model:
         return [(column, formula) for column, own in enumerate(self.marginals) for formula in own.formulas]
 
     @lazy
+    def formulas_with(self) -> list[list[tuple[int, Formula]]]:
+        """By column: those that give it or read it."""
+        every = [({target, *formula.inputs}, (target, formula)) for target, formula in self.formulas]
+        return [[own for columns, own in every if column in columns] for column in range(len(self.marginals))]
+
+    @lazy
+    def are_linked(self) -> NDArray[np.bool_]:
+        """[column, column]: whether a chain of up to four formulas joins them."""
+        links = np.eye(len(self.marginals))
+        for target, formula in self.formulas:
+            links[np.ix_(*[[target, *formula.inputs]] * 2)] = 1
+        return np.linalg.matrix_power(links, 4) > 0
+
+    @lazy
     def solved_shares(self) -> dict[int, float]:
         """By column that a formula can be solved for: the share of an answer's draws that take the solution."""
         found = dict[int, float]()
@@ -86,10 +100,8 @@ class Model:
         return dict(sorted(found.items()))
 
     @lazy
-    def has_real_formulas(self) -> bool:
-        return any(
-            self.marginals[column].has_number and not self.marginals[column].has_cells for column, _ in self.formulas
-        )
+    def is_real(self) -> NDArray[np.bool_]:
+        return np.array([own.has_number and not own.column.step for own in self.marginals])
 
     @lazy
     def chunk(self) -> int:
