@@ -57,7 +57,7 @@ def metropolis(
     warmup: int | str = "auto",
     thin: int = 1,
     bounds: Bounds | None = None,
-    max_calls: int | None = None,
+    max_calls: float | None = None,
     vectorized: bool = False,
     n_jobs: int | None = None,
     random_state: RandomState = None,
@@ -114,7 +114,8 @@ def metropolis(
         # For one climb, a few steps of the warm-up, and two draws a chain.
         least = 50 * dim + 20 * max(n_chains, _CHAINS_FROM_A_POINT) + 5 * n_chains * (thin - 1)
         name = f"max_calls, for {n_chains} chain(s), {dim} column(s) and thin={thin},"
-        limit = checks.integer(name, max_calls, least)
+        is_whole = isinstance(max_calls, float) and max_calls % 1 == 0  # such as 1e5
+        limit = checks.integer(name, int(max_calls) if is_whole else max_calls, least)
     checks.result_fits(n_chains, int(min(n_steps, limit / n_chains)) // thin, dim)
     n_warmup = None if checks.is_auto(warmup) else checks.integer('warmup, unless "auto",', warmup, 0, MAX_STEPS)
     rng, device = np.random.default_rng(checks.new_seed(checks.generator(random_state))), open_device("cpu", n_jobs)
@@ -127,14 +128,15 @@ def metropolis(
         checked(proposal, 'proposal, unless "learn" or None,')._check_exact()
         if proposal.dim != dim:
             raise ValueError(f"proposal has {proposal.dim} column(s), but start has {dim}")
-    target = UserDensity(prepare(log_density, args, dim, bool(vectorized)), limits, device)
-    target.limit, started = limit, time.perf_counter()
+    function, n_calls = prepare(log_density, args, points[0], limits, bool(vectorized))
+    target, started = UserDensity(function, limits, device), time.perf_counter()
+    target.limit, target.n_calls = limit, n_calls
     with target.opened(bool(verbose)):
         walker, states, search = warm_up(target, _with_levels(target, points), n_steps, proposal, n_warmup, rng)
-        if search.is_cut_short:
+        if search.shortfall:
             checks.warn(
-                f"the search ended while it was still finding modes, after {len(search.peaks)}, so log_z may be too "
-                "low: raise max_calls if it is set, or narrow the bounds"
+                f"the search ended {search.shortfall}, after {len(search.peaks)}, so log_z may be too low: raise "
+                "max_calls if it is set, or narrow the bounds"
             )
         n_modes = 0 if n_warmup == 0 else search.n_modes
         sampler = Sampler(walker, states, thin, proposal, search.peaks, n_modes, rng, bool(verbose))

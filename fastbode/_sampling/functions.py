@@ -17,6 +17,7 @@ from fastbode_kernels.cpu.targets import MARGIN
 from fastbode_kernels.cpu.tiles import TILE
 from fastbode_kernels.layout import Doubles
 
+_NUDGES = np.array([[0.0], [0.03], [-0.4]])  # from the start, at which a term may vanish
 _ADVICE = "it must give a number, or -inf where the density is zero"
 
 
@@ -60,6 +61,16 @@ class Compiled:
 
     def exposed(self, *_: Any) -> contextlib.AbstractContextManager[tuple[int, int]]:
         return exposed(self._function, self._args)
+
+    def agrees_with_python(self, points: Doubles) -> bool:
+        """Numba's whole numbers overflow, and their negative powers are 0."""
+        values = np.full((2, len(points)), -math.inf)
+        for own, function in zip(values, (self._function, self._function.py_func), strict=True):
+            for row, point in enumerate(points):
+                with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                    own[row] = function(point.copy(), *self._args)
+        ours, pythons = np.fmax(values, -math.inf)
+        return np.allclose(ours, pythons, rtol=1e-6, atol=1e-4)
 
     def explain(self, point: Doubles) -> Exception:
         """Kernels see only that the function failed here."""
@@ -143,15 +154,21 @@ class Interpreted:
             raise self._failures[0]
 
 
-def prepare(function: Any, args: Any, dim: int, is_vectorized: bool) -> Compiled | Interpreted:
-    """A plain function of one point is compiled if it can be."""
+def prepare(
+    function: Any, args: Any, start: Doubles, limits: Doubles, is_vectorized: bool
+) -> tuple[Compiled | Interpreted, int]:
+    """With the calls that this took. A plain function of one point is compiled if that keeps its values."""
     if not callable(function):
         raise TypeError(f"log_density must be callable, not {type(function).__name__}")
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple, such as (data,), not {type(args).__name__}")
+    dim, n_calls = len(start), 0
     if not is_vectorized and is_jitted(function):
-        return Compiled(function, tuple(args), dim)
+        return Compiled(function, tuple(args), dim), 0
     if not is_vectorized and isinstance(function, types.FunctionType):
         with contextlib.suppress(TypeError):
-            return Compiled(function, tuple(args), dim)
-    return Interpreted(function, tuple(args), dim, is_vectorized)
+            compiled, n_calls = Compiled(function, tuple(args), dim), 2 * len(_NUDGES)
+            nudged = start + _NUDGES * (np.abs(start) + 1) * np.cos(np.arange(dim))
+            if compiled.agrees_with_python(np.clip(nudged, *limits)):
+                return compiled, n_calls
+    return Interpreted(function, tuple(args), dim, is_vectorized), n_calls

@@ -15,6 +15,7 @@ _MOST_PEAKS = 128
 _NEAREST, _FURTHEST = 2.0, 1000.0  # standard deviations in each column, at which points are scattered
 _SCREENED = 64  # points to choose from, for every other climb
 _MOST_CLIMBS, _MOST_DUDS = 512, 2  # in a batch; a dud is a top that was measured for nothing
+_FEWEST_CLIMBS, _ANYWHERE = 4, 0.2  # that make a search; the share that start anywhere between two bounds
 _MOST_POLISHES = 8  # enough to follow an infinite peak past the draws, where the evidence can see it
 _MOST_CELLS = 1 << 22  # in a batch's Hessians
 _NEGLIGIBLE, _SLIGHT = 12.0, 7.0  # nats of mass under the heaviest peak's. A slight mode does not prolong the search.
@@ -26,6 +27,7 @@ class Search:
     """`footing` is the best fit on the way to the first peak, for a funnel, whose peak is far from its mass.
 
     `starts` are the distinct ones, highest first, and `reached` is where each of the others has climbed to.
+    `shortfall` says how the search ended too soon, if it did.
     """
 
     def __init__(self, target: UserDensity, starts: Doubles, rng: "np.random.Generator") -> None:
@@ -33,7 +35,8 @@ class Search:
         self.starts = starts[np.argsort(-starts[:, -1], kind="stable")]
         self.reached, place, level = self.starts.copy(), self.starts[0, :-1], self.starts[0, -1]
         self.footing, self.peaks = Peak(place, level, np.diag(1e-3 * (np.abs(place) + 1))), list[Peak]()
-        self._whiteners, self._last_found, self.is_cut_short = list[Doubles](), 0, False
+        self._whiteners, self._last_found, self._n_scattered, self.shortfall = list[Doubles](), 0, 0, ""
+        self._is_open = np.ones(len(starts) - 1, bool)  # of the others: it may be on a mode that is not known
 
     @property
     def heaviest(self) -> Peak:
@@ -50,30 +53,35 @@ class Search:
         with contextlib.suppress(OutOfCalls):
             self._climb_first()
             self._last_found = target.n_calls
-            if self._climb_more(patience):
-                return
-        self.is_cut_short = len(self.peaks) > 1 and self._last_found > 0.75 * target.n_calls
+            self._is_open = self._is_apart(self.starts[1:])
+            self._climb_more(patience)
+        if self._is_open.any():
+            self.shortfall = "before it had looked for modes at every start"
+        elif len(self.peaks) == _MOST_PEAKS or (len(self.peaks) > 1 and self._last_found > 0.75 * target.n_calls):
+            self.shortfall = "while it was still finding modes"
+        elif patience and target.limit < math.inf and self._n_scattered < _FEWEST_CLIMBS:
+            self.shortfall = "when it had hardly looked for modes"
 
-    def _climb_more(self, patience: float) -> bool:
-        """Whether it was the patience that ran out."""
-        target, starts = self._target, self.reached[1:]
+    def _climb_more(self, patience: float) -> None:
+        target, done = self._target, 0
         cost = 20.0 * (target.dim + 2) + _SCREENED  # of a climb, as last measured
         most = min(_MOST_CLIMBS, _MOST_CELLS // target.dim**2)
-        while len(self.peaks) < _MOST_PEAKS and target.n_left > 3 * cost:
+        while len(self.peaks) < _MOST_PEAKS and (target.n_left > 3 * cost or self._is_open.any()):
             before, wait = target.n_calls, patience * (_PERSISTENCE if len(self.peaks) > 1 else 1)
-            calls = math.inf if len(starts) else self._last_found + wait - before
+            calls = math.inf if (has_starts := done < len(self._is_open)) else self._last_found + wait - before
             if calls <= wait / 4:
-                return True
-            size = math.ceil(min(calls / cost, target.n_left / 3 / cost, most))
-            if len(starts):
-                states, starts = starts[:size], starts[size:]
+                self._last_found = 0  # nothing is new any more
+                return
+            size = max(math.ceil(min(calls / cost, target.n_left / 3 / cost, most)), 1)
+            if has_starts:
+                states = self.reached[1 + done :][:size]
                 self._explore(states, np.tile(self.heaviest.root, (len(states), 1, 1)))
+                self._is_open[: (done := done + size)] = False
             else:
                 self._explore(*self._scatter(-(-size // 2)))
-                cost = max((target.n_calls - before) / size, cost / 2)
+                self._n_scattered, cost = self._n_scattered + size, max((target.n_calls - before) / size, cost / 2)
                 if target.n_calls == before:  # the bounds left no point to try
-                    return True
-        return False
+                    return
 
     def _climb_first(self) -> None:
         target, dim, state = self._target, self._target.dim, self.starts[:1].copy()
@@ -117,7 +125,8 @@ class Search:
         ways = rng.standard_normal((size, n_tries, dim))
         ways *= (radii[:, None] * np.sqrt(dim / np.einsum("ntj,ntj->nt", ways, ways)))[..., None]
         points = (places[:, None] + ways @ roots.transpose(0, 2, 1)).reshape(-1, dim)
-        if (is_out := (points < low) | (points > high)).any():  # anywhere between two bounds, or mirrored in one
+        is_out = np.isfinite(high - low) & (rng.random((size, 1)) < _ANYWHERE).repeat(n_tries, axis=0)
+        if (is_out := is_out | (points < low) | (points > high)).any():  # between two bounds, or mirrored in one
             mirrored, anywhere = 2 * np.clip(points, low, high) - points, low + (high - low) * rng.random(points.shape)
             points = np.where(is_out, np.where(np.isfinite(high - low), anywhere, mirrored), points)
         levels = self._target(points)

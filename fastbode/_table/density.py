@@ -24,6 +24,7 @@ from .answers import asking
 from .answers.calibration import Calibration
 from .answers.predictive import Predictive
 from .answers.questions import Asker
+from .answers.solving import settle
 from .answers.uncertainty import Tilt
 from .chains import run_chains
 from .model.average import log_sum
@@ -193,6 +194,7 @@ class TableDensity(Distribution):
         checks.result_fits(n, *rows.shape)
         if not n * len(rows):
             return self._codec.decode(rows[:0])
+        settle(self._model, question.rows, question.wanted)
         with Asker(self._model, self._device) as asker:
             draws = asker.draw(question, n)
         is_kept = ~np.isnan(rows)
@@ -211,6 +213,12 @@ class TableDensity(Distribution):
             raise ValueError(f"{self._codec.label(index)} is given, so the model has no distribution of it")
         question = asking.conditions(model, self._codec, table, "table", checks.new_seed(rng), index)[0]
         question.wanted[:, index] = ANY_BUT_THE_LAST
+        settle(model, question.rows.copy(), left := question.wanted.copy())
+        if (past := np.flatnonzero(left[:, index] == 0)).size:
+            checks.warn(
+                f"in {len(past):,} row(s), the first of them row {past[0]}, a formula puts {self._codec.label(index)} "
+                "past a limit that every training row kept. predict keeps the limit, and impute follows the formula"
+            )
         with Asker(model, self._device) as asker:
             distributions, evidence = asker.predict(question, index)
 
@@ -248,6 +256,7 @@ class TableDensity(Distribution):
         question.wanted[mask := mask & model.has_values] = ANY_BUT_THE_LAST
         if copy is not None and model.n_rows and mask.any():
             question = question._replace(tilt=Tilt(model, self._device, copy))
+        settle(model, question.rows, question.wanted)
         with Asker(model, self._device) as asker:
             return self._codec.fill(table, asker.complete(question, mask, copy is not None), mask)
 

@@ -61,7 +61,7 @@ def rules_of(codec: Codec, marginals: Sequence[Marginal]) -> Iterator[str]:
             shown(codec.cells(column, end)[()]) if math.isfinite(found) and found != given else ""
             for end, given, found in ends
         )
-        if low or high:
+        if (low or high) and not marginal.is_given:
             yield f"{low} <= {name} <= {high}" if low and high else f"{name} >= {low}" if low else f"{name} <= {high}"
         for other, is_upper, *_ in marginal.orders:
             if is_upper or marginals[other].is_given:

@@ -57,11 +57,11 @@ def test_sample_takes_given_values_or_a_file_of_only_those(run, model):
         assert run("sample", model, "-n5", "--seed=0", "--data", *flags.split()).out == expected
 
 
-def test_a_given_level_that_the_model_lacks_is_written_as_it_came(run, model):
-    write("new.csv", [["region", "day", "items"], *([region, "2024-02-01", 4] for region in ("Mars", "", "eu"))])
-    rows = rows_of(said := run("sample", model, "-n2", "--data", "new.csv"))
-    assert [row["region"] for row in rows] == ["Mars", "Mars", "", "", "EU", "EU"]
-    assert said.err.count("line 2 has 'Mars'") == 1
+def test_a_given_level_is_read_in_any_case_and_an_unseen_one_refused(run, model):
+    write("new.csv", [["region", "day", "items"], *([region, "2024-02-01", 4] for region in ("", "eu"))])
+    assert [row["region"] for row in rows_of(run("sample", model, "-n2", "--data", "new.csv"))] == ["", "", "EU", "EU"]
+    write("new.csv", [["region", "day", "items"], ["Mars", "2024-02-01", 4]])
+    assert "column 'region' that no training row had" in run("sample", model, "--data", "new.csv", status=1).err
 
 
 def test_a_row_without_a_given_value_gets_no_answer(run, model):

@@ -42,7 +42,9 @@ def target(request):
         return np.where(x[:, 1] > 1e6, np.nan, in_numpy(x))
 
     is_vectorized = request.param == "vectorized"
-    function = prepare(on_rows if is_vectorized else log_density, (-1.0,), DIM, is_vectorized)
+    function = prepare(
+        on_rows if is_vectorized else log_density, (-1.0,), np.zeros(DIM), no_limits(DIM), is_vectorized
+    )[0]
     with (target := UserDensity(function, no_limits(DIM), Cpu())).opened():
         yield target
 

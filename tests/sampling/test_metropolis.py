@@ -202,7 +202,7 @@ def test_the_shortest_runs(proposal, warmup, table_model):
         ({"warmup": 99}, ValueError, "at least 100"),
         ({"warmup": "long"}, ValueError, "warmup"),
         ({"max_calls": 700}, ValueError, "max_calls, for 32 chain.*at least 740"),
-        ({"max_calls": 1e5}, ValueError, "max_calls.*integer"),
+        ({"max_calls": 1e5 + 0.5}, ValueError, "max_calls.*integer"),
         ({"bounds": {0: (2, 3)}}, ValueError, "chain 0 starts at zero density: it is outside the bounds"),
         ({"bounds": {0: (3, 2)}}, ValueError, "low < high"),
         ({"bounds": [(0, 2), (0, 2)]}, ValueError, "bounds must be a dict"),

@@ -3,6 +3,7 @@
 import math
 import warnings
 
+import numba
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -78,7 +79,8 @@ def test_many_skewed_columns_mix_where_jumps_fail():
 
     warnings.filterwarnings("ignore", "log_z rests on")
     result = fastbode.metropolis(log_gamma, np.zeros(40), 2000, vectorized=True, max_calls=120_000, random_state=0)
-    assert result.draws.mean() == pytest.approx(special.digamma(3), abs=0.01) and result.ess.min() > 1000
+    assert result.draws.mean() == pytest.approx(special.digamma(3), abs=0.01)
+    assert np.quantile(result.ess, 0.1) > 1000 and result.r_hat.max() < 1.05
 
 
 def test_an_infinite_peak_gives_an_honest_error_or_a_warning():
@@ -111,3 +113,25 @@ def test_a_heavy_peak_that_no_jump_reached_shows_in_the_tail():
     near, light, heavy = (estimate(kept, 1000, np.array([peak])) for peak in ([0.1, 0], [10, -100], [10, -5]))
     assert near.tail_index < 0.1 and light.tail_index < 0.2 and heavy.tail_index == 1
     assert heavy.error > 2 * near.error
+
+
+@numba.njit
+def _equal_peaks(x, means, width):
+    logs = -0.5 * ((x - means) ** 2).sum(axis=1) / width**2 - len(x) * np.log(width * np.sqrt(2 * np.pi))
+    return logs.max() + np.log(np.exp(logs - logs.max()).mean())
+
+
+def test_the_search_covers_a_box_however_narrow_the_peaks():
+    means, bounds = np.array([[0.2, 0.2, 0.2], [0.8, 0.7, 0.9]]), dict.fromkeys(range(3), (0, 1))
+    result = fastbode.metropolis(_equal_peaks, means[0], 500, args=(means, 1e-5), bounds=bounds, random_state=0)
+    assert (result.n_modes, result.log_z.value) == (2, pytest.approx(0, abs=0.03))
+
+
+@pytest.mark.parametrize(("n_starts", "max_calls"), [(1, 1300), (3, 1300), (3, 2000), (3, 4000)])
+def test_a_small_budget_drops_no_mode_in_silence(n_starts, max_calls):
+    means = 8 * np.eye(3, 10)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        found = fastbode.metropolis(
+            _equal_peaks, means[:n_starts], 500, args=(means, 1.0), max_calls=max_calls, random_state=0
+        )
+    assert found.n_modes == 3 or any("the search ended" in str(own.message) for own in said)

@@ -132,7 +132,7 @@ def test_ctrl_c_is_not_taken_for_a_fault(n_before):
 @pytest.mark.parametrize("max_calls", [900, 1001, 5000])
 @pytest.mark.parametrize("options", [{}, {"warmup": 10**4}, {"proposal": None}, {"proposal": WIDE}, {"thin": 2}])
 def test_a_budget_is_kept_and_spent(max_calls, options):
-    warnings.filterwarnings("ignore", "the chains have not mixed|log_z rests on")
+    warnings.filterwarnings("ignore", "the chains have not mixed|log_z rests on|the search ended")
     result = sample(counted, 0, 10**9, args=(calls := np.zeros(1),), max_calls=max_calls, n_jobs=1, **options)
     assert max_calls - 64 < calls[0] == result.n_calls <= max_calls
     assert result.log_density.size * options.get("thin", 1) > max_calls / 4
@@ -169,3 +169,11 @@ def test_progress(verbose, capsys):
     assert (
         all(part in shown for part in ("searching for modes", "warming up", "sampling: 100%")) if verbose else not shown
     )
+
+
+def test_a_plain_function_keeps_pythons_arithmetic():
+    def posterior(x, width):
+        return -0.5 * (x[0] - 10) ** 2 - 0.5 * x[0] ** 2 * width**-2  # Numba makes 0 of a whole number's power
+
+    result = fastbode.metropolis(posterior, [0.0], 200, args=(2,), max_calls=1e4, random_state=0)
+    assert result.draws.mean() == pytest.approx(8, abs=0.1)

@@ -132,3 +132,10 @@ def test_drawn_copies_vary_as_much_as_the_model_is_uncertain(n_rows):
     means = [model.impute(holed, draw=True, random_state=seed)[:, 0].mean() for seed in range(40)]
     wanted = 0.8 * (2 / n_rows + 1 / len(holed))
     assert 0.01 < stats.chi2(39).cdf(39 * np.var(means, ddof=1) / wanted) < 0.99
+
+
+def test_explain_spares_a_value_on_a_limit_and_blames_a_day_off():
+    rng, days = np.random.default_rng(0), pd.bdate_range("2020", "2024")
+    table = pd.DataFrame({"x": np.r_[0, 0, 0, rng.gamma(1.2, 10, 797)], "day": rng.choice(days, 800)})
+    found = fit(table).explain(pd.DataFrame({"x": [0.0, 9.0], "day": pd.to_datetime(["2022-01-05", "2022-01-09"])}))
+    assert found.x[0] < 8 and found.day[0] < 1 and found.day[1] > 3

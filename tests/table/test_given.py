@@ -110,6 +110,31 @@ def test_what_needs_a_distribution_of_the_given_columns_is_refused(model, rows, 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, dict])
 def test_draws_repeat_a_given_level_that_the_model_lacks(frame):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"site": pd.Categorical(rng.choice(["a", "b"], 600)), "y": rng.normal(size=600)})
-    model = fastbode.fit(table, given=["site"], effort=0.1, random_state=0)
+    table = pd.DataFrame({"site": ["rare", *rng.choice(["a", "b"], 599)], "y": rng.normal(size=600)})
+    with pytest.raises(ValueError, match="level in column 'site' that no training row had"):
+        fastbode.fit(table[1:], given=["site"], effort=0.1).predict(frame({"site": ["new"]}), "y")
+    model = fastbode.fit(table, given=["site"], effort=0.1, random_state=0)  # which learns from the withheld level
     assert model.sample(2, given=frame({"site": ["b", "new"]})).site.tolist() == ["b", "b", "new", "new"]
+
+
+def test_a_time_with_no_trend_is_not_extrapolated():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"day": pd.date_range("2023", periods=300), "x": (x := rng.normal(size=300))})
+    model = fastbode.fit(table.assign(y=2 * x + rng.normal(size=300)), given=["day"], effort=0.25, random_state=0)
+    low, high = model.predict(table.assign(day=table.day + pd.Timedelta(days=3000)), "y").interval(0.9)
+    assert np.median(high - low) == pytest.approx(3.29, rel=0.25) and not model.rules
+
+
+@pytest.mark.parametrize("given", [None, ["sales", "cost"]])
+def test_a_formula_outranks_an_inferred_limit(given):
+    rng = np.random.default_rng(0)
+    sales = rng.gamma(9, 10, 800).round(2)
+    table = pd.DataFrame({"sales": sales, "cost": (sales * rng.uniform(0.2, 0.9, 800)).round(2)})
+    model = fastbode.fit(table.assign(profit=(sales - table.cost).round(2)), given=given, effort=0.25, random_state=0)
+    loss = pd.DataFrame({"sales": [50.0], "cost": [60.0]})
+    assert model.impute(loss.assign(profit=np.nan)).profit[0] == model.sample(given=loss).profit[0] == -10
+    if given:
+        assert model.predict(loss, "profit").ppf(0.5) == pytest.approx(-10)
+    else:
+        with pytest.warns(UserWarning, match="row 0, a formula puts column 'profit' past"):
+            model.predict(loss, "profit")

@@ -169,6 +169,13 @@ def test_the_values_that_repeat_with_a_person_are_not_kept(name, rng, tmp_path):
     assert np.isin(salaries, saved_numbers(model, tmp_path)).mean() < 0.05
 
 
+def test_people_with_many_visits_are_known_in_any_language(rng):
+    table = STAFF["a code"](staff(rng, 30, 60)).rename(
+        columns={"salary": "Gehalt", "birth_date": "am", "employee": "K"}
+    )
+    assert fit(table).sample(2000, random_state=0).Gehalt.isin(table.Gehalt).mean() < 0.02
+
+
 def test_a_pay_scale_and_a_named_key_keep_their_lookups(rng):
     table = staff(rng).drop(columns="birth_date").pipe(lambda own: own.assign(key=np.char.mod("k%d", own.index)))
     assert "salary is fixed by grade" in fit(table.rename(columns={"key": "grade"})).rules

@@ -56,5 +56,5 @@ class Kept(NamedTuple):
             raise nothing_left(codec, reasons, count)
         lost = {column: np.count_nonzero(census.counts[column][~own]) for column, own in self.levels.items()}
         rare = [f"{n:,} level(s) of {codec.label(column)}" for column, n in lost.items() if n]
-        rare += [f"exact values of {codec.label(column)}" for column in self.lacking]
+        rare += [f"the rare exact values of {codec.label(column)}" for column in self.lacking]
         return notice(codec, reasons, rare, count)

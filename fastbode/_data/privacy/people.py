@@ -33,14 +33,17 @@ _THING = re.compile(
 _HINT = re.compile(r"\b(salary|wages?|income|pay|earnings|pension)\b|^(id|pid|name|who)$")
 
 
-def _are_people(headings: Sequence[Any], n_visits: float, has_several: bool) -> bool:
-    """From the headings of a key and of its own values, the rows for each key, and whether a code has several."""
+def _are_people(headings: Sequence[Any], n_visits: float, has_several: bool, has_date: bool) -> bool:
+    """From the headings of a key and of its own values, the rows for each key, and whether a code has several.
+
+    A date or a year among several may be a birth's, in any language.
+    """
     texts = [" ".join(_WORD.findall(str(heading))).lower() for heading in headings]
     texts = [_SUFFIX.sub("", text) or text for text in texts]
     n_sure, n_things, n_hints = (sum(bool(sign.search(text)) for text in texts) for sign in (_PERSON, _THING, _HINT))
     if n_sure or n_things:
         return n_sure > 0
-    return n_hints > 1 or n_visits < (3 if n_hints else has_several) * _MOST_VISITS
+    return n_hints > 1 or (has_several and has_date) or n_visits < (3 if n_hints else has_several) * _MOST_VISITS
 
 
 def _is_even(x: Doubles) -> bool:
@@ -63,5 +66,8 @@ def find_people(rows: NDArray[Any], codec: Codec, weights: Doubles | None) -> It
         is_series = any(kinds[i] == "time" and _is_even(few[:, i]) for i in own)
         has_code = any(kinds[i] == "category" or (kinds[i] == "integer" and _is_even(few[:, i])) for i in own)
         has_several = len(secrets) > 1 and has_code and not is_series
-        if secrets and _are_people([codec.keys[i] for i in own], len(rows) / sizes[key], has_several):
+        has_date = any(
+            kinds[i] == "time" or 1900 <= np.nanmin(few[:, i]) <= np.nanmax(few[:, i]) <= 2100 for i in secrets
+        )
+        if secrets and _are_people([codec.keys[i] for i in own], len(rows) / sizes[key], has_several, has_date):
             yield sorted(own, key=lambda column: -sizes[column])

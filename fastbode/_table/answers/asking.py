@@ -90,6 +90,12 @@ def check_given(model: Model, codec: Codec, rows: Doubles, name: str, is_present
     if (is_gap := np.isnan(rows) & model.is_given & ~model.has_gaps).any():
         label = codec.label(int(is_gap.any(axis=0).argmax()))
         raise ValueError(f"{name} has a gap in {label}, which the model needs as given, and which had none at the fit")
+    for column in np.flatnonzero(model.is_given).tolist():
+        if (own := model.marginals[column]).withheld_state < 0 and own.is_unseen(rows[:, column]).any():
+            raise ValueError(
+                f"{name} has a level in {codec.label(column)} that no training row had. The model needs that column "
+                "as given, so drop those rows, or fit again with some"
+            )
 
 
 def question(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], seed: int | None = None) -> Question:

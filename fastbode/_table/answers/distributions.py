@@ -10,6 +10,9 @@ from fastbode_kernels.layout import Doubles, Integers
 
 from ..model.marginals import SCORES, Marginal
 
+_EDGE = 0.25  # in scores
+_OFF_PATTERN = 0.05  # the width under which a cell, such as a Sunday among working days, is itself a surprise
+
 
 def count_below(known: Doubles, x: Doubles) -> Integers:
     """`np.searchsorted` in each row."""
@@ -172,6 +175,9 @@ class Distributions(NamedTuple):
             index, is_listed = marginal.nearest_listed(y)
             own = np.take_along_axis(self.listed, index, axis=1) * is_listed
             return np.asarray((self.listed * (self.listed <= own)).sum(axis=1))
+        if marginal.has_number and not marginal.has_cells:  # a number on a limit has no tail of its own
+            inner = marginal.number_at(SCORES, np.clip(np.add(marginal.end_scores, [_EDGE, -_EDGE]), -40, 40))
+            y = np.where(marginal.is_number(y), np.select([y == end for end in marginal.limits], inner, y), y)
         sides = [
             (self.listed * (sign * (y - marginal.listed.values) >= -marginal.tolerances)).sum(axis=1)
             for sign in (1, -1)
@@ -184,7 +190,8 @@ class Distributions(NamedTuple):
         if marginal.column.is_circular:
             cut = np.ravel(self._cut())
             sides = [(sides[0] - cut) % 1, (sides[1] + cut) % 1]
-        return np.asarray(np.minimum(2 * np.minimum(*sides), 1))
+        widths = marginal.pattern.at(marginal.cell_of(y[:, 0]))[1] if marginal.pattern.period else 1.0
+        return np.asarray(np.minimum(2 * np.minimum(*sides), np.where(np.less(widths, _OFF_PATTERN), widths, 1)))
 
     def draw(self, uniforms: Doubles) -> Doubles:
         seen = self.listed * (self.marginal.listed.shares > 0)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbode_kernels.layout import Doubles
+from fastbode_kernels.models.table.layout import PLAIN
 
 from ..model.average import Model
 from ..model.ranges import bounds_on
@@ -57,6 +58,23 @@ def pinned(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], column: i
         if target != column:
             found = np.where(np.isnan(ends := _stretch(model, target, formula, rows, column)), found, ends)
     return found
+
+
+def settle(model: Model, rows: Doubles, wanted: NDArray[np.int8]) -> None:
+    """Fill in the wanted cells that a formula puts past their inferred limits, where the model would never look."""
+    for target, formula in (own for own in model.formulas if own[1].is_certain):
+        is_sum = all(term.shape == PLAIN for term in formula.terms)
+        for column in (column for column in [target, *formula.inputs * is_sum] if wanted[:, column].any()):
+            marginal, ends = model.marginals[column], model.marginals[target].reach(formula) * np.c_[[-1, 0, 1]]
+            ends = (
+                formula.values(rows) + ends
+                if column == target
+                else formula.solved(rows, column, rows[:, target] + ends)
+            )
+            x, (low, high), spare = marginal.snapped(ends[1]), marginal.support, marginal.column.step / 2
+            is_past = ((ends.max(axis=0) < low - spare) | (ends.min(axis=0) > high + spare)) & (wanted[:, column] != 0)
+            is_past &= np.isfinite(x) & (x >= marginal.column.low) & (x <= marginal.column.high)
+            rows[is_past, column], wanted[is_past, column] = x[is_past], 0
 
 
 def log_heights(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_]) -> dict[int, Doubles]:

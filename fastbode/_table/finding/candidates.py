@@ -171,7 +171,7 @@ def _dependent(gram: Doubles) -> Iterator[tuple[int, list[int]]]:
             yield column, own
 
 
-def _correlations(x: Doubles) -> Doubles:
+def correlations(x: Doubles) -> Doubles:
     """Each pair's are of the rows that have both."""
     is_known = (x == x).astype(float)
     z = np.nan_to_num(x - np.nansum(x, axis=0) / np.maximum(is_known.sum(axis=0), 1))
@@ -188,11 +188,11 @@ def sums(
     terms = [Term(shape, 1.0, column, column) for shape in (PLAIN, LOG, SQUARE) for column in columns]
     every = np.clip(np.transpose([term.values(rows) for term in terms]), -1e100, 1e100)
     is_known = every == every
-    gram, owners = _correlations(every), np.arange(len(terms)) % dim
+    gram, owners = correlations(every), np.arange(len(terms)) % dim
     favours = np.repeat([_PLAIN_FAVOUR, 1, 1], dim) * (is_known.sum(axis=0) >= 0.9 * is_known[:, owners].sum(axis=0))
     favours[dim:] *= np.tile(np.isin(columns, sizes), 2)
     is_whole = is_known[:, :dim].all(axis=1)
-    tried = [*_dependent(_correlations(every[is_whole, :dim]))] if is_whole.sum() >= dim + LEAST_HITS else []
+    tried = [*_dependent(correlations(every[is_whole, :dim]))] if is_whole.sum() >= dim + LEAST_HITS else []
     for target in range(dim):
         chosen, left = _forward(gram, target, favours * (owners != target))
         is_clean = is_known[:, [target, *chosen]].all()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastbode_kernels.layout import Doubles
-from fastbode_kernels.models.table.layout import LOG, OVER
+from fastbode_kernels.models.table.layout import LOG, LOOKUP, OVER
 
 from ..._data.rows.mixed import Mixed
 from ..._data.rows.validation import check_spread, dependent_columns
@@ -42,8 +42,11 @@ def _without_zero(marginal: Marginal) -> Marginal:
 
 
 def _with_consequences(marginals: list[Marginal], rows: Doubles) -> None:
-    """Keep the inputs of certain formulas to where those have a value."""
-    for formula in [formula for own in marginals for formula in own.formulas if formula.is_certain]:
+    """Keep the inputs of certain formulas to where those have a value. Given inputs leave a result no limits."""
+    certain = [(i, formula) for i, own in enumerate(marginals) for formula in own.formulas if formula.is_certain]
+    for column, formula in certain:
+        if formula.terms[0].shape != LOOKUP and all(marginals[i].is_given for i in formula.inputs):
+            marginals[column] = dataclasses.replace(marginals[column], least=-np.inf, most=np.inf, floor=-np.inf)
         for term in formula.terms:
             if (
                 term.shape in (LOG, OVER)

@@ -18,6 +18,7 @@ from ..._data.rows.mixed import Mixed
 from ..._data.rows.sample import Sample
 from ..._data.schema import Column
 from ..._data.scores import Scores, fit_scores
+from ..finding.candidates import correlations
 from ..finding.limits import find_limits
 from ..finding.patterns import find_pattern
 from ..finding.relations import with_relations
@@ -31,6 +32,7 @@ _THIN = 20  # rows
 _NEAR_ZERO = 10  # steps: counts that start this low get a floor
 _SPIKE_CHANCE = 1e-3  # that a cell holds as many rows by chance
 _NEIGHBOURS = 8  # values on each side, which set a spike's background
+_TREND, _OUTER_ROWS = 0.5, 5.5  # a correlation; and the rows past each end of a span, which hides the extremes
 _NO_SPIKES = np.zeros((2, 0))
 
 
@@ -166,6 +168,14 @@ def _as_given(marginal: Marginal) -> Marginal:
     return dataclasses.replace(marginal, scores=scores, is_given=True)
 
 
+def _span_of_a_time(x: Doubles, others: Doubles) -> tuple[float, float]:
+    """Times beyond it count as its ends, unless some modelled column follows the time closely enough to extrapolate."""
+    if np.abs(correlations(np.c_[x, others])[0, 1:]).max(initial=0) > _TREND or (size := np.sum(x == x)) < 30:
+        return -math.inf, math.inf
+    low, high = np.nanquantile(x, [_OUTER_ROWS / size, 1 - _OUTER_ROWS / size])
+    return (float(low), float(high)) if low < high else (-math.inf, math.inf)
+
+
 def fit_marginals(mixed: Mixed, given: Container[int], rng: "np.random.Generator") -> tuple[Marginal, ...]:
     census, codec, held_out = mixed.census, mixed.codec, mixed.held_out.evened(rng)
     every = mixed.training.followed_by(mixed.held_out) if mixed.stream else mixed.everything or mixed.training
@@ -181,11 +191,12 @@ def fit_marginals(mixed: Mixed, given: Container[int], rng: "np.random.Generator
             return dataclasses.replace(marginal, least_common=_RARE / n_rows) if is_crowded else marginal
         x, weights = every.rows[:, index], every.weights
         field, ends = codec.fields[index], (census.lowest[index], census.highest[index])
-        limits = (
-            (-math.inf, math.inf)
-            if column.is_circular or gap_share == 1 or index in given
-            else find_limits(x[x == x], ends, recording, field)
-        )
+        if column.is_circular or gap_share == 1 or (index in given and codec.kinds[index] != "time"):
+            limits = -math.inf, math.inf
+        elif index in given:
+            limits = _span_of_a_time(x, np.delete(every.rows, [i for i in range(codec.dim) if i in given], axis=1))
+        else:
+            limits = find_limits(x[x == x], ends, recording, field)
         marginal = _without_scores(column, recording, x[x == x], weights[x == x], gap_share, limits)
         if not marginal.has_number:
             return marginal
