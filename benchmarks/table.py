@@ -1,6 +1,6 @@
 """The table model against the joint model, and against a spline flow that gets ten times its CPU time.
 
-    python -m benchmarks.table [SET ...] [--flow] [--effort E]
+    python -m benchmarks.table [SET ...] [--flow] [--no-joint] [--effort E]
 
 A SET is a name from `datasets`, `curved`, `all-flights`, an .npz file of `train` and `test` rows, or the folder
 BSDS500/data/images of the repository BIDS/BSDS500. Everything runs on one core.
@@ -36,17 +36,21 @@ def load(name: str) -> datasets.Split:
         return datasets.Split(file["train"], file["test"])
 
 
-def compare(name: str, effort: float, has_flow: bool) -> list[str]:
+def compare(name: str, effort: float, has_flow: bool, has_joint: bool) -> list[str]:
     train, test = load(name)
-    joint, joint_time = timed(lambda: fastbode.BoostedDensity(random_state=0).fit(train).density_)
+    joint, joint_time = timed(
+        lambda: fastbode.BoostedDensity(random_state=0).fit(train).density_ if has_joint else None
+    )
     table, table_time = timed(lambda: fastbode.fit(train, effort=effort, random_state=0))
     models, many = [joint, table], np.resize(test, (N_TIMED, test.shape[1]))
     if has_flow:
         from .flow import Flow, best_design
 
         models.append(Flow(train, 10 * table_time, best_design(train, 10 * table_time)))
-    scores = [f"{model.logpdf(test).mean():.3f}" for model in models] + [""] * (not has_flow)
-    times = race([lambda: joint.logpdf(many)], [lambda: table.logpdf(many)], [lambda: table.sample(N_TIMED)], rounds=2)
+    scores = [f"{model.logpdf(test).mean():.3f}" if model else "" for model in models] + [""] * (not has_flow)
+    times = race(
+        [lambda: joint and joint.logpdf(many)], [lambda: table.logpdf(many)], [lambda: table.sample(N_TIMED)], rounds=2
+    )
     draws, low, high = table.sample(N_DRAWS, random_state=0), train.min(axis=0), train.max(axis=0)
     n_wild = ((draws < 2 * low - high) | (draws > 2 * high - low)).any(axis=1).sum()
     row = [Path(name).stem, "{} x {}".format(*train.shape), *scores, f"{joint_time:.1f}", f"{table_time:.1f}"]
@@ -58,10 +62,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", nargs="*", metavar="SET")
     parser.add_argument("--flow", action="store_true")
+    parser.add_argument("--no-joint", action="store_true")
     parser.add_argument("--effort", type=float, default=1.0)
     arguments, ring = parser.parse_args(), datasets.load("ring").train
     fastbode.fit(ring), fastbode.BoostedDensity(3, step_size=0.5).fit(ring)  # these compile
-    rows = [compare(name, arguments.effort, arguments.flow) for name in arguments.sets or datasets.ALL]
+    names = arguments.sets or datasets.ALL
+    rows = [compare(name, arguments.effort, arguments.flow, not arguments.no_joint) for name in names]
     print(f"\nTest log-likelihood. Wild draws, of {N_DRAWS:,}, lie further from the data than a column's range.\n")
     print_table(HEADER, rows)
 

@@ -113,9 +113,13 @@ def _factorise(matrix: _Lanes, inverse_diagonal: _Lanes, dim: Value) -> Value:
     for j in loop_at_least_once(dim):
         floor = 1e-14 * matrix[j, j]
         for i in loop(dim, start=j):
-            rest = Variable(matrix[i, j])
-            for inner in loop(j):
+            rest, other = Variable(matrix[i, j]), _filled(0)  # two sums hide each other's latency
+            for inner in loop(j - 1, step=2):
                 rest.add(-matrix[i, inner] * matrix[j, inner])
+                other.add(-matrix[i, inner + 1] * matrix[j, inner + 1])
+            with when((j & 1) > 0):
+                other.add(-matrix[i, j - 1] * matrix[j, j - 1])
+            rest.add(other.get())
             with when(i.equals(j)):
                 rest.set(maximum(rest, floor))
                 inverse_diagonal[j] = 1.0 / sqrt(rest)
@@ -132,7 +136,7 @@ class _Step:
         self.counts, self.shares, self.df = (_Lanes.of(self.n_groups) for _ in range(3))
         self.pooled, self.work, self.inverse = (_Lanes.of(dim, dim) for _ in range(3))
         self.typical, self.doubt, self.spread, self.diagonal = (_Lanes.of(dim) for _ in range(4))
-        self.evidence, self.priors = _Lanes.of(_LOG_STRENGTHS[2]), _Lanes.of(_LOG_STRENGTHS[2])
+        self.evidence = _Lanes.of(_LOG_STRENGTHS[2])
 
     def each_lane(self, group: Value) -> Iterator[tuple[Value, Value]]:
         """Each lane, and its place among the survivors. Spare lanes repeat the last."""
@@ -184,7 +188,8 @@ class _Step:
                 correlation = self.scatters[group, i, j] * self.spread[i] * self.spread[j]
                 self.work[i, j] = self.work[i, j] + self.shares[group] * correlation
         for i, j in _lower_triangle(self.dim):
-            self.pooled[i, j] = self.pooled[i, j] + sum_lanes(self.work[i, j])
+            self.pooled[i, j] = self.work[i, j] = self.pooled[i, j] + sum_lanes(self.work[i, j])
+        self.pooled_volume = _factorise(self.work, self.diagonal, self.dim)
         # Log scales shrink as in James and Stein: fully, if they differ by no more than sampling noise explains.
         for j in loop(self.dim):
             self.typical[j] = typical = self._mean(lambda group: self.logs[group, j])  # noqa: B023
@@ -192,26 +197,24 @@ class _Step:
             between = maximum(variance - (self.size - 1).to(F64) / (2.0 * total), 1e-9)
             self.doubt[j] = minimum(maximum(0.5 / between, 1.5), 300.0)
 
-    def _log_marginal(self, group: Value, strength: Value, count: Value, seen: Value) -> Value:
-        """The log-normaliser of an inverse-Wishart law, after `count` rows of this group's scatter."""
-        half_df, total = (seen + strength + self.dim.to(F64) + 1.0) * 0.5, _filled(0)
-        for i, j in _lower_triangle(self.dim):
-            self.work[i, j] = self.pooled[i, j] * strength + self.scatters[group, i, j] * count
+    def _log_normaliser(self, n_rows: Value, log_volume: Value) -> Value:
+        """Of an inverse-Wishart law."""
+        half_df, total = (n_rows + self.dim.to(F64) + 1.0) * 0.5, _filled(0)
         for j in loop(self.dim):
             total.add(_log_gamma(half_df - 0.5 * j.to(F64)))
-        return total - 2.0 * half_df * _factorise(self.work, self.diagonal, self.dim)
+        return total - 2.0 * half_df * log_volume
 
     def _prior_strength(self, group: Value) -> Value:
         """The pseudo-rows that the prior deserves, by each component's own marginal likelihood."""
         (first, step, size), count, best = _LOG_STRENGTHS, self.counts[group], _filled(-math.inf)
         for index in loop(size):
-            strength = _exp(first + step * index.to(F64))
-            # The prior's own normaliser is the same for every group.
-            for has_rows in loop(2, start=(group > 0).to(I64)):
-                flag = has_rows.to(F64)
-                value = self._log_marginal(group, strength, count * flag, maximum(count - 1.0, 0.5) * flag)
-                self.priors[index] = select(has_rows.equals(0), value, self.priors[index])
-                self.evidence[index] = value - self.priors[index]
+            strength = _exp(log_strength := first + step * index.to(F64)).spread(_LANES)
+            for i, j in _lower_triangle(self.dim):
+                self.work[i, j] = self.pooled[i, j] * strength + self.scatters[group, i, j] * count
+            log_volume = _factorise(self.work, self.diagonal, self.dim)
+            after = self._log_normaliser(maximum(count - 1.0, 0.5) + strength, log_volume)
+            before = self._log_normaliser(strength, self.pooled_volume + 0.5 * self.dim.to(F64) * log_strength)
+            self.evidence[index] = after - before
             best.set(maximum(best, self.evidence[index]))
         total, moment = _filled(0), _filled(0)
         for index in loop(size):
