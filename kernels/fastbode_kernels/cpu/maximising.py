@@ -16,7 +16,6 @@ from numba import int64
 from ..language.simd import (
     F32,
     F64,
-    I64,
     Array,
     Operand,
     Value,
@@ -208,12 +207,12 @@ class _Step:
         """The pseudo-rows that the prior deserves, by each component's own marginal likelihood."""
         (first, step, size), count, best = _LOG_STRENGTHS, self.counts[group], _filled(-math.inf)
         for index in loop(size):
-            strength = _exp(log_strength := first + step * index.to(F64)).spread(_LANES)
+            strength = _exp(first + step * index.to(F64)).spread(_LANES)
             for i, j in _lower_triangle(self.dim):
                 self.work[i, j] = self.pooled[i, j] * strength + self.scatters[group, i, j] * count
             log_volume = _factorise(self.work, self.diagonal, self.dim)
             after = self._log_normaliser(maximum(count - 1.0, 0.5) + strength, log_volume)
-            before = self._log_normaliser(strength, self.pooled_volume + 0.5 * self.dim.to(F64) * log_strength)
+            before = self._log_normaliser(strength, self.pooled_volume + 0.5 * self.dim.to(F64) * precise_log(strength))
             self.evidence[index] = after - before
             best.set(maximum(best, self.evidence[index]))
         total, moment = _filled(0), _filled(0)
