@@ -95,14 +95,14 @@ def _recipe(n_rows: float, dim: int, is_smooth: bool, effort: float) -> Recipe:
     )
 
 
-def _for_given(recipe: Recipe) -> list[Recipe]:
+def _for_given(recipe: Recipe, n_rows: float) -> list[Recipe]:
     """Its few networks can afford more steps and depth. Waves help only in some tables, so they race with none."""
     *smaller, largest = (size._replace(n_steps=3 * size.n_steps) for size in recipe.sizes)
     sizes = *smaller, largest._replace(hidden=(*largest.hidden, largest.hidden[-1]))
     recipe = recipe._replace(
         sizes=sizes,
         lasso=recipe.lasso / 2,
-        weight_decay=4 * recipe.weight_decay,
+        weight_decay=recipe.weight_decay * (4 if n_rows < _SMALL else 1),
         fewest_orders=2 * recipe.fewest_orders,
     )
     return [recipe._replace(n_octaves=0), recipe][: 1 + bool(recipe.n_octaves and recipe.effort >= _QUICK)]
@@ -137,7 +137,7 @@ def plan(
     orders = [sorted(own, key=lambda column: marginals[column].column.is_circular) for own in both]
     orders = orders if is_smooth else _mixed_orders(columns, marginals, recipe.fewest_orders, rng)
     distinct = dict.fromkeys(tuple(_behind_inputs(given + order, marginals)) for order in orders)
-    recipes = _for_given(recipe) if given else [recipe]
+    recipes = _for_given(recipe, n_rows) if given else [recipe]
     return [([*order], own) for order in [*distinct][: math.ceil(3 * effort)] for own in recipes]
 
 
