@@ -1,3 +1,7 @@
+#ifdef __GNUC__ /* The routines keep their loops over parts that this model lacks, which never run. */
+#pragma GCC diagnostic ignored "-Warray-bounds"
+#endif
+
 /* What the table model's routines call. They follow, as fastbode printed them: one operation on each line. */
 
 APART void layer_of_row(const float *in, int n_in, const float *matrix, int n_out, float *out) {

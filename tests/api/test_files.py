@@ -1,6 +1,6 @@
 """Model files: exact round trips, old files that must keep loading, and damage.
 
-format-2.npz holds the model of format-1.npz. Format 3 keeps a joint model as format 2 did.
+format-2.npz and format-3.npz hold the model of format-1.npz.
 """
 
 import copy
@@ -67,6 +67,13 @@ def test_a_truncated_density_is_the_density_of_its_first_rounds(varied):
         np.testing.assert_allclose(varied.truncate(count).logpdf(POINTS), built.logpdf(POINTS), atol=4 * error)
     with pytest.raises(ValueError, match="n_rounds"):
         varied.truncate(-1)
+
+
+def test_the_fixtures_of_format_3_open_whole():
+    density = fastbode.load(FIXTURE.with_name("format-3.npz"))
+    np.testing.assert_allclose(density.logpdf(EXPECTED["points"]), np.array(EXPECTED["logpdf"], float), atol=1e-4)
+    network = fastbode.load(FIXTURE.with_name("format-3-network.npz"))
+    np.testing.assert_allclose(network([[0, 0], [1, 2]]), [-0.38492, 0.91718], atol=1e-4)
 
 
 def test_a_density_is_immutable(varied):

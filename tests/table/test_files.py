@@ -1,6 +1,5 @@
-"""Saved table models. `python -m tests.table.test_files` writes the newest fixture, until its format is released."""
+"""Saved table models. The fixtures are frozen: files in their formats exist."""
 
-import json
 import pickle
 import re
 from pathlib import Path
@@ -12,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastbode
 from fastbode._files import archive
 
-from .conftest import SETTINGS, customers, mixed_table
+from .conftest import customers, mixed_table
+from .whole_rows import TABLES
 
 
 def everything(n_rows, seed):
@@ -26,13 +26,6 @@ def as_text(table):
 
 
 FIXTURE, ROWS = Path(__file__).with_name("format-3.npz"), everything(4, 5)
-SCORES = FIXTURE.with_suffix(".json")
-
-if __name__ == "__main__":
-    (fitted := fastbode.fit(as_text(everything(1000, 2)), **SETTINGS)).save(FIXTURE)
-    SCORES.write_text(
-        json.dumps([fitted.logpdf(ROWS).round(4).tolist(), fitted.pvalues(ROWS).round(3).tolist()]) + "\n"
-    )
 with np.load(FIXTURE) as file:
     ARRAYS = dict(file)
 
@@ -41,7 +34,7 @@ with np.load(FIXTURE) as file:
     ("name", "rows", "scores", "pvalues"),
     [
         ("format-2.npz", ROWS, [-27.4532, -29.4277, -29.0159, -29.5402], [0.583, 0.311, 0.338, 0.265]),
-        (FIXTURE.name, as_text(ROWS), *json.loads(SCORES.read_text())),
+        (FIXTURE.name, as_text(ROWS), [-27.3514, -28.2401, -29.1254, -34.3178], [0.874, 0.298, 0.391, 0.003]),
     ],
     ids=["2", "3"],
 )
@@ -51,6 +44,12 @@ def test_each_fixture_opens_whole(name, rows, scores, pvalues):
     assert_allclose(model.pvalues(rows), pvalues, atol=0.01)
     assert model.sample(2, given={"y": 1e4}).dtypes.equals(rows.dtypes)
     assert model.history["kept"].any()
+
+
+def test_the_fixture_with_rules_folds_and_a_given_column_opens_whole():
+    model, rows = fastbode.load(FIXTURE.with_name("format-3-rules.npz")), TABLES["invoices"][0](480, 0)[:3]
+    assert_allclose(model.logpdf(rows), [-27.3914, -26.6346, -34.2603], atol=5e-4)
+    assert model.given == ("count",) and len(model.rules) == 17 and "price is fixed by item" in model.rules
 
 
 @pytest.mark.parametrize("n_rounds", [0, 99])

@@ -324,8 +324,7 @@ def scratch_sizes(header: Header, keeps: bool, varies: bool = False) -> dict[str
     singles |= dict.fromkeys(("priors", "posteriors", "merits"), n_experts * dim if keeps else n_experts)
     singles |= dict.fromkeys(("allowed", "hits"), MOST_FORMULAS)
     doubles = {"centred": by_transform, "values": dim, "guesses": MOST_FORMULAS}
-    # With no mixtures, a C compiler would otherwise warn of a loop that never runs.
-    doubles |= dict.fromkeys(("logs", "totals", "lasts", "marked_totals", "marked_lasts"), n_experts + 1)
+    doubles |= dict.fromkeys(("logs", "totals", "lasts", "marked_totals", "marked_lasts"), n_experts)
     if keeps:
         singles |= {"targets": header.n_stages, "by_units": header.n_units, "by_features": header.n_features}
         doubles |= {"prefixes": header.n_mixtures * dim, "by_logs": n_experts * dim}
