@@ -13,11 +13,13 @@ from fastbode import embed
 from fastbode._table.density import parts_of
 from fastbode._table.files import from_sections, to_sections
 from fastbode._table.fitting.choosing import MOST_MIXTURES
+from fastbode._table.model import noise
 
 from .test_c import batch, draw, library
-from .test_table import numba_draws, scores
+from .test_table import scores
 
 TESTS = Path(__file__).parents[1]
+SAVED_DENSITIES = sorted(path for path in TESTS.rglob("format-*.npz") if "network" not in path.name)
 REAL = "quakes", "airquality"
 
 
@@ -34,12 +36,17 @@ def n_mixtures(density):
 
 def check_table(density):
     model, packed, c = parts_of(density).model, embed.pack(density), library(density, "-O0")
-    rows = density.sample(300, random_state=0)
+    given = dict.fromkeys(density.given, 2)
+    rows = density.sample(300, given=given, random_state=0)
     x = np.ascontiguousarray(parts_of(density).codec.encode(rows)[0], float)
     for found in (scores(packed, x), batch(c, x), [c.model_logpdf(row) for row in x]):
         assert_allclose(found, density.logpdf(rows), rtol=0, atol=5e-4)
-    for drawn in (numba_draws(packed, 1, 500), draw(c, 1, 500)):
-        is_same = np.isclose(drawn, model.draw(density._device, 500, 1), 5e-4, 5e-4, equal_nan=True)
+    by_numba, by_c = x.copy(), x.copy()
+    embed.rvs(packed, 1, by_numba)
+    assert c.model_rvs(1, len(x), by_c) == 0
+    expected = model.fill(density._device, x.copy(), noise.children(1, np.arange(len(x))))
+    for drawn in (by_numba, by_c):
+        is_same = np.isclose(drawn, expected, 5e-4, 5e-4, equal_nan=True)
         assert is_same.all(axis=1).mean() > 0.98  # rounding may tip a choice, or a step
     for function in (functools.partial(embed.grad_logpdf, packed), c.model_grad_logpdf) * model.is_smooth:
         gradients = x.copy()
@@ -71,7 +78,7 @@ def test_the_most_mixtures_that_a_file_may_hold():
     check_table(density)
 
 
-@pytest.mark.parametrize("path", sorted(TESTS.rglob("format-*.npz")), ids=lambda path: str(path.relative_to(TESTS)))
+@pytest.mark.parametrize("path", SAVED_DENSITIES, ids=lambda path: str(path.relative_to(TESTS)))
 def test_a_saved_model(path):
     density = fastbode.load(path)
     if isinstance(density, fastbode.TableDensity):

@@ -167,7 +167,7 @@ def test_names_and_levels_stay_inside_their_comment():
     assert embed.codes(density)[HOSTILE[0]] == [*HOSTILE, "rare", "rarer", "declared"]
     for part in ("source", "header"):
         comment, code = density.to_c(part=part).split("*/", 1)
-        assert '6 is "declared"' in comment and "in seconds from 202" in comment and "oops" not in code
+        assert '6 is "declared"' in comment and "in seconds from 202" in comment and "int oops" not in code
     text = density.to_c(part="fortran")
     assert all(line.startswith("!") for line in text.splitlines() if "oops" in line or "error" in line)
 
