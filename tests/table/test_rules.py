@@ -232,6 +232,23 @@ def test_a_pinned_cell_is_solved_for(column):
     assert np.isclose(draws[column], rows[column])[draws[column].notna()].mean() >= 0.95
 
 
+@pytest.mark.parametrize("prices", ["listed", "in cents", "real"])
+def test_the_end_of_a_chain_of_formulas_pins_its_start(prices):
+    rng, digits = np.random.default_rng(0), 15 if prices == "real" else 2
+    price = rng.choice(rng.lognormal(3, 0.8, 30 if prices == "listed" else 10_000), 600).round(digits)
+    table = pd.DataFrame({"price": price, "count": rng.poisson(3, 600) + 1}).eval("net = price * count")
+    table = table.assign(tax=(0.2 * table.net).round(digits)).eval("total = net + tax").round(digits)
+    model = fit(table, effort=0.25)
+    for column in ("tax", "total"):
+        draws = model.sample(5, given=table[[column]][:20], random_state=0)
+        errors = [
+            draws.price * draws["count"] - draws.net,
+            0.2 * draws.net - draws.tax,
+            draws.eval("total - net - tax"),
+        ]
+        assert (np.abs(errors) < 0.006).all(axis=0).mean() >= 0.97
+
+
 def test_a_row_that_breaks_a_rule_is_a_finite_outlier():
     model, rows = fitted("invoices"), invoices(60).dropna()
     for change in ({"total": rows.total + 7}, {"returned": rows["count"] + 1}, {"net": -5.0}, {"price": 3.21}):

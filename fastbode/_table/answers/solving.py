@@ -9,6 +9,7 @@ from fastbode_kernels.layout import Doubles
 from fastbode_kernels.models.table.layout import PLAIN
 
 from ..model.average import Model
+from ..model.marginals import Marginal
 from ..model.ranges import bounds_on
 from ..model.rules import Formula
 
@@ -24,18 +25,42 @@ def allowed_range(model: Model, rows: Doubles, column: int) -> Doubles:
     return np.where(ends[0] <= ends[1], ends, own)
 
 
-def _stretch(model: Model, target: int, formula: Formula, rows: Doubles, column: int) -> Doubles:
-    """[2, row]: the column's first and last values with which the formula gives its target; or NaN."""
-    marginal, step = model.marginals[column], model.marginals[column].column.step
-    sides = model.marginals[target].reach(formula) * np.array([[-1.0], [1.0]])
-    if column == target:
-        ends = marginal.guesses(formula, rows) + sides
-    else:
-        ends = np.sort(formula.solved(rows, column, rows[:, target] + sides), axis=0)
-    ends = np.where(np.isfinite(ends).all(axis=0), ends, np.nan)
+def _on_cells(marginal: Marginal, ends: Doubles) -> Doubles:
+    """[2, row]: the column's first and last values between those ends; or NaN."""
+    step, ends = marginal.column.step, np.where(np.isfinite(ends).all(axis=0), ends, np.nan)
     ends = marginal.snapped(ends + 0.4999 * step * np.array([[1], [-1]]))
     ends = np.array([np.maximum(ends[0], marginal.support[0]), np.minimum(ends[1], marginal.support[1])])
     return np.where(ends[1] - ends[0] > -step / 2, ends, np.nan)
+
+
+def _stretch(model: Model, target: int, formula: Formula, rows: Doubles, column: int) -> Doubles:
+    """[2, row]: the column's first and last values with which the formula gives its target; or NaN."""
+    marginal, sides = model.marginals[column], model.marginals[target].reach(formula) * np.array([[-1.0], [1.0]])
+    if column == target:
+        return _on_cells(marginal, marginal.guesses(formula, rows) + sides)
+    return _on_cells(marginal, np.sort(formula.solved(rows, column, rows[:, target] + sides), axis=0))
+
+
+def _through(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], column: int) -> Doubles:
+    """The stretch for the known cells that a column gives by way of unknown ones, where they are linear in it."""
+    marginal, ends = model.marginals[column], np.full((2, len(rows)), np.nan)
+    unit = abs(marginal.stand_in) + marginal.column.step or 1.0
+    # The rows with the column at 0, 1 and 2 units; and how far rounding may move each cell that follows from it.
+    trials, errors = np.stack([rows] * 3), np.zeros(rows.shape)
+    trials[:, :, column] = unit * np.arange(3)[:, None]
+    for target, formula in model.chains[column]:
+        values = np.array([formula.values(own) for own in trials])
+        error = model.marginals[target].reach(formula) + sum(
+            np.abs(formula.values(trials[1] + errors * (np.arange(rows.shape[1]) == own)) - values[1])
+            for own in formula.inputs
+        )
+        slopes = (values[1] - values[0]) / unit
+        is_linear = np.abs(np.diff(values, 2, axis=0)[0]) < 1e-6 * unit * np.abs(slopes)
+        is_open, is_end = is_linear & is_unknown[:, target], is_linear & ~is_unknown[:, target]
+        trials[:, is_open, target], errors[is_open, target] = values[:, is_open], error[is_open]
+        own = np.sort((rows[:, target] - values[0] + error * np.c_[[-1, 1]]) / np.where(is_end, slopes, np.nan), axis=0)
+        ends = np.array([np.fmax(ends[0], own[0]), np.fmin(ends[1], own[1])])
+    return _on_cells(marginal, ends)
 
 
 def stretches(model: Model, rows: Doubles, column: int) -> Iterator[tuple[Formula, Doubles]]:
@@ -57,6 +82,8 @@ def pinned(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], column: i
     for target, formula in sorted(model.formulas_with[column], key=lambda own: own[1].share):
         if target != column:
             found = np.where(np.isnan(ends := _stretch(model, target, formula, rows, column)), found, ends)
+    if is_unknown[:, [target for target, _ in model.chains[column][:-1]]].any():
+        found = np.where(np.isnan(ends := _through(model, rows, is_unknown, column)), found, ends)
     return found
 
 
@@ -75,6 +102,17 @@ def settle(model: Model, rows: Doubles, wanted: NDArray[np.int8]) -> None:
             is_past = ((ends.max(axis=0) < low - spare) | (ends.min(axis=0) > high + spare)) & (wanted[:, column] != 0)
             is_past &= np.isfinite(x) & (x >= marginal.column.low) & (x <= marginal.column.high)
             rows[is_past, column], wanted[is_past, column] = x[is_past], 0
+
+
+def keeps_formulas(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """[row, draw]: whether complete rows keep the certain formulas that have an unknown cell."""
+    found = np.ones(rows.shape[:2], bool)
+    for target, formula in (own for own in model.formulas if own[1].is_certain):
+        if (is_open := is_unknown[:, [target, *formula.inputs]].any(axis=1)).any():
+            own, marginal = rows[is_open].reshape(-1, rows.shape[2]), model.marginals[target]
+            is_far = np.abs(own[:, target] - formula.values(own)) > 1.001 * marginal.reach(formula)
+            found[is_open] &= ~is_far.reshape(-1, rows.shape[1])
+    return found
 
 
 def log_heights(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_]) -> dict[int, Doubles]:

@@ -83,6 +83,17 @@ class Model:
         return [[own for columns, own in every if column in columns] for column in range(len(self.marginals))]
 
     @lazy
+    def chains(self) -> list[list[tuple[int, Formula]]]:
+        """By column: the certain formulas that read it or what it gives, each after those that give its inputs."""
+        found, ranks = [], self.orders[0].encoder.ranks
+        for column in range(len(self.marginals)):
+            found.append(chain := list[tuple[int, Formula]]())
+            for target, formula in sorted(self.formulas, key=lambda own: ranks[own[0]]):
+                if formula.is_certain and {column, *dict(chain)}.intersection(formula.inputs):
+                    chain.append((target, formula))
+        return found
+
+    @lazy
     def are_linked(self) -> NDArray[np.bool_]:
         """[column, column]: whether a chain of up to four formulas joins them."""
         links = np.eye(len(self.marginals))
