@@ -12,7 +12,7 @@ from ..._data.resolution.recording import Recording
 from ..model.marginals import Marginal
 from ..model.rules import Limit
 
-_FEWEST_ROWS, _FEWEST_FOR_ORDERS = 30, 100
+_FEWEST_ROWS = 30
 _EDGE_ROWS = 12  # that show whether a column ends at an edge, or fades out
 _EDGE_HEIGHT = 0.3  # of the density before it
 _MANY_ROWS = 1000  # With fewer, a tail that fades may pass for an edge, and a false limit costs more fresh rows.
@@ -21,7 +21,7 @@ _ROUND = sorted(first * 10.0**power for first in (1, 2, 5) for power in range(-3
 _TURNS = 23, 24, 31, 59, 60, 90, 180, 255, 359, 360, 366  # where clocks, calendars, angles and bytes end
 _FAR_TYPE = 100  # ranges of the column, from which no draw reaches the end of its dtype
 _FAR_ROUND = 10  # ranges of the column
-_CHANCE_BREAKS = 0.05  # of the rows, which would break an order if the columns were unrelated
+_CHANCE_BREAKS, _FEWEST_BREAKS = 0.05, 15  # share and rows, which would break an order if the columns were unrelated
 
 
 def _edge(x: Doubles, end: float, n_rows: int = _EDGE_ROWS) -> tuple[int, float]:
@@ -94,8 +94,8 @@ def find_limits(x: Doubles, ends: tuple[float, float], recording: Recording, fie
 
 def _binds(room: Doubles) -> bool:
     """Whether the rows come so near to the limit, or lean away from it so much, that a model would cross it."""
-    usual = np.median(room[room > 0])
-    return bool((room <= usual / 8).sum() >= _EDGE_ROWS or (room > 2.5 * usual).sum() >= 2 * _EDGE_ROWS)
+    usual, fewest = np.median(room[room > 0]), np.clip(len(room) / 16, 5, _EDGE_ROWS)
+    return bool((room <= usual / 8).sum() >= fewest or (room > 2.5 * usual).sum() >= 2 * _EDGE_ROWS)
 
 
 def find_orders(rows: Doubles, columns: Sequence[int], fields: Sequence[Field]) -> dict[int, list[Limit]]:
@@ -110,9 +110,9 @@ def find_orders(rows: Doubles, columns: Sequence[int], fields: Sequence[Field]) 
         for high in np.flatnonzero(is_possible).tolist():
             room = (room := x[high] - own)[room == room]
             holds[low, high] = room.any() and room.min() >= 0
-            if holds[low, high] and len(room) >= _FEWEST_FOR_ORDERS:
+            if holds[low, high]:
                 n_chance = np.count_nonzero(np.random.default_rng(0).permutation(x[high]) < own)
-                is_order[low, high] = n_chance >= max(_CHANCE_BREAKS * len(room), _FEWEST_ROWS) and _binds(room)
+                is_order[low, high] = n_chance >= max(_CHANCE_BREAKS * len(room), _FEWEST_BREAKS) and _binds(room)
     for middle in range(len(x)):  # which would have no room if the two ends of its chain were drawn the wrong way round
         is_order |= np.outer(is_order[:, middle], is_order[middle]) & holds
     for low, high in np.argwhere(is_order).tolist():
