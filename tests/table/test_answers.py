@@ -75,6 +75,15 @@ def test_explain_has_no_favourite_column_and_finds_subtle_errors():
     assert (model.explain(rows.assign(Sale_Price=2 * rows.Sale_Price)).idxmax(axis=1) == "Sale_Price").mean() > 0.6
 
 
+@pytest.mark.parametrize("digits", [0, 12])
+def test_explain_blames_a_value_between_two_modes(digits):
+    x, y, z = np.random.default_rng(0).normal(size=(3, 2500))
+    table = pd.DataFrame({"x": x, "y": (10 * (x + y / 2 + 5 * np.sign(z))).round(digits)})
+    model, rows = fit(table[500:]), table[:500]
+    assert model.explain(rows).y.mean() == pytest.approx(1, abs=0.15)
+    assert model.explain(rows.assign(y=(10 * rows.x).round(digits))).y.quantile(0.25) > 4.6
+
+
 def test_a_heading_near_north_has_a_short_interval():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.normal(size=3000), "heading": np.degrees(rng.vonmises(0, 8, 3000)) % 360})

@@ -12,6 +12,7 @@ from ..model.marginals import SCORES, Marginal
 
 _EDGE = 0.25  # in scores
 _OFF_PATTERN = 0.05  # the width under which a cell, such as a Sunday among working days, is itself a surprise
+_VALLEY = 4.0  # times less probability than a number's tail has, from which its low density is the surprise
 
 
 def count_below(known: Doubles, x: Doubles) -> Integers:
@@ -191,7 +192,22 @@ class Distributions(NamedTuple):
             cut = np.ravel(self._cut())
             sides = [(sides[0] - cut) % 1, (sides[1] + cut) % 1]
         widths = marginal.pattern.at(marginal.cell_of(y[:, 0]))[1] if marginal.pattern.period else 1.0
-        return np.asarray(np.minimum(2 * np.minimum(*sides), np.where(np.less(widths, _OFF_PATTERN), widths, 1)))
+        found = np.minimum(2 * np.minimum(*sides), np.where(np.less(widths, _OFF_PATTERN), widths, 1))
+        return np.asarray(np.minimum(found, _VALLEY * self._no_denser(y)) if marginal.has_number else found)
+
+    def _no_denser(self, y: Doubles) -> Doubles:
+        """The probability of a number with no more density than each row's, which is small between two modes."""
+        marginal, places = self.marginal, np.arange(self.masses.shape[1])
+        x = np.c_[y, self._numbers(self.edges[:, 1:] / 2 + self.edges[:, :-1] / 2)]
+        low, high, slopes = score_ends(marginal, x)
+        if marginal.has_cells:  # the grid is too coarse to see which cells are favoured
+            widths = np.diff(marginal.positions(marginal.cell_of(x).ravel()), axis=0).reshape(x.shape)
+            slopes = slopes - np.log(np.maximum(widths, 1e-300))
+        heights = self.masses / np.maximum(np.diff(self.edges), 1e-300)
+        first, last = (np.clip(count_below(self.edges, end[:, :1]) - 1, 0, places[-1]) for end in (low, high))
+        own = np.max(heights, axis=1, where=(places >= first) & (places <= last), initial=0, keepdims=True)
+        is_lower = heights * np.exp(np.minimum(slopes[:, 1:] - slopes[:, :1], 300)) <= 1.001 * own
+        return np.where(marginal.is_number(y[:, 0]), (self.masses * is_lower).sum(axis=1), 1)
 
     def draw(self, uniforms: Doubles) -> Doubles:
         seen = self.listed * (self.marginal.listed.shares > 0)
