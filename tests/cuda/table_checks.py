@@ -123,7 +123,7 @@ class TableChecks:
 
     def test_a_conditional_with_over_a_thousand_inputs_or_outputs(self):
         rng = np.random.default_rng(0)
-        course = with_states(rng, some_course(rng, "levels cells", (1030, 2), 9, 4, [0.01]), 1030)
+        course = with_states(rng, some_course(rng, "levels cells", (1030, 2), 3, 4, [0.01]), 1030)
         plain = course._replace(inputs=dataclasses.replace(course.inputs, whitener=None))  # which has a million weights
         check_training(open_table_device("cuda"), [plain])
 

@@ -18,7 +18,7 @@ from fastbode._table.density import parts_of
 from .tables import HOSTILE, KINDS, as_numbers, as_table, model, scored_rows, wild_rows
 from .test_c import EXAMPLES, STRICT, batch, build, draw, library, run
 
-FLAGS = {"saved": "-O0", "odd": "-O1", "smooth": "-O0"}
+FLAGS = {"saved": "-O0", "odd": "-Og", "smooth": "-O0"}
 CHECKS = ["-fsanitize=bounds,float-cast-overflow,signed-integer-overflow", "-fno-sanitize-recover=all"]
 assert_close = functools.partial(assert_allclose, rtol=1e-5, atol=2e-4)
 

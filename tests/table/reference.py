@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from fastbode_kernels.table_seam import GAUSSIANS, LOG_DEVIATIONS
 
@@ -80,11 +80,11 @@ def loss(head, outputs, targets, states):
 
 def marginal_terms(mixture, points, count):
     """[component, row]: each component's weighted log-density of the first `count` columns."""
-    components = zip(mixture.weights, mixture.means, mixture.scale_matrices, mixture.df, strict=True)
-    return np.array([
-        np.log(weight) + stats.multivariate_t(mean[:count], scale[:count, :count], df).logpdf(points[:count].T)
-        for weight, mean, scale, df in components
-    ])  # fmt: skip
+    factors, df = np.linalg.cholesky(mixture.scale_matrices[:, :count, :count]), mixture.df[:, None]
+    squares = np.square(np.linalg.inv(factors) @ (points[:count] - mixture.means[:, :count, None])).sum(axis=1)
+    scales = np.log(mixture.weights) - np.log(np.einsum("kii->ki", factors)).sum(axis=1)
+    constants = special.gammaln((df + count) / 2) - special.gammaln(df / 2) - count / 2 * np.log(df * np.pi)
+    return scales[:, None] + constants - (df + count) / 2 * np.log1p(squares / df)
 
 
 def cell_conditionals(mixture, shapes, points, ends, column):

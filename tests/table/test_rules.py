@@ -33,13 +33,13 @@ def fit(table, **settings):
 def draws_by(route, model, size):
     if route == "Python":
         return np.asarray(model.sample(size, random_state=1), float)
-    return numba_draws(embed.pack(model), 2, size) if route == "njit" else draw(library(model, "-O0"), 3, size)
+    return numba_draws(embed.pack(model), 2, size) if route == "njit" else draw(library(model, "-Og"), 3, size)
 
 
 def scores_by(route, model, rows):
     if route == "Python":
         return model.logpdf(rows)
-    return scores(embed.pack(model), rows) if route == "njit" else batch(library(model, "-O0"), rows)
+    return scores(embed.pack(model), rows) if route == "njit" else batch(library(model, "-Og"), rows)
 
 
 def _sums(rng, n):

@@ -120,7 +120,7 @@ def check_scores(name, score, rows):
 
 def check_gradients(name, gradient, rows):
     model, scales = parts_of(fitted(name)).model, rows.std(axis=0)
-    ends = [[row_reference.logpdf(model, rows + sign * step) for step in np.diag(1e-8 * scales)] for sign in (1, -1)]
-    wanted = np.subtract(*ends).T / 2e-8
+    moved = rows + np.multiply.outer([1, -1], np.diag(1e-8 * scales))[:, :, None]
+    wanted = np.subtract(*row_reference.logpdf(model, moved.reshape(-1, len(scales))).reshape(moved.shape[:3])).T / 2e-8
     # Rounding can tip a ReLU, or move a target past a knot.
     assert np.isclose(gradient(rows) * scales, wanted, 2e-3, 2e-3).mean() > 0.99
