@@ -27,6 +27,7 @@ _BAG_SHARE = 0.8
 _PUPIL_SIZE, _PUPIL_SHARE = 64, 0.6
 _SEARCH_ROWS = 40_000  # more rows than these only polish the result
 _LEAST_GAIN = 0.002  # nats
+_OVERFIT = 0.015  # nats in all for each entry of a matrix, under which a step of EM only fits the rows' noise
 _SIGNIFICANCE = 1.0  # standard errors by which the best of several sizes must beat one component
 _PRICE = 1e-6  # nats that a member must gain for each multiply-add that it adds to scoring a row
 # One mixture is rougher than an average, and leaves the rounds less to find. Twice the size lost 0.06 nats in all.
@@ -82,6 +83,7 @@ class MixtureSearch:
         """With `workers`, the jobs run on them, and their rows are the table that the samples are of."""
         self._device, self._rng, self._workers, bulk = device, rng, workers, find_bulk(training.rows)
         held_out = mirrored(held_out, limits, bulk.scale)
+        tolerance = max(tolerance, _OVERFIT * len(bulk.scale) ** 2 / training.weights.sum())
         self._fitter = Fitter(device, bulk, limits, device.upload(held_out.rows), tolerance)
         self._held_weights = held_out.weights
         self._training, searched = training, training.take(slice(_SEARCH_ROWS))
