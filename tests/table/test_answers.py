@@ -81,7 +81,14 @@ def test_explain_blames_a_value_between_two_modes(digits):
     table = pd.DataFrame({"x": x, "y": (10 * (x + y / 2 + 5 * np.sign(z))).round(digits)})
     model, rows = fit(table[500:]), table[:500]
     assert model.explain(rows).y.mean() == pytest.approx(1, abs=0.15)
-    assert model.explain(rows.assign(y=(10 * rows.x).round(digits))).y.quantile(0.25) > 4.6
+    assert model.explain(rows.assign(y=(10 * rows.x).round(digits))).y.quantile(0.25) > 4
+
+
+def test_explain_spares_a_shallow_valley_and_blames_a_count_that_is_skipped():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"share": rng.beta(0.5, 0.5, 3000), "count": rng.choice([1, 2, 3, 8, 9, 10], 3000)})
+    found = fit(table[1500:]).explain(table[:1500].assign(count=5))
+    assert found.share.mean() == pytest.approx(1, abs=0.15) and found["count"].min() > 9
 
 
 def test_a_heading_near_north_has_a_short_interval():

@@ -12,7 +12,6 @@ from ..model.marginals import SCORES, Marginal
 
 _EDGE = 0.25  # in scores
 _OFF_PATTERN = 0.05  # the width under which a cell, such as a Sunday among working days, is itself a surprise
-_VALLEY = 4.0  # times less probability than a number's tail has, from which its low density is the surprise
 
 
 def count_below(known: Doubles, x: Doubles) -> Integers:
@@ -173,9 +172,7 @@ class Distributions(NamedTuple):
         """The probability of a level that is no likelier than each row's; or twice that of the number's lesser side."""
         marginal, y = self.marginal, np.clip(y, -1e100, 1e100)[:, None]
         if marginal.is_category or (not marginal.has_number and len(marginal.listed.values) <= 2):
-            index, is_listed = marginal.nearest_listed(y)
-            own = np.take_along_axis(self.listed, index, axis=1) * is_listed
-            return np.asarray((self.listed * (self.listed <= own)).sum(axis=1))
+            return np.asarray((self.listed * (self.listed <= self._listed_at(y))).sum(axis=1))
         if marginal.has_number and not marginal.has_cells:  # a number on a limit has no tail of its own
             inner = marginal.number_at(SCORES, np.clip(np.add(marginal.end_scores, [_EDGE, -_EDGE]), -40, 40))
             y = np.where(marginal.is_number(y), np.select([y == end for end in marginal.limits], inner, y), y)
@@ -193,21 +190,29 @@ class Distributions(NamedTuple):
             sides = [(sides[0] - cut) % 1, (sides[1] + cut) % 1]
         widths = marginal.pattern.at(marginal.cell_of(y[:, 0]))[1] if marginal.pattern.period else 1.0
         found = np.minimum(2 * np.minimum(*sides), np.where(np.less(widths, _OFF_PATTERN), widths, 1))
-        return np.asarray(np.minimum(found, _VALLEY * self._no_denser(y)) if marginal.has_number else found)
+        return np.asarray(np.minimum(found, 2 * self._capped(y)))
 
-    def _no_denser(self, y: Doubles) -> Doubles:
-        """The probability of a number with no more density than each row's, which is small between two modes."""
-        marginal, places = self.marginal, np.arange(self.masses.shape[1])
-        x = np.c_[y, self._numbers(self.edges[:, 1:] / 2 + self.edges[:, :-1] / 2)]
-        low, high, slopes = score_ends(marginal, x)
-        if marginal.has_cells:  # the grid is too coarse to see which cells are favoured
-            widths = np.diff(marginal.positions(marginal.cell_of(x).ravel()), axis=0).reshape(x.shape)
-            slopes = slopes - np.log(np.maximum(widths, 1e-300))
-        heights = self.masses / np.maximum(np.diff(self.edges), 1e-300)
-        first, last = (np.clip(count_below(self.edges, end[:, :1]) - 1, 0, places[-1]) for end in (low, high))
-        own = np.max(heights, axis=1, where=(places >= first) & (places <= last), initial=0, keepdims=True)
-        is_lower = heights * np.exp(np.minimum(slopes[:, 1:] - slopes[:, :1], 300)) <= 1.001 * own
-        return np.where(marginal.is_number(y[:, 0]), (self.masses * is_lower).sum(axis=1), 1)
+    def _capped(self, y: Doubles) -> Doubles:
+        """The mass that is left under each row's own density. It is small between two modes, as in a tail."""
+        marginal, own, numbers = self.marginal, self._listed_at(y), np.zeros(len(y))
+        if marginal.has_number:
+            (low, high, log_size), places = score_ends(marginal, y), np.arange(self.masses.shape[1])
+            first, last = (np.clip(count_below(self.edges, end) - 1, 0, places[-1]) for end in (low, high))
+            heights = self.masses / np.maximum(np.diff(self.edges), 1e-12)
+            height = heights.max(axis=1, where=(places >= first) & (places <= last), initial=0, keepdims=True)
+            own = np.where(marginal.is_number(y), height * np.exp(log_size), own)
+            lengths, step = np.diff(self._numbers(self.edges)), marginal.column.step
+            numbers = np.minimum(self.masses, own * (lengths / step + 1 if step else lengths)).sum(axis=1)
+            if not step:  # a point mass is above any density
+                return np.where(marginal.is_number(y[:, 0]), numbers + self.listed.sum(axis=1), 1)
+        return np.asarray(numbers + np.minimum(self.listed, own).sum(axis=1))
+
+    def _listed_at(self, y: Doubles) -> Doubles:
+        """Each row's probability of its value, or 0 if that is not listed."""
+        if not self.listed.size:
+            return np.zeros(y.shape)
+        index, is_listed = self.marginal.nearest_listed(y)
+        return np.asarray(np.take_along_axis(self.listed, index, axis=1) * is_listed)
 
     def draw(self, uniforms: Doubles) -> Doubles:
         seen = self.listed * (self.marginal.listed.shares > 0)

@@ -94,7 +94,7 @@ def find_limits(x: Doubles, ends: tuple[float, float], recording: Recording, fie
 
 def _binds(room: Doubles) -> bool:
     """Whether the rows come so near to the limit, or lean away from it so much, that a model would cross it."""
-    usual, fewest = np.median(room[room > 0]), np.clip(len(room) / 16, 5, _EDGE_ROWS)
+    usual, fewest = np.median(room[room > 0]), np.clip(len(room) / 24, 5, _EDGE_ROWS)
     return bool((room <= usual / 8).sum() >= fewest or (room > 2.5 * usual).sum() >= 2 * _EDGE_ROWS)
 
 
