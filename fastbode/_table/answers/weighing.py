@@ -73,6 +73,24 @@ def _proposed(model: Model, question: Question, rows: Doubles, keys: noise.Keys)
     return drawn, known
 
 
+def _draw_coarse(model: Model, rows: Doubles, wanted: NDArray[np.int8], keys: noise.Keys) -> Doubles:
+    """Fill in the inputs of few values where a finer one can then be solved for. Return the log-probability of that."""
+    logs, is_unknown = np.zeros(len(rows)), wanted != 0
+    free = [column for column in model.solved_shares if not model.marginals[column].formulas]
+    for column in (column for column in free if is_unknown[:, column].any()):
+        marginal, is_linked = model.marginals[column], model.are_linked[column]
+        if marginal.has_number or marginal.has_gaps:
+            continue
+        finer = [other for other in free if is_linked[other] and model.marginals[other].has_number]
+        is_open = is_unknown[:, column] & is_unknown[:, finer].any(axis=1)
+        is_open &= ~is_unknown[:, [target for target, _ in model.chains[column]]].all(axis=1)
+        shares = marginal.listed.shares / marginal.listed.shares.sum()
+        picks = np.searchsorted(np.cumsum(shares)[:-1], noise.uniforms(keys[is_open], noise.LEVEL, _SOLVING + column))
+        rows[is_open, column], wanted[is_open, column] = marginal.listed.values[picks], 0
+        logs[is_open] += np.log(shares[picks])
+    return logs
+
+
 def _pins(
     model: Model, number: int, rows: Doubles, is_unknown: NDArray[np.bool_]
 ) -> Iterator[tuple[int, Integers, Doubles]]:
@@ -133,6 +151,8 @@ def _propose(
     rows, wanted = np.repeat(question.rows[:, None], count, axis=1), np.repeat(question.wanted[:, None], count, axis=1)
     n_proposed = int(is_proposed * _PROPOSED_SHARE * count)
     shares = (1 - _EVENNESS) * model.weights + _EVENNESS / len(model.weights)
+    was_unknown = (wanted != 0).reshape(-1, dim)
+    coarse = _draw_coarse(model, rows.reshape(-1, dim), wanted.reshape(-1, dim), keys.ravel())
     is_unknown, has_value = (wanted != 0).reshape(-1, dim).T, (wanted == ANY_BUT_THE_LAST).reshape(-1, dim).T
     if n_proposed and model.proposal:
         proposal, own = model.proposal, np.s_[:, :n_proposed]
@@ -143,9 +163,9 @@ def _propose(
     logs = model.by_cell(device, rows)
     for column, heights in log_heights(model, rows, is_unknown.T).items():
         logs[:, 0, column] += heights
-    weights = model.by_member(np.log(model.weights)[:, None] + logs[:, 0].sum(axis=1))
+    weights = model.by_member(np.log(model.weights)[:, None] + logs[:, 0].sum(axis=1)) - coarse
     if question.tilt:
-        weights += question.tilt(rows, is_unknown.T)
+        weights += question.tilt(rows, was_unknown)
     parts = [np.where(is_unknown, cells - present * has_value, 0) for cells, present in logs]
     parts = [_with_pins(model, number, rows, is_unknown.T, part) for number, part in enumerate(parts)]
     proposals = [
