@@ -250,6 +250,16 @@ def test_the_end_of_a_chain_of_formulas_pins_its_start(prices):
         assert (np.abs(errors) < 0.006).all(axis=0).mean() >= 0.97
 
 
+def test_fills_of_several_cells_fit_together():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"sales": rng.normal(1000, 100, 1000), "costs": rng.normal(600, 80, 1000)}).round(2)
+    table = table.assign(heads=rng.integers(2, 9, 1000)).eval("profit = sales - costs").eval("each = profit / heads")
+    model, blank = fit(table := table.round(2), effort=0.25), dict.fromkeys(table.columns[:-1], np.nan)
+    for is_drawn in (False, True):
+        rows = model.impute(table[:20].assign(**blank), draw=is_drawn, random_state=0)
+        assert_allclose([rows.sales - rows.costs, rows.profit / rows.heads], [rows.profit, rows.each], atol=0.006)
+
+
 def test_a_row_that_breaks_a_rule_is_a_finite_outlier():
     model, rows = fitted("invoices"), invoices(60).dropna()
     for change in ({"total": rows.total + 7}, {"returned": rows["count"] + 1}, {"net": -5.0}, {"price": 3.21}):

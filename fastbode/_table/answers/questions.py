@@ -12,6 +12,7 @@ from ..._core import checks
 from ..model import noise
 from ..model.average import Model
 from .distributions import Distributions, best_of_draws, count_below
+from .solving import broken_cells
 from .sweeps import COARSE, FINE, Sweep, Sweeper
 from .uncertainty import Tilt
 from .weighing import Budget, Draws, Question, Reducer, blocks, weigh
@@ -131,6 +132,12 @@ class Asker:
 
         asked = question._replace(wanted=question.wanted * mask.any(axis=1, keepdims=True), is_shown=is_drawn)
         self._answer(asked, _FOR_A_DRAW if is_drawn else _FOR_A_VALUE, swept, reduce)
+        # The medians of a formula's cells need not fit together. So one stays, and the others are asked for again.
+        is_broken = broken_cells(self.model, out[:, None], mask & (not is_drawn))[:, 0]
+        if len(places := np.flatnonzero(is_broken.sum(axis=1) > 1)):
+            is_kept, again = np.eye(mask.shape[1], dtype=bool)[is_broken[places].argmax(axis=1)], question.take(places)
+            again.rows[is_kept], again.wanted[is_kept] = out[places][is_kept], 0
+            out[places] = Asker(self.model, self.device).complete(again, mask[places] & ~is_kept, False)
         return out
 
     def _needs_weights(self, question: Question) -> NDArray[np.bool_]:

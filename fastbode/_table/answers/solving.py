@@ -104,14 +104,15 @@ def settle(model: Model, rows: Doubles, wanted: NDArray[np.int8]) -> None:
             rows[is_past, column], wanted[is_past, column] = x[is_past], 0
 
 
-def keeps_formulas(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """[row, draw]: whether complete rows keep the certain formulas that have an unknown cell."""
-    found = np.ones(rows.shape[:2], bool)
+def broken_cells(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """[row, draw, column]: the cells, unknown before these draws, of the certain formulas that they break."""
+    found = np.zeros(rows.shape, bool)
     for target, formula in (own for own in model.formulas if own[1].is_certain):
-        if (is_open := is_unknown[:, [target, *formula.inputs]].any(axis=1)).any():
-            own, marginal = rows[is_open].reshape(-1, rows.shape[2]), model.marginals[target]
+        if (places := np.flatnonzero(is_unknown[:, columns := [target, *formula.inputs]].any(axis=1))).size:
+            own, marginal = rows[places].reshape(-1, rows.shape[2]), model.marginals[target]
             is_far = np.abs(own[:, target] - formula.values(own)) > 1.001 * marginal.reach(formula)
-            found[is_open] &= ~is_far.reshape(-1, rows.shape[1])
+            for column in columns:
+                found[places, :, column] |= is_far.reshape(len(places), -1) & is_unknown[places, column, None]
     return found
 
 

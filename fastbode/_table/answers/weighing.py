@@ -16,7 +16,7 @@ from fastbode_kernels.table_seam import ANY_BUT_THE_LAST, Request, TableDevice
 
 from ..model import noise
 from ..model.average import Model, log_sum
-from .solving import keeps_formulas, log_heights, pinned
+from .solving import broken_cells, log_heights, pinned
 from .uncertainty import Tilt
 
 _LAST_RESORT, _TOO_FEW = 8192, 4  # draws, for a row that has under so many effective ones
@@ -208,7 +208,9 @@ def weigh(model: Model, device: TableDevice, question: Question, budget: Budget,
         totals = np.maximum(log_sum(logs, 1), -1e300)
         weights = np.exp(logs - totals[:, None]).mean(axis=2)
         # Draws that all break a formula weigh alike, but one that kept it would outweigh them all.
-        effective = effective_sizes(weights) * (weights * keeps_formulas(model, rows, part.wanted != 0)).sum(axis=1)
+        effective = effective_sizes(weights)
+        if model.formulas:
+            effective *= weights.sum(axis=1, where=~broken_cells(model, rows, part.wanted != 0).any(axis=2))
         done = (effective >= budget.effective) & budget.test(weights)
         done |= count >= np.where(effective < _TOO_FEW, max(_LAST_RESORT, budget.most), budget.most)
         if done.any():
