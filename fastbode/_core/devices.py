@@ -1,8 +1,8 @@
 """Choose a device."""
 
+import contextlib
 import operator
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastbode_kernels.cpu.device import Cpu
@@ -11,6 +11,7 @@ from fastbode_kernels.seam import Device
 from fastbode_kernels.table_seam import TableDevice
 
 from . import checks
+from .blas import serial_blas
 
 
 def _count(n_jobs: int | None) -> int | None:
@@ -41,9 +42,11 @@ def open_table_device(name: str = "cpu", n_jobs: int | None = None) -> TableDevi
     return GpuTables()
 
 
-def host_threads(n_jobs: int | None) -> AbstractContextManager[None]:
-    """Within it, a fit's work on the host may `spread`."""
-    return sharing(_count(n_jobs) or available_cores())
+@contextlib.contextmanager
+def host_threads(n_jobs: int | None) -> Iterator[None]:
+    """Within it, a fit's work on the host may `spread`, and BLAS adds no threads to those."""
+    with sharing(_count(n_jobs) or available_cores()), serial_blas():
+        yield
 
 
 def side_by_side(device: Device, *jobs: Callable[[], Any]) -> list[Any]:

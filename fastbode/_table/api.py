@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from .._classifier.signed import without_negatives
 from .._core import checks
-from .._core.blas import serial_blas
 from .._core.devices import host_threads, open_device, open_table_device, side_by_side
 from .._data.learning import Learnt, learn
 from .._data.privacy.withholding import MIN_COUNT, without_far_rows
@@ -118,7 +117,6 @@ def announced(data: mixed.Mixed) -> mixed.Mixed:
     return data
 
 
-@serial_blas()
 def fit_prepared(
     data: mixed.Mixed,
     given: Any,

@@ -64,10 +64,25 @@ def test_effort_says_how_many_orders_race_where_they_are_alike(monkeypatch, effo
     assert (len(raced), len(model._model.orders)) == (wanted, 1)
 
 
-def test_the_last_of_overlapping_fits_gives_blas_its_threads_back():
-    def counts():
-        return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+def counts():
+    return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
 
+
+@pytest.mark.parametrize("fit", [fastbode.fit, fastbode.BoostedDensity(0).fit], ids=["table", "joint"])
+def test_blas_adds_no_threads_to_a_fit(fit, monkeypatch):
+    seen, cholesky = [], np.linalg.cholesky
+
+    def watched(matrix):
+        seen.append(seen[0] if seen else counts())
+        return cholesky(matrix)
+
+    monkeypatch.setattr(np.linalg, "cholesky", watched)
+    with threadpool_limits(2, "blas"):
+        fit(np.random.default_rng(0).normal(size=(100, 2)))
+    assert 1 in seen[0]
+
+
+def test_the_last_of_overlapping_fits_gives_blas_its_threads_back():
     with threadpool_limits(2, "blas"):
         first, second = serial_blas(), serial_blas()
         first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
