@@ -163,6 +163,14 @@ def test_money_with_three_digits_after_a_point_is_in_doubt(column, cells, tmp_pa
     assert learnt(tmp_path / "t", decimal=",")["price"][0] in (45250, 3459)
 
 
+def test_common_spellings_join_too_and_those_that_do_not_are_named(column, capsys):
+    assert column(*["Yes", "Yes", "yes", "No", "No", "NO"] * 9) == (["Yes"] * 3 + ["No"] * 3) * 9
+    assert "stays apart" not in capsys.readouterr().err
+    for cells in (["AABB", "aabb", "AaBb"], ["F", "f", "M"]):
+        assert column(*cells) == cells
+        assert f"{cells[0]!r} stays apart" in capsys.readouterr().err
+
+
 def test_a_word_takes_its_commonest_spelling(column, capsys):
     cells = ["OSLO", "Oslo", "Oslo", "Oslo.", "\uff2fslo"]
     assert column(*cells) == ["Oslo"] * 5

@@ -45,6 +45,14 @@ def orders(rng, each=8, n_people=150, **personal):
     return table.assign(paid=rng.gamma(2, 20, len(table)).round(2))
 
 
+@pytest.mark.parametrize(("heading", "is_person"), [("patient_id", True), ("Customer", True), ("product_id", False)])
+def test_a_key_that_is_headed_as_a_persons_is_one_though_it_fixes_no_number(rng, tmp_path, heading, is_person):
+    table = orders(rng, **{heading: [f"key{number}x" for number in range(150)]})
+    table.loc[table[heading] == "key7x", "diagnosis"] = "kuru"
+    text = outputs(fit(table), tmp_path)
+    assert ("key7x" not in text, "kuru" not in text) == (is_person, is_person)
+
+
 def notes(rng, n_rows=1500):
     """A fifth of the notes are one-offs, which go with a high cost. The level "c" is seldom, but not rare."""
     note = rng.choice(["a", "b", "c", "own", None], n_rows, p=[0.35, 0.23, 0.02, 0.2, 0.2])

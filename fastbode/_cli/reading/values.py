@@ -26,7 +26,7 @@ from .table import Block, Table
 
 _SYNONYMS = {"True": ("yes", "y", "t", 1.0), "False": ("no", "No", "n", "f", 0.0)}
 _ALSO_LEVELS = ("na", "none", "nil", "-")  # Namibia, no garage, a negative test
-_FEW_SLIPS = 5  # rows
+_MEGA = re.compile("M(g|m|s|l|b|t|bar|bit|mol)")  # which would be a thousandth in lower case
 
 
 def _labels(cells: pa.Array) -> tuple[list[str], np.ndarray]:
@@ -41,7 +41,7 @@ def _gist(label: str) -> str:
     Other capitals carry a meaning, as those of mPa and Mg do.
     """
     text = " ".join(unicodedata.normalize("NFKC", label).lstrip("'").split()).removesuffix(".")
-    is_words = text in (text.lower(), text.upper()) or (len(text) > 2 and text in (text.title(), text.capitalize()))
+    is_words = text in (text.lower(), text.upper(), text.title(), text.capitalize()) and not _MEGA.fullmatch(text)
     return text.casefold() if is_words else text
 
 
@@ -214,7 +214,7 @@ class Values:
     def _text(self, block: Block, j: int, kind: str | None) -> pa.Array:
         """Text such as NA is a gap only where it is one in the other columns, and does not look like the levels.
 
-        A rare spelling of a word takes the commonest. Neither holds if the user or the file says that it is a category.
+        A word takes its commonest spelling. Neither holds if the user or the file says that it is a category.
         """
         (labels, codes), name = _labels(block.cells[j]), self.table.filled_names[j]
         is_exact = kind == "category" or pa.types.is_dictionary(self.table.declared.get(j, pa.null()))
@@ -226,10 +226,11 @@ class Values:
         if not kind and parsing.are_coded(counts):
             gaps = set(filter(self._is_gap, counts))
         gaps -= self._missing
-        is_cased = is_exact or all(len(label) <= 2 for label in counts)  # as the genotypes AA, Aa and aa are
-        for label, count in counts.most_common():
-            own = label if is_cased else usual.setdefault(_gist(label), label)
-            own = label if count >= max(_FEW_SLIPS, counts[own] / 10) else own  # as mbar beside Mbar is
+        # Where case has a meaning in one spelling, as in the genotype AaBb, or may have, as in a code, it does in all.
+        gists, is_code = {label: _gist(label) for label in counts}, all(len(label) <= 2 for label in counts)
+        cased = {gist.casefold() for gist in gists.values() if is_code or gist != gist.casefold()}
+        for label, _ in counts.most_common():
+            own = label if is_exact or gists[label].casefold() in cased else usual.setdefault(gists[label], label)
             levels[label] = None if label in gaps or label in self._missing else own
         place = f"{self.table.label}: in column {name!r},"
         changes = [f"{label!r} as a gap" for label in sorted(gaps)]
@@ -237,6 +238,9 @@ class Values:
         if changes:
             listed = ", ".join(changes[:3]) + ", ..." * (len(changes) > 3)
             note(f"{place} read {listed}; --kinds {name}=category keeps text as it is")
+        families = Counter(gists[own].casefold() for own in {*levels.values()} if own)
+        if not is_exact and (apart := [own for own in counts if families[gists[own].casefold()] > 1]):
+            note(f"{place} {apart[0][:40]!r} stays apart from its other spellings, since their case may have a meaning")
         if not is_exact and (kept := [own for own in levels.values() if own and self._is_gap(own)]):
             note(f"{place} {kept[0]!r} is a level; --missing={kept[0]} makes it a gap")
         return pa.array([levels[label] for label in labels], pa.string()).take(codes)

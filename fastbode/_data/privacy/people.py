@@ -22,10 +22,11 @@ _OWN = 0.5  # distinct values for each key
 _MOST_VISITS = 20  # rows for each key, from which one is a thing's if no heading tells
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SUFFIX = re.compile(r" ?(id|name)$| (no|nr|num|number|code|key)$")
-_PERSON = re.compile(
+_ROLE = re.compile(
     r"\b(emp(loyee)?|staff|worker|patient|cust(omer)?|client|member|student|pupil|user|person|respondent|subject"
-    r"|participant|donor|child|player|driver|household|mrn)$|birth|\b(born|dob|bday)\b"
+    r"|participant|donor|child|player|driver|household|mrn)$"
 )
+_PERSON = re.compile(_ROLE.pattern + r"|birth|\b(born|dob|bday)\b")
 _THING = re.compile(
     r"\b(price|cost|product|item|sku|shop|store|station|site|city|town|state|country|county|region|(zip|post)(code)?"
     r"|grade|job|route|model|device|sensor|firm|company|school|lat(itude)?)s?$|^(time|date|day|week|month|quarter|year)$"
@@ -33,13 +34,23 @@ _THING = re.compile(
 _HINT = re.compile(r"\b(salary|wages?|income|pay|earnings|pension)\b|^(id|pid|name|who)$")
 
 
+def _words(heading: Any) -> str:
+    return " ".join(_WORD.findall(str(heading))).lower()
+
+
+def _names_people(heading: Any, kind: str, n_visits: float) -> bool:
+    """Whether a key is a person's by its heading alone. A bare "staff" may be a count, and "subject" a lesson."""
+    role, n_suffixes = _SUFFIX.subn("", _words(heading))
+    is_key = kind in ("category", "integer") if n_suffixes else kind == "category" and n_visits < 3 * _MOST_VISITS
+    return is_key and bool(_ROLE.search(role))
+
+
 def _are_people(headings: Sequence[Any], n_visits: float, has_several: bool, has_date: bool) -> bool:
     """From the headings of a key and of its own values, the rows for each key, and whether a code has several.
 
     A date or a year among several may be a birth's, in any language.
     """
-    texts = [" ".join(_WORD.findall(str(heading))).lower() for heading in headings]
-    texts = [_SUFFIX.sub("", text) or text for text in texts]
+    texts = [_SUFFIX.sub("", text) or text for text in map(_words, headings)]
     n_sure, n_things, n_hints = (sum(bool(sign.search(text)) for text in texts) for sign in (_PERSON, _THING, _HINT))
     if n_sure or n_things:
         return n_sure > 0
@@ -58,6 +69,7 @@ def find_people(rows: NDArray[Any], codec: Codec, weights: Doubles | None) -> It
     few, kinds = np.asarray(rows[places], np.float64), codec.kinds
     sizes = [len(np.unique(x[x == x])) for x in few.T]
     many = [column for column, size in enumerate(sizes) if FEW_VALUES < size < 0.7 * len(few)]
+    yield from ([key] for key in many if _names_people(codec.keys[key], kinds[key], len(rows) / sizes[key]))
     for key, fixed in fixed_by(few, many, many):
         own = [key, *(column for column in fixed if sizes[column] > _OWN * sizes[key])]
         ordered = few[np.unique(few[:, key], return_index=True)[1]]
