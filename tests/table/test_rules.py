@@ -260,6 +260,21 @@ def test_fills_of_several_cells_fit_together():
         assert_allclose([rows.sales - rows.costs, rows.profit / rows.heads], [rows.profit, rows.each], atol=0.006)
 
 
+@pytest.mark.filterwarnings("ignore:the answer is rough")
+@pytest.mark.parametrize("kept_share", [1, 0.9])
+def test_a_chain_holds_through_a_zero_factor_an_absent_cell_and_a_partial_sum(kept_share):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"price": rng.lognormal(3, 0.5, 1000).round(2), "count": rng.integers(1, 7, 1000)})
+    table = table.assign(rate=rng.choice([0, 0.1, 0.2], 1000)).eval("net = price * count").eval("tax = net * rate")
+    table = table.round(2).eval("total = net + tax")
+    table["total"] += (rng.random(1000) > kept_share) * rng.gamma(2, 5, 1000).round(2)
+    model, rows = fit(table.round(2), effort=0.25), table[["rate", "total"]][:60].round(2)
+    for is_drawn in (False, True):
+        found = model.impute(rows.assign(price=np.nan, count=np.nan), draw=is_drawn, random_state=0)
+        is_kept = (found.price * found["count"] * (1 + found.rate) - found.total).abs() < 0.011
+        assert is_kept.mean() >= 2 * kept_share - 1.02
+
+
 def test_a_row_that_breaks_a_rule_is_a_finite_outlier():
     model, rows = fitted("invoices"), invoices(60).dropna()
     for change in ({"total": rows.total + 7}, {"returned": rows["count"] + 1}, {"net": -5.0}, {"price": 3.21}):
@@ -276,6 +291,7 @@ def test_copies_and_shares_that_sum_to_one_are_fitted():
     assert np.isclose(draws["copy"], draws.price).mean() > 0.999
     for column in table:
         assert_allclose(model.impute(table[:20].assign(**{column: np.nan}))[column], table[column][:20], 1e-4, 1e-6)
+    assert model.explain(table[:100]).max(axis=None) < 1
 
 
 def test_shuffled_columns_have_no_relations():

@@ -10,7 +10,7 @@ from fastbode_kernels.layout import Doubles, Integers
 
 from ..model.marginals import SCORES, Marginal
 
-_EDGE = 0.25  # in scores
+_EDGE, _ROUNDING = 0.25, 1e-13  # in scores
 _OFF_PATTERN = 0.05  # the width under which a cell, such as a Sunday among working days, is itself a surprise
 
 
@@ -197,8 +197,9 @@ class Distributions(NamedTuple):
         marginal, own, numbers = self.marginal, self._listed_at(y), np.zeros(len(y))
         if marginal.has_number:
             (low, high, log_size), places = score_ends(marginal, y), np.arange(self.masses.shape[1])
-            first, last = (np.clip(count_below(self.edges, end) - 1, 0, places[-1]) for end in (low, high))
-            heights = self.masses / np.maximum(np.diff(self.edges), 1e-12)
+            ends = low - _ROUNDING, high + _ROUNDING  # edges crowd at the row's own number, with nothing between
+            first, last = (np.clip(count_below(self.edges, end) - 1, 0, places[-1]) for end in ends)
+            heights = self.masses / np.maximum(np.diff(self.edges), 1e-300)
             height = heights.max(axis=1, where=(places >= first) & (places <= last), initial=0, keepdims=True)
             own = np.where(marginal.is_number(y), height * np.exp(log_size), own)
             lengths, step = np.diff(self._numbers(self.edges)), marginal.column.step

@@ -114,6 +114,8 @@ class Asker:
     def complete(self, question: Question, mask: NDArray[np.bool_], is_drawn: bool) -> Doubles:
         """The rows, with a draw or the best guess in each cell of `mask`. Those are unknown, and not gaps."""
         out, uniforms = question.rows.copy(), noise.uniforms(noise.children(question.keys, 0), noise.CHOICE)[:, None]
+        is_ruled = [bool(own) for own in self.model.formulas_with]  # so the cells that are asked for must suit it
+        mask = mask | ((question.wanted != 0) & is_ruled & mask.any(axis=1, keepdims=True))
 
         def swept(places: Integers, column: int, found: Sweep) -> None:
             own = found.distributions
@@ -133,7 +135,7 @@ class Asker:
         asked = question._replace(wanted=question.wanted * mask.any(axis=1, keepdims=True), is_shown=is_drawn)
         self._answer(asked, _FOR_A_DRAW if is_drawn else _FOR_A_VALUE, swept, reduce)
         # The medians of a formula's cells need not fit together. So one stays, and the others are asked for again.
-        is_broken = broken_cells(self.model, out[:, None], mask & (not is_drawn))[:, 0]
+        is_broken = broken_cells(self.model, out[:, None], mask & (not is_drawn), True)[:, 0]
         if len(places := np.flatnonzero(is_broken.sum(axis=1) > 1)):
             is_kept, again = np.eye(mask.shape[1], dtype=bool)[is_broken[places].argmax(axis=1)], question.take(places)
             again.rows[is_kept], again.wanted[is_kept] = out[places][is_kept], 0

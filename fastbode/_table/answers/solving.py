@@ -55,8 +55,8 @@ def _through(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], column:
             for own in formula.inputs
         )
         slopes = (values[1] - values[0]) / unit
-        is_linear = np.abs(np.diff(values, 2, axis=0)[0]) < 1e-6 * unit * np.abs(slopes)
-        is_open, is_end = is_linear & is_unknown[:, target], is_linear & ~is_unknown[:, target]
+        is_linear = np.abs(np.diff(values, 2, axis=0)[0]) <= 1e-6 * unit * np.abs(slopes)
+        is_open, is_end = is_linear & is_unknown[:, target], is_linear & ~is_unknown[:, target] & (slopes != 0)
         trials[:, is_open, target], errors[is_open, target] = values[:, is_open], error[is_open]
         own = np.sort((rows[:, target] - values[0] + error * np.c_[[-1, 1]]) / np.where(is_end, slopes, np.nan), axis=0)
         ends = np.array([np.fmax(ends[0], own[0]), np.fmin(ends[1], own[1])])
@@ -104,10 +104,13 @@ def settle(model: Model, rows: Doubles, wanted: NDArray[np.int8]) -> None:
             rows[is_past, column], wanted[is_past, column] = x[is_past], 0
 
 
-def broken_cells(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """[row, draw, column]: the cells, unknown before these draws, of the certain formulas that they break."""
+def broken_cells(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], is_strict: bool) -> NDArray[np.bool_]:
+    """[row, draw, column]: the cells, unknown before these draws, of the formulas that they break.
+
+    Those are the certain ones or, if it `is_strict`, all that usually hold.
+    """
     found = np.zeros(rows.shape, bool)
-    for target, formula in (own for own in model.formulas if own[1].is_certain):
+    for target, formula in (own for own in model.formulas if (own[1].is_usual if is_strict else own[1].is_certain)):
         if (places := np.flatnonzero(is_unknown[:, columns := [target, *formula.inputs]].any(axis=1))).size:
             own, marginal = rows[places].reshape(-1, rows.shape[2]), model.marginals[target]
             is_far = np.abs(own[:, target] - formula.values(own)) > 1.001 * marginal.reach(formula)

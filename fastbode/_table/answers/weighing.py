@@ -210,7 +210,7 @@ def weigh(model: Model, device: TableDevice, question: Question, budget: Budget,
         # Draws that all break a formula weigh alike, but one that kept it would outweigh them all.
         effective = effective_sizes(weights)
         if model.formulas:
-            effective *= weights.sum(axis=1, where=~broken_cells(model, rows, part.wanted != 0).any(axis=2))
+            effective *= weights.sum(axis=1, where=~broken_cells(model, rows, part.wanted != 0, False).any(axis=2))
         done = (effective >= budget.effective) & budget.test(weights)
         done |= count >= np.where(effective < _TOO_FEW, max(_LAST_RESORT, budget.most), budget.most)
         if done.any():

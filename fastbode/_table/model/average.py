@@ -84,12 +84,12 @@ class Model:
 
     @lazy
     def chains(self) -> list[list[tuple[int, Formula]]]:
-        """By column: the certain formulas that read it or what it gives, each after those that give its inputs."""
+        """By column: the usual formulas that read it or what it gives, each after those that give its inputs."""
         found, ranks = [], self.orders[0].encoder.ranks
         for column in range(len(self.marginals)):
             found.append(chain := list[tuple[int, Formula]]())
             for target, formula in sorted(self.formulas, key=lambda own: ranks[own[0]]):
-                if formula.is_certain and {column, *dict(chain)}.intersection(formula.inputs):
+                if formula.is_usual and {column, *dict(chain)}.intersection(formula.inputs):
                     chain.append((target, formula))
         return found
 

@@ -65,6 +65,10 @@ class Formula(NamedTuple):
     leans: tuple[float, float] = (1.0, 1.0)  # 1 where a half rounds up and -1 where down: below even steps, and odd
 
     @property
+    def is_usual(self) -> bool:
+        return self.is_certain or self.share > 0.5
+
+    @property
     def slack(self) -> int:
         return len(self.misses) // 2
 
