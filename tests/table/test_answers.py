@@ -150,6 +150,15 @@ def test_drawn_copies_vary_as_much_as_the_model_is_uncertain(n_rows):
     assert 0.01 < stats.chi2(39).cdf(39 * np.var(means, ddof=1) / wanted) < 0.99
 
 
+def test_explain_spares_a_tie_with_another_column_and_a_withheld_value():
+    rng = np.random.default_rng(0)
+    low, high = np.sort(rng.lognormal(3, 0.2, (2, 900)), axis=0)
+    table = pd.DataFrame({"low": low, "high": high, "open": low + (high - low) * rng.normal(0.5, 0.3, 900).clip(0, 1)})
+    table["age"] = np.r_[[30] * 3, rng.choice([20, 40, 60], 897)]
+    found = fit(table).explain(table[:200])
+    assert (found > 4.6).mean().max() < 0.03 and found.max(axis=None) < 10
+
+
 def test_explain_spares_a_value_on_a_limit_and_blames_a_day_off():
     rng, days = np.random.default_rng(0), pd.bdate_range("2020", "2024")
     table = pd.DataFrame({"x": np.r_[0, 0, 0, rng.gamma(1.2, 10, 797)], "day": rng.choice(days, 800)})

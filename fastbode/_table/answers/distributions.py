@@ -10,7 +10,7 @@ from fastbode_kernels.layout import Doubles, Integers
 
 from ..model.marginals import SCORES, Marginal
 
-_EDGE, _ROUNDING = 0.25, 1e-13  # in scores
+_ROUNDING = 1e-13  # in scores
 _OFF_PATTERN = 0.05  # the width under which a cell, such as a Sunday among working days, is itself a surprise
 
 
@@ -173,9 +173,6 @@ class Distributions(NamedTuple):
         marginal, y = self.marginal, np.clip(y, -1e100, 1e100)[:, None]
         if marginal.is_category or (not marginal.has_number and len(marginal.listed.values) <= 2):
             return np.asarray((self.listed * (self.listed <= self._listed_at(y))).sum(axis=1))
-        if marginal.has_number and not marginal.has_cells:  # a number on a limit has no tail of its own
-            inner = marginal.number_at(SCORES, np.clip(np.add(marginal.end_scores, [_EDGE, -_EDGE]), -40, 40))
-            y = np.where(marginal.is_number(y), np.select([y == end for end in marginal.limits], inner, y), y)
         sides = [
             (self.listed * (sign * (y - marginal.listed.values) >= -marginal.tolerances)).sum(axis=1)
             for sign in (1, -1)
@@ -190,7 +187,13 @@ class Distributions(NamedTuple):
             sides = [(sides[0] - cut) % 1, (sides[1] + cut) % 1]
         widths = marginal.pattern.at(marginal.cell_of(y[:, 0]))[1] if marginal.pattern.period else 1.0
         found = np.minimum(2 * np.minimum(*sides), np.where(np.less(widths, _OFF_PATTERN), widths, 1))
-        return np.asarray(np.minimum(found, 2 * self._capped(y)))
+        if marginal.has_number and not marginal.has_cells:  # a number on its row's limit has no side to go by
+            found[np.abs(low - self.edges[:, [0, -1]]).min(axis=1) < _ROUNDING] = 1
+        found = np.minimum(found, 2 * self._capped(y))
+        if marginal.has_number:
+            return np.asarray(found)
+        spares = np.r_[0, marginal.listed.spares][np.searchsorted(marginal.listed.values, y[:, 0])]  # withheld values'
+        return np.where(marginal.nearest_listed(y[:, 0])[1], found, spares)
 
     def _capped(self, y: Doubles) -> Doubles:
         """The mass that is left under each row's own density. It is small between two modes, as in a tail."""
@@ -201,9 +204,10 @@ class Distributions(NamedTuple):
             first, last = (np.clip(count_below(self.edges, end) - 1, 0, places[-1]) for end in ends)
             heights = self.masses / np.maximum(np.diff(self.edges), 1e-300)
             height = heights.max(axis=1, where=(places >= first) & (places <= last), initial=0, keepdims=True)
+            is_blind = np.ptp(self.edges, axis=1) < _ROUNDING  # as where orders leave a single number
             own = np.where(marginal.is_number(y), height * np.exp(log_size), own)
             lengths, step = np.diff(self._numbers(self.edges)), marginal.column.step
-            numbers = np.minimum(self.masses, own * (lengths / step + 1 if step else lengths)).sum(axis=1)
+            numbers = np.minimum(self.masses, own * (lengths / step + 1 if step else lengths)).sum(axis=1) + is_blind
             if not step:  # a point mass is above any density
                 return np.where(marginal.is_number(y[:, 0]), numbers + self.listed.sum(axis=1), 1)
         return np.asarray(numbers + np.minimum(self.listed, own).sum(axis=1))
