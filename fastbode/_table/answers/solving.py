@@ -50,10 +50,9 @@ def _through(model: Model, rows: Doubles, is_unknown: NDArray[np.bool_], column:
     trials[:, :, column] = unit * np.arange(3)[:, None]
     for target, formula in model.chains[column]:
         values = np.array([formula.values(own) for own in trials])
-        error = model.marginals[target].reach(formula) + sum(
-            np.abs(formula.values(trials[1] + errors * (np.arange(rows.shape[1]) == own)) - values[1])
-            for own in formula.inputs
-        )
+        moved = (trials[1] + errors * (np.arange(rows.shape[1]) == own) for own in formula.inputs)
+        error = np.abs([formula.values(own) - values[1] for own in moved]).sum(axis=0)
+        error += model.marginals[target].reach(formula)
         slopes = (values[1] - values[0]) / unit
         is_linear = np.abs(np.diff(values, 2, axis=0)[0]) <= 1e-6 * unit * np.abs(slopes)
         is_open, is_end = is_linear & is_unknown[:, target], is_linear & ~is_unknown[:, target] & (slopes != 0)
