@@ -1,4 +1,4 @@
-#ifdef __GNUC__ /* The routines keep their loops over parts that this model lacks, which never run. */
+#ifdef __GNUC__ /* The routines keep code for parts that this model lacks, which never runs. */
 #pragma GCC diagnostic ignored "-Warray-bounds"
 #endif
 

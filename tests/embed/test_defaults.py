@@ -16,7 +16,7 @@ from fastbode._table.fitting.choosing import MOST_MIXTURES
 from fastbode._table.model import noise
 
 from .test_c import batch, draw, library
-from .test_table import scores
+from .test_table import numba_draws, scores
 
 TESTS = Path(__file__).parents[1]
 SAVED_DENSITIES = sorted(path for path in TESTS.rglob("format-*.npz") if "network" not in path.name)
@@ -41,10 +41,13 @@ def check_table(density):
     x = np.ascontiguousarray(parts_of(density).codec.encode(rows)[0], float)
     for found in (scores(packed, x), batch(c, x), [c.model_logpdf(row) for row in x]):
         assert_allclose(found, density.logpdf(rows), rtol=0, atol=5e-4)
-    by_numba, by_c = x.copy(), x.copy()
-    embed.rvs(packed, 1, by_numba)
-    assert c.model_rvs(1, len(x), by_c) == 0
-    expected = model.fill(density._device, x.copy(), noise.children(1, np.arange(len(x))))
+    if given:
+        by_numba, by_c = x.copy(), x.copy()
+        embed.rvs(packed, 1, by_numba)
+        assert c.model_rvs(1, len(x), by_c) == 0
+        expected = model.fill(density._device, x.copy(), noise.children(1, np.arange(len(x))))
+    else:
+        by_numba, by_c, expected = numba_draws(packed, 1, 500), draw(c, 1, 500), model.draw(density._device, 500, 1)
     for drawn in (by_numba, by_c):
         is_same = np.isclose(drawn, expected, 5e-4, 5e-4, equal_nan=True)
         assert is_same.all(axis=1).mean() > 0.98  # rounding may tip a choice, or a step

@@ -18,7 +18,7 @@ from fastbode._table.density import parts_of
 from .tables import HOSTILE, KINDS, as_numbers, as_table, model, scored_rows, wild_rows
 from .test_c import EXAMPLES, STRICT, batch, build, draw, library, run
 
-FLAGS = {"saved": "-O0", "odd": "-Og", "smooth": "-O0"}
+FLAGS = {"saved": "-O0", "odd": "-O1", "smooth": "-O0"}
 CHECKS = ["-fsanitize=bounds,float-cast-overflow,signed-integer-overflow", "-fno-sanitize-recover=all"]
 assert_close = functools.partial(assert_allclose, rtol=1e-5, atol=2e-4)
 
@@ -167,7 +167,7 @@ def test_names_and_levels_stay_inside_their_comment():
     assert embed.codes(density)[HOSTILE[0]] == [*HOSTILE, "rare", "rarer", "declared"]
     for part in ("source", "header"):
         comment, code = density.to_c(part=part).split("*/", 1)
-        assert '6 is "declared"' in comment and "in seconds from 202" in comment and "int oops" not in code
+        assert '6 is "declared"' in comment and "in seconds from 202" in comment and "oops" not in code
     text = density.to_c(part="fortran")
     assert all(line.startswith("!") for line in text.splitlines() if "oops" in line or "error" in line)
 
